@@ -11,7 +11,7 @@ from covey.evals import read_cases
 from covey.testing import ScriptedModel
 from support.providers import Provider
 
-BENCHMARKS = Path(__file__).resolve().parents[2] / "benchmarks"
+BENCHMARKS = Path(__file__).resolve().parents[3] / "benchmarks"
 TEAMS = r"""
 from covey import Agent, CustomAgent
 
