@@ -118,7 +118,7 @@ _kind(
     members=_MEMBERS,
     select=OneOf(Text("auto", "round_robin", "random", "human"), CODE),
     model=MODEL,
-    prompt=TEXT,
+    instructions=TEXT,
     max_turns=OneOf(WHOLE, NULL),
     until=parts.UNTIL,
     transitions=MapOf(NAMES),
@@ -144,7 +144,7 @@ _kind(
     ("members",),
     lambda team: {"members": [team.writer, *team.critics], "check": team.checker},
     members=_MEMBERS,
-    check=CODE,
+    check=OneOf(MEMBER, CODE),
     rounds=WHOLE,
 )
 _kind(

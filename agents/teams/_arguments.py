@@ -13,3 +13,9 @@ def check_texts(owner: str, **arguments: object) -> None:
     for field, value in arguments.items():
         if not isinstance(value, str):
             raise DefinitionError(f"{owner} has {field}={value!r:.80}. Give text.")
+
+
+def check_counts(owner: str, **arguments: object) -> None:
+    for field, value in arguments.items():
+        if type(value) is not int or value < 1:
+            raise DefinitionError(f"{owner} has {field}={value!r:.80}. Give a whole number above 0.")

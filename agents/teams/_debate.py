@@ -11,11 +11,11 @@ from covey.agents._member import Member, MemberOptions
 from covey.agents._messages import Message
 from covey.agents._turn import Turn
 from covey.agents._values import to_text
-from covey.agents.teams._arguments import check_functions
+from covey.agents.teams._arguments import check_counts, check_functions
 from covey.agents.teams._branches import run_branches
 from covey.agents.teams._floor import request_of
 from covey.agents.teams._speaker import read_name
-from covey.agents.teams._team import Team
+from covey.agents.teams._team import Team, name_of
 from covey.runtime._errors import DefinitionError
 
 _OPENING = 'Give your reasons, then end with a line "Answer: " and your answer.'
@@ -63,7 +63,7 @@ class Debate(Team[Verdict]):
         name: str = "debate",
         rounds: int = 3,
         judge: Member[Any] | None = None,
-        weights: Mapping[str, float] | None = None,
+        weights: Mapping[Any, float] | None = None,
         position: Callable[[Any], Any] | None = None,
         **options: Unpack[MemberOptions],
     ) -> None:
@@ -72,19 +72,18 @@ class Debate(Team[Verdict]):
             raise DefinitionError(
                 f"{self.title} needs two or more different members, and its judge is not one of them."
             )
-        if type(rounds) is not int or rounds < 1:
-            raise DefinitionError(f"{self.title} has rounds={rounds!r}. Give a whole number above 0.")
+        check_counts(self.title, rounds=rounds)
         check_functions(self.title, position=position)
         if not isinstance(weights, Mapping | None):
             raise DefinitionError(f'{self.title} takes weights by name, as in {{"{members[0].name}": 2}}.')
         if judge and weights:
             raise DefinitionError(f"{self.title} has a judge, so there is no vote to weigh. Leave one of them out.")
-        for voter, weight in (weights or {}).items():
+        self.weights = {name_of(voter): weight for voter, weight in (weights or {}).items()}
+        for voter, weight in self.weights.items():
             self.member(voter, "weights names")
             if not isinstance(weight, int | float) or not 0 <= weight < float("inf"):
                 raise DefinitionError(f'{self.title} gives "{voter}" a weight of {weight!r}. Give a number, 0 or more.')
-        self.debaters, self.rounds, self.judge = tuple(members), rounds, judge
-        self.weights, self.position = dict(weights or {}), position
+        self.debaters, self.rounds, self.judge, self.position = tuple(members), rounds, judge, position
 
     async def act(self, turn: Turn) -> Verdict:
         views = {member.name: turn.history.plus([Message("user", _OPENING)]) for member in self.debaters}

@@ -7,17 +7,17 @@ from typing import Any, Literal, Unpack
 
 from covey.agents._calls import call_model
 from covey.agents._context import Context
-from covey.agents._human import Human, last_word
+from covey.agents._human import last_word
 from covey.agents._member import Member, MemberOptions
 from covey.agents._messages import Message
 from covey.agents._tasks import resolved
 from covey.agents._turn import Turn
 from covey.agents._values import to_text
 from covey.agents.models._pool import ModelSpec
-from covey.agents.teams._arguments import check_functions, check_texts
+from covey.agents.teams._arguments import check_counts, check_functions, check_texts
 from covey.agents.teams._floor import LISTENER, Floor, request_of
-from covey.agents.teams._speaker import PROMPT, RECENT, ask_model, ask_person
-from covey.agents.teams._team import Team
+from covey.agents.teams._speaker import INSTRUCTIONS, RECENT, ask_model, ask_person
+from covey.agents.teams._team import Team, name_of
 from covey.agents.teams._until import Condition, as_until
 from covey.runtime._errors import DefinitionError
 
@@ -30,10 +30,10 @@ SUMMARY = "Sum up the outcome of this conversation for someone who has not read 
 class GroupChat(Team[Any]):
     """Members speak in turn until `until` holds, `max_turns` are taken or nobody may speak.
 
-    `select` picks each speaker: "auto" (by `model`, under `prompt`), "round_robin", "random", "human", or a function
-    of the context that returns a name, or None to end. It picks among those whom `transitions` allows after the last
-    speaker, less those `forbidden`. `present` is a function of the context that names who is in the chat now, and
-    `recruit` makes the member for a name of those that is not listed.
+    `select` picks each speaker: "auto" (by `model`, under `instructions`), "round_robin", "random", "human", or a
+    function of the context that returns a name, or None to end. It picks among those whom `transitions` allows after
+    the last speaker, less those `forbidden`. `present` is a function of the context that names who is in the chat now,
+    and `recruit` makes the member for a name of those that is not listed.
 
     The output is the last answer or, with `summary` (True, or the request to make), the model's summary of the chat.
     """
@@ -45,7 +45,7 @@ class GroupChat(Team[Any]):
         name: str = "chat",
         select: Select = "auto",
         model: ModelSpec | None = None,
-        prompt: str = PROMPT,
+        instructions: str = INSTRUCTIONS,
         max_turns: int | None = 20,
         until: Condition | Sequence[Condition] | None = None,
         transitions: Transitions | None = None,
@@ -56,22 +56,19 @@ class GroupChat(Team[Any]):
         **options: Unpack[MemberOptions],
     ) -> None:
         super().__init__(members, name, **options)
-        if len(self.by_name) < len(self.members):
-            raise DefinitionError(f"{self.title} lists a member twice. List it once, and order turns with transitions.")
+        self.check_listed_once()
         if not callable(select) and select not in ("auto", "round_robin", "random", "human"):
             raise DefinitionError(
                 f'{self.title} has select={select!r}. Give "auto", "round_robin", "random", "human" or a function.'
             )
-        if max_turns is not None and (type(max_turns) is not int or max_turns < 1):
-            raise DefinitionError(f"{self.title} has max_turns={max_turns!r}. Give a whole number above 0, or None.")
+        if max_turns is not None:
+            check_counts(self.title, max_turns=max_turns)
         check_functions(self.title, present=present, recruit=recruit)
-        check_texts(self.title, prompt=prompt)
+        check_texts(self.title, instructions=instructions)
         if recruit and not present:
             raise DefinitionError(f"{self.title} has recruit, which needs present to say who joins.")
-        self._speakers = [each.name for each in members if not isinstance(each, Human) or each.when == "always"]
-        if not self._speakers:
-            raise DefinitionError(f'{self.title} has nobody to speak. Add an agent, or a Human with when="always".')
-        self.select, self.model, self.prompt, self.summary = select, model, prompt, summary
+        self._speakers = [each.name for each in self.regulars()]
+        self.select, self.model, self.instructions, self.summary = select, model, instructions, summary
         self.max_turns, self.until = max_turns, as_until(until)
         self.present, self.recruit, self.closed = present, recruit, recruit is None
         self.transitions, self.forbidden = self._table("transitions", transitions), self._table("forbidden", forbidden)
@@ -87,7 +84,7 @@ class GroupChat(Team[Any]):
         return {self._name(last, field): [self._name(each, field) for each in to] for last, to in table.items()}
 
     def _name(self, member: Any, field: str) -> str:
-        name: str = member.name if isinstance(member, Member) else member
+        name: str = name_of(member)
         return name if self.recruit else self.member(name, f"{field} names").name
 
     async def act(self, turn: Turn) -> Any:
@@ -142,8 +139,7 @@ class GroupChat(Team[Any]):
 
         async def by_function() -> str | None:
             assert callable(rule)
-            chosen = await resolved(rule(turn.context(key)))
-            name: str | None = chosen.name if isinstance(chosen, Member) else chosen
+            name: str | None = name_of(await resolved(rule(turn.context(key))))
             if name is not None and name not in names:
                 raise DefinitionError(f"{self.title} selected {name!r}, but only these may speak: {', '.join(names)}.")
             return name
@@ -161,7 +157,7 @@ class GroupChat(Team[Any]):
         recent = heard[-RECENT:]
         if len(heard) > RECENT and (task := request_of(turn)[1]) not in recent:
             recent.insert(0, task)
-        return await ask_model(turn, key, self._chair, self.prompt, recent, roles) or names[0]
+        return await ask_model(turn, key, self._chair, self.instructions, recent, roles) or names[0]
 
     async def _summarise(self, turn: Turn, floor: Floor) -> str:
         request = Message("user", self.summary if isinstance(self.summary, str) else SUMMARY)

@@ -41,7 +41,7 @@ class Parallel(Team[Branches]):
         **options: Unpack[MemberOptions],
     ) -> None:
         super().__init__(members, name, **options)
-        if until not in ("all", "first", *range(1, len(members) + 1)):
+        if until not in ("all", "first") and not (type(until) is int and 1 <= until <= len(members)):
             raise DefinitionError(f'{self.title} has until={until!r}. Give "all", "first", or 1 to {len(members)}.')
         self.until = until
         self._enough = until if isinstance(until, int) else 1 if until == "first" else None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from covey.agents._human import Human, last_word
+from covey.agents._human import last_word
 from covey.agents._member import Member, MemberOptions
 from covey.agents._messages import Message
 from covey.agents._transcript import Transcript
@@ -29,14 +29,13 @@ class Pipeline(Team[Any]):
     ) -> None:
         super().__init__(members, name, **options)
         self.carry_task = carry_task
-        self._stages = [member for member in members if not isinstance(member, Human) or member.when == "always"]
+        self._stages = self.regulars()
 
     async def act(self, turn: Turn) -> Any:
         while True:
             seen, output = turn.history, None
-            for stage in self._stages:
-                last = stage is self._stages[-1]
-                done = await turn.give(stage, seen, keep=True, for_user=last)
+            for number, stage in enumerate(self._stages, 1):
+                done = await turn.give(stage, seen, keep=True, for_user=number == len(self._stages))
                 carried = Message("user", to_text(output := done.output), stage.name)
                 seen = seen.plus([carried]) if self.carry_task else Transcript([carried])
             if not await last_word(turn):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from typing import Any, Unpack
 
 from covey.agents._context import Context
@@ -13,11 +14,12 @@ from covey.agents._messages import Message
 from covey.agents._tasks import resolved
 from covey.agents._turn import Turn
 from covey.agents._values import to_text
-from covey.agents.teams._arguments import check_functions
+from covey.agents.teams._arguments import check_counts, check_functions
 from covey.agents.teams._attempt import attempted
 from covey.agents.teams._floor import request_of
 from covey.agents.teams._team import Team
 from covey.runtime._errors import DefinitionError
+from covey.runtime._events import Decided
 
 Check = Callable[[Context[Any], Any], Any]
 """Gets the context and an output. Returns None or True to pass it, and otherwise False or what is wrong with it."""
@@ -61,7 +63,7 @@ class Review(_Checked):
     """The first member writes, and revises until `check` and then each of the other members passes its output.
 
     A critic passes it by answering "APPROVED", True, or a value whose `approved` is true. If none of `rounds` drafts
-    passes, the run fails with `OutputError`, and the drafts are in its messages.
+    passes, the run fails with `OutputError`, and the drafts are in its messages. Resuming it allows `rounds` more.
     """
 
     def __init__(
@@ -69,28 +71,29 @@ class Review(_Checked):
         members: Sequence[Member[Any]],
         *,
         name: str = "review",
-        check: Check | None = None,
+        check: Member[Any] | Check | None = None,
         rounds: int = 3,
         **options: Unpack[MemberOptions],
     ) -> None:
         if not isinstance(members, list | tuple) or not members:
             raise DefinitionError(f'Review "{name}" takes a list of the writer and any critics, not {members!r}.')
         super().__init__(members[:1], [*([check] if check else []), *members[1:]], name, **options)
-        if type(rounds) is not int or rounds < 1:
-            raise DefinitionError(f"{self.title} has rounds={rounds!r}. Give a whole number above 0.")
+        check_counts(self.title, rounds=rounds)
         self.writer, self.critics, self.checker, self.rounds = members[0], tuple(members[1:]), check, rounds
 
     async def act(self, turn: Turn) -> Any:
-        for number in range(self.rounds):
+        for number in count():
             draft = await turn.give(self.writer, for_user=False)
             if (fault := await self._fault(turn, str(number), draft)) is None:
                 _accept(turn, draft)
                 return draft.output
             turn.say(fault)
-        assert fault is not None
-        raise OutputError(
-            f'No draft of "{self.writer.name}" passed in {self.rounds} rounds. The last fault: {fault.text:.300}'
-        )
+            drafts = number + 1
+            # Giving up is recorded, so that a run which is resumed after it goes on past this point.
+            if drafts % self.rounds == 0 and await turn.record(f"{number}/gave_up", Decided(agent=self.name)):
+                raise OutputError(
+                    f'No draft of "{self.writer.name}" passed in {drafts} rounds. The last fault: {fault.text:.300}'
+                )
 
 
 class Mentorship(_Checked):

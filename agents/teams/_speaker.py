@@ -10,21 +10,21 @@ from covey.agents._turn import Turn
 from covey.agents.models._model import Schema
 from covey.agents.models._pool import ModelSpec
 
-PROMPT = "You chair a conversation between these members:\n{roles}\nChoose who is best placed to speak next."
+INSTRUCTIONS = "You chair a conversation between these members:\n{roles}\nChoose who is best placed to speak next."
 RECENT = 20
 """How many of the latest messages a selector reads, beside the task."""
 _PERSON_TRIES = 3
 
 
 async def ask_model(
-    turn: Turn, key: str, model: ModelSpec | None, prompt: str, heard: list[Message], roles: Mapping[str, str]
+    turn: Turn, key: str, model: ModelSpec | None, instructions: str, heard: list[Message], roles: Mapping[str, str]
 ) -> str | None:
     """One of `roles`, or None if the model named no single one, even under a schema."""
     fields = {
         "names": ", ".join(roles),
         "roles": "\n".join(f"{name}: {about}" if about else name for name, about in roles.items()),
     }
-    instructions = re.sub(r"\{(names|roles)\}", lambda field: fields[field[1]], prompt)
+    instructions = re.sub(r"\{(names|roles)\}", lambda field: fields[field[1]], instructions)
     question = Message("user", f"Who speaks next? Answer with only one of these names: {fields['names']}")
     request = Transcript([*heard, question]).instructed(instructions)
     reply = await call_model(turn, key, model, request)

@@ -10,9 +10,9 @@ from covey.agents._history import HistoryPolicy, as_policy
 from covey.agents._human import last_word
 from covey.agents._member import Member, MemberOptions
 from covey.agents._messages import Message
+from covey.agents._tasks import resolved
 from covey.agents._turn import Turn
-from covey.agents.teams._team import Team
-from covey.runtime._errors import DefinitionError
+from covey.agents.teams._team import Team, name_of
 
 HANDOFFS = "covey.handoffs"
 """The topic that every handoff is published to."""
@@ -32,18 +32,17 @@ class Swarm(Team[Any]):
         members: Sequence[Member[Any]],
         *,
         name: str = "swarm",
-        after: str | Callable[[Context[Any]], Any] | None = None,
+        after: str | Member[Any] | Callable[[Context[Any]], Any] | None = None,
         history: HistoryPolicy | Callable[[Sequence[Message]], Sequence[Message]] | None = None,
         sticky: bool = True,
         **options: Unpack[MemberOptions],
     ) -> None:
         super().__init__(members, name, **options)
-        if len(self.by_name) < len(self.members):
-            twice = next(member.name for member in members if members.count(member) > 1)
-            raise DefinitionError(f'{self.title} has "{twice}" as a member twice. List it once.')
-        if isinstance(after, str):
-            self.member(after, "after names")
-        self.after, self.history, self.sticky = after, as_policy(history), sticky
+        self.check_listed_once()
+        self.after = name_of(after)
+        if self.after is not None and not callable(self.after):
+            self.member(str(self.after), "after names")
+        self.history, self.sticky = as_policy(history), sticky
         self.model_specs = self.history.model_specs if self.history else ()
         self._targets = {member.name: member.description for member in members}
 
@@ -76,7 +75,11 @@ class Swarm(Team[Any]):
         after = self.after
         if after is None or isinstance(after, str):
             return None if after == speaker.name else after
-        chosen: str | None = await turn.decide(f"{step}/after", lambda: after(turn.context(f"{step}/after")))
+
+        async def choose() -> Any:
+            return name_of(await resolved(after(turn.context(f"{step}/after"))))
+
+        chosen: str | None = await turn.decide(f"{step}/after", choose)
         return chosen
 
     def shape(self) -> str:

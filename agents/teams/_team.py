@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from covey.agents._handoff import no_swarm
+from covey.agents._human import Human
 from covey.agents._member import Member, MemberOptions, Output
 from covey.runtime._errors import DefinitionError, did_you_mean
 
@@ -34,6 +35,17 @@ class Team(Member[Output]):
     def check_handoff(self, member: Member[Any], to: str) -> None:
         raise DefinitionError(no_swarm(member.name, to))
 
+    def check_listed_once(self) -> None:
+        if twice := next((member.name for member in self.members if self.members.count(member) > 1), None):
+            raise DefinitionError(f'{self.title} has "{twice}" as a member twice. List it once.')
+
+    def regulars(self) -> list[Member[Any]]:
+        """The members who take turns, which is all but the people who are asked only at the end, or never."""
+        found = [each for each in self.members if not isinstance(each, Human) or each.when == "always"]
+        if not found:
+            raise DefinitionError(f'{self.title} has nobody to speak. Add an agent, or a Human with when="always".')
+        return found
+
     def member(self, name: str, complaint: str) -> Member[Any]:
         """The member called `name`. If there is none, the error starts with `complaint`."""
         if name not in self.by_name:
@@ -43,3 +55,8 @@ class Team(Member[Output]):
                 f"Members: {', '.join(self.by_name)}.{did_you_mean(str(name), self.by_name)}"
             )
         return self.by_name[name]
+
+
+def name_of(member: Any) -> Any:
+    """Wherever a team takes a member's name, it also takes the member."""
+    return member.name if isinstance(member, Member) else member

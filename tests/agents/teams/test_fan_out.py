@@ -5,7 +5,7 @@ from contextlib import aclosing
 import pytest
 from pydantic import BaseModel
 
-from covey import Agent, Budget, CustomAgent, ModelError, NoQuorum, Parallel, Pipeline, Runtime, tool
+from covey import Agent, Budget, CustomAgent, ModelError, NoQuorum, Parallel, Pipeline, Runtime, TextDelta, tool
 from covey.testing import Reply, ScriptedModel, ToolCall, Usage
 from support.scripts import Gate, Listener, calls_then_reports, says
 
@@ -176,3 +176,10 @@ async def test_keys_of_any_length_stay_apart():
     assert {result.output async for _, result in Agent("a", model=echo()).map(items, key=str)} == set(
         map(str.upper, items)
     )
+
+
+async def test_only_the_last_stage_is_for_the_user_even_if_its_member_had_an_earlier_one():
+    writer = Agent("writer", model=ScriptedModel(["draft", "final"]))
+    async with Pipeline([writer, says("critic", "shorter"), writer]).stream("go") as run:
+        shown = [event.text async for event in run if isinstance(event, TextDelta) and event.for_user]
+    assert "".join(shown) == "final"

@@ -95,7 +95,7 @@ async def test_the_selector_is_read_as_meant_then_asked_under_a_schema_then_over
 async def test_the_selector_gets_its_prompt_with_only_the_allowed_members():
     chair = Listener(["a", "c"])
     members = [says("a", "x"), says("b", "y", description="Knows {names}"), says("c", "z")]
-    team = GroupChat(members, model=chair, prompt="Pick {one} of:\n{roles}", forbidden={"a": ["a"]}, max_turns=2)
+    team = GroupChat(members, model=chair, instructions="Pick {one} of:\n{roles}", forbidden={"a": ["a"]}, max_turns=2)
     assert speakers(await team.run("go")) == ["a", "c"]
     assert chair.heard[1][0].text == "Pick {one} of:\nb: Knows {names}\nc"
 
@@ -260,7 +260,9 @@ def test_a_mistake_in_the_definition_names_its_fix(options, complaint):
         GroupChat(talkers("coder", "reviewer"), **options)
 
 
-@pytest.mark.parametrize("options", [{"present": ["a"]}, {"prompt": None}, {"until": -1}, {"transitions": {"a": None}}])
+@pytest.mark.parametrize(
+    "options", [{"present": ["a"]}, {"instructions": None}, {"until": -1}, {"transitions": {"a": None}}]
+)
 def test_an_argument_of_the_wrong_kind_is_refused_before_a_run(options):
     with pytest.raises(DefinitionError, match=next(iter(options))):
         GroupChat(talkers("a", "b"), **options)

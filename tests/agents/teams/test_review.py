@@ -65,6 +65,26 @@ async def test_a_draft_that_never_passes_is_not_given_as_the_answer():
     assert [message.text for message in result.messages].count("5") == 2
 
 
+async def test_resuming_a_review_that_gave_up_allows_as_many_rounds_again(store_url):
+    writer = Listener(["1", "2", "3", "5", "4"])
+    team = Review([Agent("writer", model=writer)], check=is_right, rounds=2)
+    async with Runtime(store=store_url) as rt:
+        first = await team.run("2+2?", runtime=rt)
+        second = await team.resume(first.id, runtime=rt)
+        third = await team.resume(first.id, runtime=rt)
+    assert [(each.status, each.usage.model_calls) for each in (first, second)] == [("failed", 2), ("failed", 4)]
+    assert (third.output, writer.heard[2][-1].text) == ("4", "2 is wrong.")
+
+
+async def test_waiting_for_a_person_earns_no_more_rounds():
+    team = Review([says("writer", "draft")], check=Human("editor"), rounds=2)
+    async with Runtime() as rt:
+        result = await team.run("go", runtime=rt)
+        for _ in range(2):
+            result = await team.resume(result.id, runtime=rt, answers={result.pending[0].id: "Too dull."})
+    assert (result.status, result.usage.model_calls) == ("failed", 2)
+
+
 async def test_a_person_can_be_the_critic():
     prompts = []
     editor = Human("editor", ask=lambda question: prompts.append(question.prompt) or "approved")
