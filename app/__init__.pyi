@@ -48,7 +48,7 @@ from .agents._router import Router as Router
 from .agents._usage import Usage as Usage
 from .agents.captain._captain import Captain as Captain
 from .agents.code._executor import CodeExecutor as CodeExecutor
-from .agents.files._reading import TeamFileError as TeamFileError
+from .agents.files._errors import TeamFileError as TeamFileError
 from .agents.files._team_file import load_team as load_team
 from .agents.files._team_file import save_team as save_team
 from .agents.models._anthropic import AnthropicModel as AnthropicModel

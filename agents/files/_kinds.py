@@ -14,9 +14,10 @@ from covey.agents._router import Router
 from covey.agents.captain._captain import Captain
 from covey.agents.code._executor import CodeExecutor
 from covey.agents.files import _parts as parts
-from covey.agents.files._forms import Form, ListOf, MapOf, OneOf, Record, Schema, Text
+from covey.agents.files._forms import Form, ListOf, MapOf, OneOf, Schema, Text
 from covey.agents.files._parts import CODE, MEMBER, MODEL, NAMES, NULL, NUMBER, OBJECT, TEXT, TRUTH, WHOLE
 from covey.agents.files._reading import Reading, described
+from covey.agents.files._record import Record
 from covey.agents.remote._remote import Remote
 from covey.agents.teams._debate import Debate
 from covey.agents.teams._group_chat import GroupChat

@@ -16,9 +16,10 @@ from covey.agents.captain._bank import AgentBank
 from covey.agents.captain._observer import Observer
 from covey.agents.captain._plan import Plan, Role, Step, WrittenTool
 from covey.agents.code._choice import resolve_sandbox
-from covey.agents.files._forms import Form, Imported, ListOf, MapOf, Null, Number, OneOf, Record, Text, Truth
+from covey.agents.files._forms import Form, Imported, ListOf, MapOf, Null, Number, OneOf, Text, Truth
 from covey.agents.files._imports import path_of
 from covey.agents.files._reading import Reading
+from covey.agents.files._record import Record
 from covey.agents.models._local_embedder import LocalEmbedder
 from covey.agents.models._openai_embedder import OpenAIEmbedder
 from covey.agents.teams._until import Until

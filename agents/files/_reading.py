@@ -10,21 +10,13 @@ from typing import Any
 import yaml
 from yaml import MappingNode, Node, ScalarNode
 
-from covey.runtime._errors import DefinitionError
+from covey.agents.files._errors import TeamFileError
 
 LARGEST_FILE = 1_000_000
 MOST_VALUES = 200_000
 DEEPEST = 60
-_MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF32_BE, "utf-32"))
-_MARKS_16 = ((codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
-
-
-class TeamFileError(DefinitionError):
-    """A team file cannot be read or written. `line` counts from 1, and is 0 if the fault has no line."""
-
-    def __init__(self, path: Path, line: int, problem: str) -> None:
-        super().__init__(f"{path}{f', line {line}' if line else ''}: {problem}")
-        self.line = line
+# UTF-32 comes first, since one of its marks starts with one of UTF-16's.
+_MARKS = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
 
 
 class Reading:
@@ -131,7 +123,7 @@ def _text_of(path: Path) -> str:
         raise TeamFileError(path, 0, f"It cannot be read: {error.strerror}.") from None
     if len(data) > LARGEST_FILE:
         raise TeamFileError(path, 0, f"It is larger than {LARGEST_FILE:,} bytes.")
-    encoding = next((name for mark, name in (*_MARKS, *_MARKS_16) if data.startswith(mark)), "utf-8")
+    encoding = next((name for name, marks in _MARKS.items() if data.startswith(marks)), "utf-8")
     try:
         return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import import_module
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypedDict
 from urllib.parse import urlsplit
 
 import anyio
@@ -22,6 +22,17 @@ from covey.runtime._errors import DefinitionError, MissingExtra
 Json = dict[str, Any]
 
 _LARGEST_EVENT = 64 * 2**20
+
+
+class Address(TypedDict, total=False):
+    """The keyword arguments that say how to reach a provider."""
+
+    base_url: str | None
+    api_key: str | None
+    api_key_env: str | None
+    headers: Mapping[str, str] | None
+    timeout: float | None
+    client: object
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,19 +3,19 @@
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, ClassVar, Protocol, TypedDict, Unpack
+from typing import Any, ClassVar, Protocol, Unpack
 
 from covey.agents._messages import Media
 from covey.agents._transcript import text_size
 from covey.agents.models import _media
 from covey.agents.models._cache import ResponseCache
-from covey.agents.models._endpoint import Endpoint, Garbled, Json
+from covey.agents.models._endpoint import Address, Endpoint, Garbled, Json
 from covey.agents.models._failures import broken_off
 from covey.agents.models._limits import RateLimit
 from covey.agents.models._model import Model, ModelError, Reply, Request
 from covey.agents.models._price import Price
 from covey.agents.models._price_list import listed_price
-from covey.runtime._errors import DefinitionError, did_you_mean
+from covey.runtime._errors import DefinitionError, MissingExtra, did_you_mean
 
 # Each of these would spend tokens that were not reserved, or break the reading of the reply.
 _RESERVED = frozenset(
@@ -30,15 +30,9 @@ _CLAUDE_TOOL_PREAMBLE = 900  # The largest that Anthropic publishes is 804.
 _MEDIA_FRAMING = 64
 
 
-class Options(TypedDict, total=False):
+class Options(Address, total=False):
     """The keyword arguments of every hosted model. The manual's page on models describes them."""
 
-    base_url: str | None
-    api_key: str | None
-    api_key_env: str | None
-    headers: Mapping[str, str] | None
-    timeout: float | None
-    client: object
     settings: Mapping[str, Any] | None
     hidden_tokens: int
     price: Price | None
@@ -78,15 +72,8 @@ class HostedModel(Model):
             rate_limit=options.get("rate_limit"),
             cache=options.get("cache"),
         )
-        self._endpoint = self._endpoint_type(
-            who,
-            base_url=options.get("base_url"),
-            api_key=options.get("api_key"),
-            api_key_env=options.get("api_key_env"),
-            headers=options.get("headers"),
-            timeout=options.get("timeout"),
-            client=options.get("client"),
-        )
+        address: Json = {key: value for key, value in options.items() if key in Address.__optional_keys__}
+        self._endpoint = self._endpoint_type(who, **address)
         self._settings = dict(options.get("settings") or {})
         if problem := self._fault_in(self._settings):
             raise DefinitionError(problem)
@@ -127,9 +114,12 @@ class HostedModel(Model):
             return None  # Each has a surcharge that the price list lacks.
         address = self._endpoint.access.address
         if self._listed[0] != address:
-            found = listed_price(
-                self.name, provider=self.provider, url=address, settings=self._settings, long_cache=self._long_cache
-            )
+            try:
+                found = listed_price(
+                    self.name, provider=self.provider, url=address, settings=self._settings, long_cache=self._long_cache
+                )
+            except ImportError:
+                raise MissingExtra(f'Looking up the price of "{self.name}"', self._endpoint.library) from None
             self._listed = address, found
         return self._listed[1]
 

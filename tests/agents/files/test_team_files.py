@@ -33,8 +33,8 @@ from covey import (
     save_team,
     tool,
 )
+from covey.agents.files._document import team_schema
 from covey.agents.files._kinds import KINDS
-from covey.agents.files._team_file import team_schema
 from covey.captain import AgentBank, Observer, Role
 from covey.testing import ScriptedModel
 from support import filed
@@ -294,3 +294,10 @@ def test_a_work_dir_can_be_in_the_home_folder(file, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     file.write_text("kind: code_executor\nwork_dir: ~/out")
     assert Path(load_team(file, trust=True).work_dir) == tmp_path / "home" / "out"
+
+
+def test_without_its_extra_a_team_file_says_what_to_install(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "yaml", None)
+    for use in (load_team, lambda path: save_team(a, path)):
+        with pytest.raises(ImportError, match='needs the "yaml" extra'):
+            use(tmp_path / "team.yaml")

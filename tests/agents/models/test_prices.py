@@ -1,4 +1,5 @@
 import random
+import sys
 from decimal import Decimal
 
 import genai_prices
@@ -65,3 +66,10 @@ def test_a_surcharge_that_is_not_listed_leaves_the_price_unknown() -> None:
 
     assert price("global") and price("us") is None
     assert OpenAIModel("openai/gpt-5:online", base_url="https://openrouter.ai/api/v1").price is None
+
+
+def test_without_the_price_list_the_error_names_the_extra_unless_a_price_is_given(monkeypatch) -> None:
+    monkeypatch.setitem(sys.modules, "genai_prices.data_snapshot", None)
+    with pytest.raises(ImportError, match='needs the "anthropic" extra'):
+        AnthropicModel("claude-opus-4-6", api_key="key").check()
+    AnthropicModel("claude-opus-4-6", api_key="key", price=Price(input=1, output=1)).check()

@@ -1,0 +1,76 @@
+"""A whole team file: its version, the member that it holds, and its layout."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from covey.agents._member import Member
+from covey.agents.files._errors import TeamFileError, Unsavable
+from covey.agents.files._kinds import KINDS
+from covey.agents.files._parts import MEMBER, NAMED
+from covey.agents.files._reading import Reading, described, parse
+
+VERSION = 1
+
+
+def read_team(file: Path, trust: bool | Callable[[list[str]], bool]) -> Member[Any]:
+    root, survey = parse(file), Reading(file, building=False)
+    if version := survey.entries(root, MEMBER.what).get("version"):
+        if version[1].value != str(VERSION):
+            raise survey.error(version[1], f"This Covey reads version {VERSION}, and found {described(version[1])}.")
+        root.value = [pair for pair in root.value if pair[0] is not version[0]]
+    MEMBER.read(root, survey)
+    if (actions := list(survey.needs_trust)) and (trust(actions) if callable(trust) else trust) is not True:
+        raise TeamFileError(
+            file,
+            min(survey.needs_trust.values()),
+            f"The file asks to: {'; '.join(actions)}. To allow it, pass trust=True, or --trust on the command line.",
+        )
+    member: Member[Any] = MEMBER.read(root, Reading(file, building=True))
+    return member
+
+
+def team_text(team: Member[Any], file: Path) -> str:
+    try:
+        data = {"version": VERSION, **MEMBER.write(team, {})}
+    except Unsavable as error:
+        raise TeamFileError(file, 0, f"The team cannot be saved. {error}") from None
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=116)
+
+
+def team_schema() -> dict[str, Any]:
+    """The JSON schema of a team file."""
+    kinds = {label: record.schema() for label, record in KINDS.items()}
+    for kind in kinds.values():
+        kind["properties"]["version"] = {"const": VERSION}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A Covey team file",
+        **MEMBER.schema(),
+        "$defs": {form.name: form.definition() for form in NAMED} | kinds,
+    }
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes as a person would: indented lists, short ones on a line, and paragraphs as blocks."""
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def text(self, text: str) -> yaml.Node:
+        style = "|" if "\n" in text else None
+        # The parser would read these as line breaks, or a number, unless they are in quotes.
+        if re.search(r"[\x85\u2028\u2029]|\A[-+.\d][\d._eE+-]*\Z|(?i:\A(yes|no|on|off|true|false)\Z)", text):
+            style = '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+    def items(self, items: list[Any]) -> yaml.Node:
+        short = all(isinstance(item, str) and ":" not in item and len(item) < 30 for item in items)
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=short)
+
+
+_Dumper.add_representer(str, _Dumper.text)
+_Dumper.add_representer(list, _Dumper.items)
