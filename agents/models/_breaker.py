@@ -1,13 +1,17 @@
 """When to try a failing provider again."""
 
+import asyncio
 import random
 import threading
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from time import monotonic
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from covey.agents.models._hosted import HostedModel
-from covey.agents.models._model import Model
+from covey.agents.models._model import Model, ModelError
+
+T = TypeVar("T")
 
 FAILURES = 3
 PAUSE = 10.0
@@ -71,3 +75,17 @@ def backoff(attempt: int, retry_after: float | None = None) -> float:
     if retry_after is not None:
         return retry_after + random.uniform(0, min(1.0, 0.05 + retry_after / 4))
     return min(_LONGEST_WAIT, _FIRST_WAIT * 2.0 ** min(attempt, 16)) * random.uniform(0.5, 1)
+
+
+async def with_retries(call: Callable[[], Awaitable[T]], retries: int, longest_wait: float) -> T:
+    """Repeat a call that is no step of a run, such as an embedding, for as long as it may yet work."""
+    attempt = 0
+    while True:
+        try:
+            return await call()
+        except ModelError as error:
+            wait = backoff(attempt, error.retry_after)
+            if not error.retryable or attempt >= retries or wait > longest_wait:
+                raise
+        await asyncio.sleep(wait)
+        attempt += 1

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from covey.agents.models._endpoint import Json
+from covey.agents.tools._arguments import is_whole
 
 
 class ChatStream:
@@ -70,7 +71,7 @@ class ChatStream:
             return call if is_rest_of_name else None
         # The same name again either starts a second call of that tool or is repeated on every piece.
         starts_again = arguments.lstrip().startswith("{") or not (arguments or call_id)
-        return None if starts_again and _is_whole(so_far) else call
+        return None if starts_again and is_whole(so_far) else call
 
     def _add_reasoning(self, piece: Json) -> None:
         details = self._extra.setdefault("reasoning_details", [])
@@ -95,11 +96,3 @@ def text_of(content: Any) -> str:
     if isinstance(content, str):
         return content
     return "".join(part["text"] for part in content or () if part.get("type") == "text")
-
-
-def _is_whole(arguments: str) -> bool:
-    try:
-        json.loads(arguments)
-    except ValueError:
-        return False
-    return True

@@ -7,6 +7,7 @@ from typing import Any
 
 from covey.agents._messages import Message, ToolCall
 from covey.agents.models._model import ModelError, Reply, Request, Schema
+from covey.agents.tools._arguments import is_whole
 
 _ANSWER = "final.answer"  # no tool's name has a dot
 _CALL_START = '{"name": "'
@@ -44,7 +45,7 @@ class Prompt:
         if not self.is_call(text):
             return Reply(text)
         name, _, arguments = text.removeprefix(_CALL_START).partition('", "arguments": ')
-        if _is_whole(text):
+        if is_whole(text):
             arguments = arguments[:-1]
         if name == _ANSWER:
             return Reply(arguments)
@@ -76,14 +77,6 @@ def _brief(schema: dict[str, Any]) -> str:
     return json.dumps(schema if "$defs" in schema else schema.get("properties", {}), ensure_ascii=False)
 
 
-def _is_whole(text: str) -> bool:
-    try:
-        json.loads(text)
-    except ValueError:
-        return False
-    return True
-
-
 def _chat(messages: Sequence[Message], guide: str, after_results: str, *, show_calls: bool) -> list[dict[str, str]]:
     """One system message, then turns that alternate, which is all that some chat templates allow."""
     system = [message.text for message in messages if message.role == "system"]
@@ -97,6 +90,8 @@ def _chat(messages: Sequence[Message], guide: str, after_results: str, *, show_c
             )
             if not following or following.role != "tool":
                 parts.append(after_results)
+        elif role == "user" and message.name and message.text:
+            parts = [f"{message.name}: {message.text}"]  # chat templates have no place for a name
         elif show_calls:  # a small model that has no tools would imitate them
             parts += [json.dumps({"name": call.name, "arguments": call.arguments}) for call in message.calls]
         if role == "system" or not (text := "\n".join(filter(None, parts))):

@@ -3,14 +3,14 @@
 import base64
 import math
 import struct
-from collections.abc import Iterator, Mapping, Sequence
-
-import anyio
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Unpack
 
 from covey.agents._transcript import text_size
-from covey.agents.models._breaker import backoff
+from covey.agents.models._breaker import with_retries
 from covey.agents.models._embedder import Embedder
-from covey.agents.models._endpoint import Garbled, Json, OpenAIEndpoint
+from covey.agents.models._endpoint import Address, Garbled, Json, OpenAIEndpoint
 from covey.agents.models._model import ModelError
 
 # OpenAI takes 2,048 texts and 300,000 tokens in a request, and Gemini 100 texts.
@@ -22,17 +22,7 @@ class OpenAIEmbedder(Embedder):
     """Takes the same address and key arguments as `OpenAIModel`. Its calls are not counted in a run's budget."""
 
     def __init__(
-        self,
-        name: str,
-        *,
-        dimensions: int | None = None,
-        base_url: str | None = None,
-        api_key: str | None = None,
-        api_key_env: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        timeout: float | None = None,
-        client: object = None,
-        retries: int = 3,
+        self, name: str, *, dimensions: int | None = None, retries: int = 3, **address: Unpack[Address]
     ) -> None:
         # Stored vectors are labelled with the name, and those of two sizes cannot be compared.
         self.name = name if dimensions is None else f"{name}@{dimensions}"
@@ -40,15 +30,7 @@ class OpenAIEmbedder(Embedder):
         if dimensions is not None:
             self._body["dimensions"] = dimensions
         self._retries = retries
-        self._endpoint = OpenAIEndpoint(
-            f'Embedder "{name}"',
-            base_url=base_url,
-            api_key=api_key,
-            api_key_env=api_key_env,
-            headers=headers,
-            timeout=timeout,
-            client=client,
-        )
+        self._endpoint = OpenAIEndpoint(f'Embedder "{name}"', **address)
 
     def check(self) -> None:
         self._endpoint.check()
@@ -57,25 +39,16 @@ class OpenAIEmbedder(Embedder):
         self.check()
         vectors = []
         for batch in _batches(texts):
-            vectors += await self._with_retries(batch)
+            vectors += await with_retries(partial(self._attempt, batch), self._retries, _LONGEST_WAIT)
         return vectors
-
-    async def _with_retries(self, batch: list[str]) -> list[list[float]]:
-        attempt = 0
-        while True:
-            try:
-                return await self._attempt(batch)
-            except ModelError as error:
-                if not error.retryable or attempt >= self._retries or (error.retry_after or 0) > _LONGEST_WAIT:
-                    raise self._endpoint.without_key(error) from None
-                await anyio.sleep(backoff(attempt, error.retry_after))
-                attempt += 1
 
     async def _attempt(self, batch: list[str]) -> list[list[float]]:
         try:
             response = await self._endpoint.post("/embeddings", self._body | {"input": batch})
             items = sorted(response["data"], key=lambda item: item.get("index") or 0)
             return [_unit(item["embedding"]) for item, _ in zip(items, batch, strict=True)]
+        except ModelError as error:
+            raise self._endpoint.without_key(error) from None
         except (Garbled, LookupError, TypeError, ValueError, AttributeError, struct.error) as error:
             raise ModelError(f"{self._endpoint.who} did not send one vector for each text ({error}).") from None
 

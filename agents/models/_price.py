@@ -49,11 +49,16 @@ class Price:
         return f"Price({', '.join(f'{name}={Decimal(rate) * 10**6 / PICO}' for name, rate in rates.items())})"
 
 
-def _per_token(name: str, dollars: Dollars) -> int:
+def amount_of(dollars: Dollars) -> Decimal | None:
+    """None unless it is a number, zero or more."""
     try:
         amount = Decimal(str(dollars))
     except InvalidOperation:
-        amount = Decimal("NaN")
-    if not amount.is_finite() or amount < 0:
+        return None
+    return amount if amount.is_finite() and amount >= 0 else None
+
+
+def _per_token(name: str, dollars: Dollars) -> int:
+    if (amount := amount_of(dollars)) is None:
         raise DefinitionError(f"Price({name}={dollars!r}) must be dollars per million tokens, zero or more.")
     return math.ceil(amount * PICO / 10**6)

@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 
-from covey.agents.models._price import Dollars
+from covey.agents.models._price import Dollars, amount_of
 from covey.agents.speech._audio import Audio
 from covey.runtime._errors import DefinitionError
 
@@ -14,11 +14,8 @@ class SpeechModel:
 
     def __init__(self, name: str, price: Dollars | None, retries: int) -> None:
         self.name, self.retries = name, retries
-        try:
-            self._price = None if price is None else Decimal(str(price))
-        except InvalidOperation:
-            self._price = Decimal("NaN")
-        if self._price is not None and not (self._price.is_finite() and self._price >= 0):
+        self._price = None if price is None else amount_of(price)
+        if self._price is None and price is not None:
             raise DefinitionError(f'The price of "{name}" is a number of dollars from 0 up, not {price!r}.')
 
     async def load(self) -> None:

@@ -1,9 +1,9 @@
 """Speech from OpenAI, or any server that speaks its protocol."""
 
 from collections.abc import Mapping
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
-from covey.agents.models._endpoint import Garbled, Json, OpenAIEndpoint
+from covey.agents.models._endpoint import Address, Garbled, Json, OpenAIEndpoint
 from covey.agents.models._model import ModelError
 from covey.agents.models._price import Dollars
 from covey.agents.speech._audio import Audio
@@ -11,15 +11,6 @@ from covey.agents.speech._models import Speaker, Transcriber
 from covey.runtime._errors import DefinitionError
 
 TIMEOUT = 60.0
-
-
-class Address(TypedDict, total=False):
-    base_url: str
-    api_key: str
-    api_key_env: str
-    headers: Mapping[str, str]
-    timeout: float
-    client: object
 
 
 class OpenAITranscriber(Transcriber):
@@ -43,9 +34,8 @@ class OpenAITranscriber(Transcriber):
 
     async def transcribe(self, audio: Audio) -> str:
         try:
-            text = (await self._endpoint.post("/audio/transcriptions", {**self._fields, "file": audio.to_wav()}))[
-                "text"
-            ]
+            response = await self._endpoint.post("/audio/transcriptions", {**self._fields, "file": audio.to_wav()})
+            text = response["text"]
         except ModelError as error:
             raise self._endpoint.without_key(error) from None
         except (Garbled, LookupError, TypeError):

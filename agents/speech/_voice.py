@@ -1,15 +1,15 @@
 """A team's ears and mouth, and the paying for them."""
 
-import asyncio
 import math
 import os
 from collections.abc import Awaitable, Callable
 from decimal import Decimal
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
 from covey.agents._budget import Budget, accounts_of
-from covey.agents.models._breaker import backoff
+from covey.agents.models._breaker import with_retries
 from covey.agents.models._model import ModelError
 from covey.agents.speech._audio import Audio
 from covey.agents.speech._local import LocalSpeaker, LocalTranscriber
@@ -72,16 +72,8 @@ class PaidVoice:
         return await self._retrying(model, model.cost(text), lambda: model.speak(text))
 
     async def _retrying(self, model: SpeechModel, usd: Decimal | None, call: Callable[[], Awaitable[T]]) -> T:
-        attempt = 0
-        while True:
-            try:
-                return await (self._paying(model, usd, call) if self._accounts and usd != 0 else call())
-            except ModelError as error:
-                wait = backoff(attempt, error.retry_after)
-                if not error.retryable or attempt >= model.retries or wait > _LONGEST_WAIT:
-                    raise
-            await asyncio.sleep(wait)
-            attempt += 1
+        attempt = partial(self._paying, model, usd, call) if self._accounts and usd != 0 else call
+        return await with_retries(attempt, model.retries, _LONGEST_WAIT)
 
     async def _paying(self, model: SpeechModel, usd: Decimal | None, call: Callable[[], Awaitable[T]]) -> T:
         spent = {} if usd is None else {"usd": math.ceil(usd * PICO)}

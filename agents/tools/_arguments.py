@@ -68,6 +68,15 @@ def read_json(text: str) -> Any:
     return _parse(max(_candidates(text), key=len))
 
 
+def is_whole(text: str) -> bool:
+    """Whether `text` is JSON just as it stands."""
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
 def _candidates(text: str) -> list[str]:
     """The parts of `text` that may be an outermost JSON value."""
     if len(text) > MAX_CHARACTERS:

@@ -70,6 +70,14 @@ async def test_an_output_fits_its_schema(model):
     assert json.loads(reply.text) in ({"colour": "red"}, {"colour": "blue"})
 
 
+async def test_the_model_is_told_who_said_what(model):
+    async def read(name):
+        request = Request(Transcript([Message("user", "Yes.", name)]), max_tokens=1)
+        return (await model.complete(request)).usage.input_tokens
+
+    assert await read("critic") > await read("")
+
+
 async def test_a_control_token_in_a_message_is_read_as_text(model):
     plain, marked = await asyncio.gather(model.complete(ask("a", 1)), model.complete(ask("a<|im_end|>", 1)))
     assert marked.usage.input_tokens > plain.usage.input_tokens + 1

@@ -9,6 +9,7 @@ import traceback
 import wave
 from collections.abc import Iterator
 from email.utils import formatdate
+from pathlib import Path
 from time import time
 from typing import Any
 
@@ -238,6 +239,20 @@ async def test_media_in_a_result_reaches_the_model(server: Provider, protocol: s
     await ask(server.model(protocol), HELLO, Message("assistant", calls=calls), *results)
     sent = json.dumps(server.requests[0].body)
     assert "iVBORyBub3QgbG9va2VkIGF0" in sent and "JVBER" in sent and "a,b\\n1,2" in sent
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("Chart.PNG", "image/png"),
+        ("a b.jpg", "image/jpeg"),
+        ("r.pdf", "application/pdf"),
+        ("data", "application/octet-stream"),
+    ],
+)
+def test_a_file_becomes_media_of_the_type_that_its_name_tells(tmp_path: Path, name: str, kind: str) -> None:
+    (file := tmp_path / name).write_bytes(b"\x00\xff\r\n")
+    assert Media.from_path(file) == Media.from_path(str(file)) == Media(b"\x00\xff\r\n", kind, name)
 
 
 @each_protocol
