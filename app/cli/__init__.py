@@ -10,15 +10,15 @@ from covey.runtime._errors import CoveyError
 
 COMMANDS = {
     "demo": ("_demo:demo", "Answer a message with a bank's support swarm, with no API key."),
-    "run": ("_run:run", "Give a task to the team in a YAML file."),
+    "run": ("_run:run", "Give a task to an agent or a team, and print its answer."),
     "serve": ("_serve:serve", "Serve a team over HTTP."),
     "ui": ("_ui:ui", "Inspect runs in a browser."),
     "eval": ("_eval:app", "Score a team on a dataset."),
     "runs": ("_runs:app", "List, show, cancel, export and delete runs."),
-    "answer": ("_runs:answer", "List the questions that runs wait on, or answer one."),
+    "answer": ("_answer:answer", "List the questions that runs wait on, or answer one."),
     "worker": ("_worker:worker", "Host agents and teams for other nodes."),
     "nodes": ("_nodes:nodes", "Show the nodes that are up, and what they host."),
-    "keygen": ("_nodes:keygen", "Print a new secret."),
+    "keygen": ("_keygen:keygen", "Print a new secret."),
 }
 """Each command's function, which is imported only when it is used, and its line in the help."""
 
@@ -31,7 +31,7 @@ def main() -> None:
     for order, (name, (target, summary)) in enumerate(COMMANDS.items()):
         app.command(f"covey.cli.{target}", name=name, help=summary, sort_key=order)
     try:
-        app()
+        app(sys.argv[1:])
     except CoveyError as error:
         print(f"covey: {printable(str(error))}", file=sys.stderr)
         sys.exit(1)

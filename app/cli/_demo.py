@@ -4,6 +4,9 @@ import asyncio
 import os
 from typing import TYPE_CHECKING
 
+from covey.cli._options import Flag
+from covey.runtime._errors import CoveyError, DefinitionError
+
 if TYPE_CHECKING:
     from covey.agents.models._model import Model
     from covey.demo._screen import Screen
@@ -18,43 +21,30 @@ SUGGESTIONS = (
 )
 
 
-def demo(message: str = "", *, model: str | None = None, ledger: bool = False) -> int:
+def demo(message: str | None = None, /, *, model: str | None = None, ledger: Flag = False) -> None:
     """Ask a bank's support swarm about a sample account. It needs no API key.
 
-    Parameters
-    ----------
-    message
-        What the customer says, in quotes.
-    model
-        A model such as openai:NAME or anthropic:NAME. The default is a small one that runs on this machine.
-    ledger
-        Show the sample account's statement.
+    Args:
+        message: What the customer says, in quotes.
+        model: A model such as openai:NAME or anthropic:NAME. The default is a small one that runs on this machine.
+        ledger: Show the sample account's statement.
     """
     from covey.demo._screen import Screen
-    from covey.runtime._errors import CoveyError
 
     screen = Screen()
     if ledger:
         screen.statement()
         if not message:
-            return 0
-    if not message.strip():
-        screen.error("\n".join(["Give the bank a message, such as:", *(f'covey demo "{s}"' for s in SUGGESTIONS)]))
-        return 2
+            return
+    if not (message and message.strip()):
+        examples = "".join(f'\n  covey demo "{each}"' for each in SUGGESTIONS)
+        raise DefinitionError(f"Give the bank a message, such as:{examples}")
     if len(message) > LONGEST_MESSAGE:
-        screen.error(f"The message has {len(message):,} characters. The demo takes up to {LONGEST_MESSAGE:,}.")
-        return 2
-    try:
-        return asyncio.run(_answer(screen, message.encode(errors="replace").decode().strip(), model))
-    except CoveyError as error:
-        screen.error(str(error))
-        return 1
-    except KeyboardInterrupt:
-        screen.error("Interrupted.")
-        return 130
+        raise DefinitionError(f"The message has {len(message):,} characters. The demo takes up to {LONGEST_MESSAGE:,}.")
+    asyncio.run(_answer(screen, message.encode(errors="replace").decode().strip(), model))
 
 
-async def _answer(screen: "Screen", message: str, spec: str | None) -> int:
+async def _answer(screen: "Screen", message: str, spec: str | None) -> None:
     from covey.agents._budget import Budget
     from covey.agents.models._resolve import resolve_model
     from covey.demo._team import MODEL, team
@@ -74,12 +64,10 @@ async def _answer(screen: "Screen", message: str, spec: str | None) -> int:
     finally:
         await model.close()
     screen.spend(run.result.usage, budget)
-    if run.result.status != "completed":
-        screen.error(str(run.result.error))
-        return 1
+    if run.result.error:
+        raise CoveyError(str(run.result.error))
     if spec is None and run.result.usage.model_calls:
         screen.note("A tiny model words the answer and can slip. Trust the ledger line.")
-    return 0
 
 
 async def _load(screen: "Screen", model: "Model") -> None:

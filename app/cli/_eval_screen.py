@@ -1,7 +1,5 @@
 """What `covey eval` shows. Whatever a model or a dataset wrote is `Text`, so that it is never read as markup."""
 
-import io
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from covey.agents._human import printable
+from covey.cli._output import count, money, one_line
 from covey.evals import Case, Comparison, Cost, Outcome, Report, Sweep
 
 _SHOWN = 10
@@ -40,7 +38,7 @@ def progress(total: int) -> Iterator[Callable[[Outcome], None]]:
 
 
 def show_report(report: Report, comparison: Comparison | None, cases: Sequence[Case]) -> None:
-    console, broke = _console(), set(comparison.broke if comparison else ())
+    console, broke = Console(), set(comparison.broke if comparison else ())
     failures = sorted((each for each in report.outcomes if not each.passed), key=lambda each: each.id not in broke)
     for outcome in failures[:_SHOWN]:
         label = Text("broke " if outcome.id in broke else "failed ", "red")
@@ -72,7 +70,7 @@ def show_report(report: Report, comparison: Comparison | None, cases: Sequence[C
 
 
 def show_sweep(sweep: Sweep, cases: int) -> None:
-    console, table = _console(), _table("settings", sweep.metric, f"{sweep.unit} per case", "")
+    console, table = Console(), _table("settings", sweep.metric, f"{sweep.unit} per case", "")
     for variant in sweep.variants:
         table.add_row(
             _text(" ".join(f"{name}={value}" for name, value in variant.settings.items())),
@@ -91,12 +89,6 @@ def show_sweep(sweep: Sweep, cases: int) -> None:
         console.print(_text(note, 400))
 
 
-def _console() -> Console:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character must not cost the results
-    return Console()
-
-
 def _table(first: str, *others: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for at, title in enumerate((first, *others)):
@@ -105,10 +97,10 @@ def _table(first: str, *others: str) -> Table:
 
 
 def _text(text: str, most: int = 200, style: str = "") -> Text:
-    line = " ".join(printable(text[: 4 * most]).split())
+    line = one_line(text[: 4 * most])
     return Text(line if len(line) <= most else f"{line[: most - 3]}...", style)
 
 
 def _spent(cost: Cost) -> str:
-    dollars = f"${cost.usd:.4f}" if cost.priced else "an unknown price"
-    return f"{cost.model_calls:,} model calls and {cost.tokens:,} tokens, at {dollars}"
+    dollars = money(cost.usd) if cost.priced else "an unknown price"
+    return f"{count(cost.model_calls, 'model call')} and {cost.tokens:,} tokens, at {dollars}"

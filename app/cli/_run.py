@@ -1,123 +1,118 @@
 """`covey run`."""
 
-import json as jsonlib
 import sys
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
 from cyclopts import Parameter
 
 from covey.agents._budget import Budget
 from covey.agents._human import ask_in_terminal, printable
-from covey.agents._values import to_data, to_text
-from covey.cli._load import load_member
+from covey.agents._values import to_text
+from covey.agents.runs._result import Result
+from covey.cli._load import load_deps, load_member
+from covey.cli._node import JOINING, Joining
+from covey.cli._options import COMMON, SPENDING, Common, Deps, Flag, Model, Spending, Team, Trust
+from covey.cli._output import check_writable, prints_aside, say, say_json
+from covey.cli._views import RunView, suggestion
 from covey.runtime._errors import DefinitionError
 from covey.runtime._runtime import Runtime
+from covey.runtime._store import RunKey
 
-if TYPE_CHECKING:
-    from covey.agents.runs._result import Result
+_EXIT_CODES = {"completed": 0, "waiting": 3}
 
-WAITING = 3
-"""The exit code of a run that waits for a person."""
-Flag = Annotated[bool, Parameter(negative="")]
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What a store does not keep, and so whoever goes on with a run has to give again."""
+
+    trust: Trust = False
+    deps: Deps = None
+    model: Model = None
+
+    async def options(self) -> dict[str, Any]:
+        return {"deps": await load_deps(self.deps), "models": {"*": self.model} if self.model else None}
+
+    @property
+    def words(self) -> list[str]:
+        named = [f"--{name}={value}" for name, value in (("deps", self.deps), ("model", self.model)) if value]
+        return ["--trust", *named] if self.trust else named
+
+
+SETUP = Setup()
 
 
 async def run(
-    team: str,
+    team: Team,
     task: str | None = None,
     /,
     *,
-    trust: Flag = False,
-    model: str | None = None,
-    usd: str | None = None,
-    tokens: int | None = None,
-    model_calls: int | None = None,
-    store: Annotated[str, Parameter(env_var="COVEY_STORE")] = "memory://",
     run_id: str | None = None,
-    scope: str = "",
     conversation: str | None = None,
     save: Path | None = None,
     check: Flag = False,
-    json: Flag = False,
-) -> None:
-    """Give a task to an agent or team, and print its answer. Its questions are asked on the terminal.
+    setup: Setup = SETUP,
+    spending: Spending = SPENDING,
+    common: Common = COMMON,
+    joining: Joining = JOINING,
+) -> int:
+    """Give a task to an agent or a team, and print its answer. Its questions are asked on the terminal.
 
-    Parameters
-    ----------
-    team
-        A YAML team file, or MODULE:NAME.
-    task
-        What to do. Leave it out, and give --run-id, to resume a run.
-    trust
-        Let the file import the code that it names, without asking.
-    model
-        A model for every agent, in place of their own.
-    usd
-        The most that the run may spend, in dollars.
-    tokens
-        The most tokens that the run may use.
-    model_calls
-        The most model calls that the run may make.
-    store
-        Where the run is kept, such as sqlite:///covey.db.
-    run_id
-        The id of the run.
-    scope
-        The tenant.
-    conversation
-        The conversation that the run continues.
-    save
-        Write the team to this YAML file. A captain is written with the team and plan that it made.
-    check
-        Load the team and list its members, but run nothing.
-    json
-        Print the result as JSON.
+    Args:
+        task: What to do, in quotes. Leave it out, and give --run-id, to resume a run.
+        run_id: The id of the run.
+        conversation: The conversation that the run continues.
+        save: Write the team to this YAML file. A captain is written with the team and plan that it made.
+        check: Load the team and list its members, but run nothing.
     """
     from covey.agents.captain._captain import Captain
     from covey.agents.files._team_file import save_team
 
     if not (task and task.strip()) and not check and (task is not None or not run_id):
         raise DefinitionError(f'Give a task, as in: covey run {team} "What to do". To resume a run, give --run-id.')
-    member = load_member(team, trust)
+    if save:
+        check_writable(save)
+    with prints_aside(common.json):
+        member = load_member(team, setup.trust)
     if check:
-        print(printable("\n".join(map(repr, member.blueprint.everyone))))
+        everyone = member.blueprint.everyone
+        if common.json:
+            say_json([{"name": each.name, "kind": type(each).__name__} for each in everyone])
+        else:
+            say("\n".join(map(repr, everyone)))
         if save:
             save_team(member, save)
-        return
-    limits: dict[str, Any] = {"usd": usd, "tokens": tokens, "model_calls": model_calls}
-    limits = {name: limit for name, limit in limits.items() if limit is not None}
-    options: dict[str, Any] = {"scope": scope, "on_question": ask_in_terminal, "models": model and {"*": model}}
-    options["budget"] = Budget(**limits) if limits else None
-    async with Runtime(store=store) as runtime:
-        if task is None:
-            result = await member.resume(str(run_id), runtime=runtime, **options)
-        else:
-            result = await member.run(task, runtime=runtime, run_id=run_id, conversation=conversation, **options)
-        resumable = runtime.store.shared
-    print(_as_json(result) if json else _as_text(result), end="")
-    if result.status != "completed":
-        how = f"Go on with: covey run {team} --store URL --run-id {result.id}"
-        reason = result.error or "It needs an answer from a person."
-        advice = how if resumable else "With --store, a run can be resumed."
-        print(printable(f"covey: the run is {result.status}. {reason}\n{advice}"), file=sys.stderr)
-        sys.exit(WAITING if result.status == "waiting" else 1)
-    if save:
+        return 0
+    budget = Budget(**spending.given) if spending.given else None
+    with prints_aside(common.json):
+        options = await setup.options()
+    options.update(scope=common.scope, budget=budget, on_question=ask_in_terminal)
+    async with joining.runtime(common.store, member) as runtime:
+        with prints_aside(common.json):
+            if task is None:
+                result = await member.resume(str(run_id), runtime=runtime, **options)
+            else:
+                # In a conversation's queue, it would sit in silence behind a run that may wait for days.
+                options.update(run_id=run_id, conversation=conversation, if_busy="reject")
+                result = await member.run(task, runtime=runtime, **options)
+        code = await conclude(runtime, result, team, setup, common)
+    if save and result.status == "completed":
         save_team(member.team(result) if isinstance(member, Captain) else member, save)
+    return code
 
 
-def _as_text(result: "Result[Any]") -> str:
-    return printable(to_text(result.output)) + "\n" if result.status == "completed" else ""
-
-
-def _as_json(result: "Result[Any]") -> str:
-    usage = result.usage
-    report = {
-        "id": result.id,
-        "status": result.status,
-        "output": to_data(result.output, "The output") if result.status == "completed" else None,
-        "error": result.error and str(result.error),
-        "last_agent": result.last_agent,
-        "pending": to_data(result.pending, "A question"),
-        "usage": {"tokens": usage.tokens, "model_calls": usage.model_calls, "tool_calls": usage.tool_calls},
-    }
-    return jsonlib.dumps(report, indent=2) + "\n"
+async def conclude(runtime: Runtime, result: Result[Any], team: str, setup: Setup, common: Common) -> int:
+    """Print a run's answer, or why it has none and how to go on, and give the exit code."""
+    if common.json:
+        say_json((await RunView.read(runtime, RunKey(common.scope, result.id))).data())
+    elif result.status == "completed":
+        say(to_text(result.output))
+    if result.status != "completed":
+        lines = [f"covey: The run is {result.status}. {result.error or 'It needs an answer from a person.'}"]
+        if runtime.store.shared and result.status != "cancelled":
+            how = "Add a higher limit to go on" if result.status == "exhausted" else "To go on"
+            lines.append(f"{how}: {suggestion('run', common, team, *setup.words, f'--run-id={result.id}')}")
+        print(printable("\n".join(lines)), file=sys.stderr)
+    return _EXIT_CODES.get(result.status, 1)

@@ -4,66 +4,51 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from covey.agents._blueprint import ELSEWHERE
 from covey.cli._load import load, load_member
-from covey.cli._node import DEFAULTS, NodeOptions
+from covey.cli._node import NODE, NodeOptions
+from covey.cli._options import Many, Team
 from covey.runtime._errors import DefinitionError
 
 
 async def serve(
-    target: str,
+    team: Team,
     /,
     *,
     host: str = "127.0.0.1",
     port: int = 8000,
     token: Annotated[str | None, Parameter(env_var="COVEY_TOKEN")] = None,
     identify: str | None = None,
-    allow_host: Annotated[list[str] | None, Parameter(negative="")] = None,
-    allow_origin: Annotated[list[str] | None, Parameter(negative="")] = None,
+    allow_host: Many = (),
+    allow_origin: Many = (),
     max_body_bytes: int | None = None,
     max_runs: int | None = None,
     max_runs_per_scope: int | None = None,
     max_streams: int | None = None,
     max_streams_per_scope: int | None = None,
     voice: str | None = None,
-    node: NodeOptions = DEFAULTS,
+    node: NodeOptions = NODE,
 ) -> None:
     """Serve an agent or a team over HTTP, with an OpenAI-compatible route.
 
-    Parameters
-    ----------
-    target
-        The agent or team, as MODULE:NAME, FILE.py:NAME or a team file.
-    host
-        The address to listen on. Beyond loopback it needs a token or --identify.
-    port
-        The port, or 0 for any free one.
-    token
-        What callers must send as a bearer token. The environment variable keeps it out of the list of processes.
-    identify
-        MODULE:NAME of a function that turns a request into a Caller.
-    allow_host
-        A name to answer as, besides localhost and IP addresses.
-    allow_origin
-        A site whose pages may call the server, such as https://app.example.com.
-    max_body_bytes
-        The largest request.
-    max_runs
-        The most runs in progress.
-    max_runs_per_scope
-        The most runs in progress for one scope.
-    max_streams
-        The most connections that follow a run.
-    max_streams_per_scope
-        The most such connections for one scope.
-    voice
-        Also serve /v1/voice: "local" for speech models on this machine, or MODULE:NAME of a Voice.
+    Args:
+        host: The address to listen on. Beyond loopback it needs a token or --identify.
+        port: The port, or 0 for any free one.
+        token: What callers must send as a bearer token. The variable keeps it out of the list of processes.
+        identify: MODULE:NAME of a function that turns a request into a Caller.
+        allow_host: A name to answer as, besides localhost and IP addresses.
+        allow_origin: A site whose pages may call the server, such as https://app.example.com.
+        max_body_bytes: The largest request.
+        max_runs: The most runs in progress.
+        max_runs_per_scope: The most runs in progress for one scope.
+        max_streams: The most connections that follow a run.
+        max_streams_per_scope: The most such connections for one scope.
+        voice: Also serve /v1/voice: "local" for speech models on this machine, or MODULE:NAME of a Voice.
     """
     from covey.agents.speech._voice import Voice
     from covey.server import Limits, Server
     from covey.server._listen import listen
 
-    team, hook = load_member(target, node.trust), load(identify) if identify else None
+    member, hook = load_member(team, node.trust), load(identify) if identify else None
     if identify and not callable(hook):
         raise DefinitionError(f'"{identify}" is a {type(hook).__name__}. --identify names a function of the request.')
     node.start_reporting()
@@ -75,14 +60,14 @@ async def serve(
         "streams_per_scope": max_streams_per_scope,
     }
     server = Server(
-        team,
-        node.runtime(alone=ELSEWHERE not in team.blueprint.outline.values()),
+        member,
+        node.runtime(member),
         token=token,
         identify=hook,
-        hosts=allow_host or (),
-        origins=allow_origin or (),
+        hosts=allow_host,
+        origins=allow_origin,
         limits=Limits(**{name: value for name, value in limits.items() if value is not None}),
         deps=load(node.deps) if node.deps else None,
         voice=Voice() if voice == "local" else load(voice) if voice else None,
     )
-    await listen(server, host, port, lambda url: print(f'Serving "{team.name}" at {url}', flush=True), node.grace)
+    await listen(server, host, port, lambda url: print(f'Serving "{member.name}" at {url}', flush=True), node.grace)

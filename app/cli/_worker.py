@@ -17,7 +17,7 @@ from covey.agents._member import Member
 from covey.agents._tasks import gather, raise_first
 from covey.agents.runs._hosting import Sweeper
 from covey.cli._load import load_deps, load_target
-from covey.cli._node import ANY_PORT, DEFAULTS, NodeOptions
+from covey.cli._node import ANY_PORT, NODE, NodeOptions
 from covey.runtime._errors import CoveyError, DefinitionError
 from covey.runtime._runtime import Runtime
 from covey.runtime.actors._actor import Actor
@@ -25,7 +25,7 @@ from covey.runtime.actors._actor import Actor
 _STOP = (signal.SIGTERM, signal.SIGINT)
 
 
-def worker(*targets: str, processes: int = 1, node: NodeOptions = DEFAULTS) -> None:
+def worker(*targets: str, processes: int = 1, node: NodeOptions = NODE) -> None:
     """Host agents, teams or actor classes until SIGTERM, then finish the work in hand.
 
     Args:
@@ -45,7 +45,8 @@ def worker(*targets: str, processes: int = 1, node: NodeOptions = DEFAULTS) -> N
 
 def _supervise(targets: tuple[str, ...], node: NodeOptions, count: int) -> None:
     """Run `count` nodes, pass signals on to them, and stop them all when one ends."""
-    context, transport, peers = multiprocessing.get_context("spawn"), node.transport or ANY_PORT, node.peer
+    context, joining = multiprocessing.get_context("spawn"), node.joining
+    transport, peers = joining.transport or ANY_PORT, joining.peer
     children: list[Any] = []
     running: list[Any] = []  # not yet told to stop: a second signal could find one past its own handler
 
@@ -57,8 +58,8 @@ def _supervise(targets: tuple[str, ...], node: NodeOptions, count: int) -> None:
         signal.signal(number, stop)
     for index in range(count):
         address, tell_address = context.Pipe(duplex=False)
-        advertise = node.advertise and _nth(node.advertise, index)
-        own = replace(node, transport=_nth(transport, index), advertise=advertise, peer=peers)
+        advertise = joining.advertise and _nth(joining.advertise, index)
+        own = replace(node, joining=replace(joining, transport=_nth(transport, index), advertise=advertise, peer=peers))
         children.append(child := context.Process(target=_run_node, args=(targets, own, tell_address)))
         child.start()
         running.append(child)

@@ -1,7 +1,6 @@
 """A run's events, drawn in a terminal. Whatever a user, a model or a tool wrote is printed as plain text."""
 
 import json
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -25,17 +24,17 @@ from covey.agents._events import (
     ToolFinished,
     ToolStarted,
 )
+from covey.agents._human import printable
 from covey.agents._usage import Usage
 from covey.demo import _ledger as ledger
 from covey.runtime._events import Event
 
 _WIDEST = 100
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Screen:
     def __init__(self) -> None:
-        self._out, self._errors = Console(highlight=False), Console(highlight=False, stderr=True)
+        self._out = Console(highlight=False)
         self._dots = "dots" if self._out.encoding.startswith("utf") else "line"
         self._spinner = Spinner(self._dots, style="cyan")
         self._live = self._transient(Text())
@@ -112,9 +111,6 @@ class Screen:
     def note(self, text: str) -> None:
         self._print("note", Text(text, "dim"))
 
-    def error(self, text: str) -> None:
-        self._errors.print(_plain(Text.assemble(("covey demo: ", "bold red"), text), self._errors), soft_wrap=True)
-
     def _finish_answer(self, remark: str) -> None:
         if answer := self._answer.strip():
             self._answer = ""
@@ -146,7 +142,7 @@ class Screen:
 
 def _plain(text: Text, console: Console) -> Text:
     """`text` with a mark for each character that would command the terminal, or that it cannot encode."""
-    text.plain = _CONTROL.sub("?", text.plain).encode(console.encoding, "replace").decode(console.encoding)
+    text.plain = printable(text.plain).encode(console.encoding, "replace").decode(console.encoding)
     return text
 
 

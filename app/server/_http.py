@@ -1,11 +1,8 @@
 """JSON in and out, and the one form that every refusal takes."""
 
 import asyncio
-import json
 import math
 from collections.abc import Mapping
-from datetime import datetime
-from decimal import Decimal
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -13,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 
+from covey._json import to_json
 from covey.agents._errors import ConversationBusy, RunInterrupted
 from covey.runtime._errors import DefinitionChanged, RunConflict, StoreError, UnknownQuestion, UnknownRun
 from covey.runtime._log import get_logger
@@ -36,20 +34,6 @@ class Refused(Exception):
     @property
     def body(self) -> dict[str, Any]:
         return {"error": {"code": self.code, "message": str(self)}}
-
-
-def to_json(data: Any) -> str:
-    """One line of ASCII that every JSON parser reads, whatever a model or a tool put into `data`."""
-    try:
-        return json.dumps(data, separators=(",", ":"), allow_nan=False, default=_plain)
-    except ValueError:
-        return to_json(json.loads(json.dumps(data, default=_plain), parse_constant=lambda _: None))
-
-
-def _plain(value: object) -> str:
-    if isinstance(value, Decimal):
-        return f"{value:f}"
-    return value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else str(value)
 
 
 def reply(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -12,16 +12,18 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from covey._json import to_json
+from covey._reading import unanswered
 from covey.agents.runs._options import RunOptions
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import Runs
 from covey.runtime._errors import CoveyError, UnknownQuestion
-from covey.runtime._store import RunKey, Status
+from covey.runtime._store import Status
 from covey.runtime.runs._leases import POLL
 from covey.server._access import Caller, caller_of
 from covey.server._answers import Answering, Feedback, read_feedback
-from covey.server._http import Refused, read_body, read_query, refusal_for, reply, storable, to_json
-from covey.server._service import Service
+from covey.server._http import Refused, read_body, read_query, refusal_for, reply, storable
+from covey.server._service import Service, key_of
 from covey.server._streams import frame, send_events, while_connected
 from covey.server._views import event_view, run_view
 
@@ -126,7 +128,7 @@ class RunRoutes:
             try:
                 while not await self._is_over(run, after):
                     # A run can wait for days, and `events` would read its whole journal each time.
-                    if not await self._service.runtime.store.journal.read(_key(run), after):
+                    if not await self._service.runtime.store.journal.read(key_of(run), after):
                         await asyncio.sleep(POLL)
                         continue
                     async for event in run.events(after):
@@ -145,7 +147,7 @@ class RunRoutes:
     async def answer(self, request: Request) -> Response:
         caller, run = caller_of(request), await self._find(request)
         body = await read_body(request, Answering, self._most)
-        asked = (await self._service.supervisor.story(_key(run))).asked.get(body.question_id)
+        asked = (await self._service.supervisor.story(key_of(run))).asked.get(body.question_id)
         if asked is None:  # Ids can be foreseen, and it might be asked between this check and the answer.
             raise UnknownQuestion(f'Run "{run.id}" has no question "{body.question_id}". See its "pending".')
         if (kind := asked.question.kind) != "input" and not caller.can_approve:
@@ -160,26 +162,24 @@ class RunRoutes:
 
     async def give_feedback(self, request: Request) -> Response:
         run, body = await self._find(request), await read_body(request, Feedback, self._most)
-        return reply(await body.keep(self._service.runtime.store, _key(run), caller_of(request).name), 201)
+        return reply(await body.keep(self._service.runtime.store, key_of(run), caller_of(request).name), 201)
 
     async def feedback(self, request: Request) -> Response:
-        return reply({"feedback": await read_feedback(self._service.runtime.store, _key(await self._find(request)))})
+        return reply({"feedback": await read_feedback(self._service.runtime.store, key_of(await self._find(request)))})
 
     async def _find(self, connection: HTTPConnection) -> Run[Any]:
         return await self._service.find(caller_of(connection), connection.path_params["id"])
 
     async def _reply(self, run: Run[Any], caller: Caller, status: int = 200) -> Response:
-        supervisor = self._service.supervisor
-        story = await supervisor.story(_key(run))
-        letters = dict(await supervisor.store.inbox.letters(_key(run))) if story.asked else {}
-        return reply(run_view(story, letters, caller), status)
+        story = await self._service.supervisor.story(key_of(run))
+        return reply(run_view(story, await unanswered(self._service.runtime.store, story), caller), status)
 
     async def _is_over(self, run: Run[Any], after: int) -> bool:
         """Whether it has ended, and has no event after this one."""
         supervisor = self._service.supervisor
-        if (await supervisor.record(_key(run))).status in ("running", "waiting"):
+        if (await supervisor.record(key_of(run))).status in ("running", "waiting"):
             return False
-        return not await supervisor.store.journal.read(_key(run), after)
+        return not await supervisor.store.journal.read(key_of(run), after)
 
 
 async def _frames(run: Run[Any], after: int, caller: Caller) -> AsyncGenerator[str, None]:
@@ -187,7 +187,3 @@ async def _frames(run: Run[Any], after: int, caller: Caller) -> AsyncGenerator[s
     async for event in run.events(after):
         if view := event_view(event, caller):
             yield frame(view, id=event.seq)
-
-
-def _key(run: Run[Any]) -> RunKey:
-    return RunKey(run.scope, run.id)

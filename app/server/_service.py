@@ -96,6 +96,10 @@ class Service:
         return {**options, "runtime": self.runtime, "scope": caller.scope, "budget": caller.budget, "context": context}
 
 
+def key_of(run: Run[Any]) -> RunKey:
+    return RunKey(run.scope, run.id)
+
+
 def _check(what: str, everyone: int, most: int, caller: Caller, own: int, most_own: int) -> None:
     if caller.scope and own >= most_own:
         raise Refused(429, f"too_many_{what}", f"A caller may have {most_own:,} {what} at once.", RETRY_SOON)

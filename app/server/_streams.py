@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from starlette.types import Receive, Send
 
+from covey._json import to_json
 from covey.agents._tasks import gather
 from covey.runtime._errors import CoveyError
-from covey.server._http import refusal_for, to_json
+from covey.server._http import refusal_for
 
 T = TypeVar("T")
 

@@ -1,14 +1,13 @@
 """Runs and events as callers see them. One that is not trusted gets only what is listed here."""
 
-from collections.abc import Container
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from covey.agents._events import QuestionAnswered, RunEnded, ToolFinished
+from covey._json import usage_view
+from covey.agents._events import RunEnded, ToolFinished
 from covey.agents._questions import Question
-from covey.agents._usage import Usage
-from covey.agents.runs._letters import answer_key
 from covey.agents.runs._result import usage_in
 from covey.agents.runs._story import Story
 from covey.runtime._events import Event
@@ -64,11 +63,10 @@ def error_view(ended: RunEnded, caller: Caller) -> dict[str, Any] | None:
     return view | {"type": error["type"], "message": error["message"]} if caller.trusted else view
 
 
-def run_view(story: Story, letters: Container[str], caller: Caller) -> dict[str, Any]:
-    """An answer counts from when it is among the `letters`, a moment before the journal shows the run going on."""
-    started, ended, asked = story.started, story.ended, open_questions(story)
-    pending = [question for question in asked if answer_key(question.id) not in letters]
-    if len(pending) < len(asked):
+def run_view(story: Story, pending: Sequence[Question], caller: Caller) -> dict[str, Any]:
+    """A run is running from when an answer is stored, a moment before the journal shows it going on."""
+    started, ended = story.started, story.ended
+    if ended and len(pending) < len(ended.pending):
         ended = None
     view = {
         "id": started.run_id,
@@ -84,16 +82,3 @@ def run_view(story: Story, letters: Container[str], caller: Caller) -> dict[str,
         "usage": usage_view(usage_in(story.events)),
     }
     return view | {"context": story.context} if caller.trusted else view
-
-
-def usage_view(usage: Usage) -> dict[str, Any]:
-    fields = ("input_tokens", "output_tokens", "tokens", "usd", "model_calls", "tool_calls", "estimated")
-    return {field: getattr(usage, field) for field in fields}
-
-
-def open_questions(story: Story) -> list[Question]:
-    """A run that is in progress can have some too: one branch asks while another works."""
-    if story.ended:
-        return list(story.ended.pending)
-    answered = {event.question_id for event in story.events if isinstance(event, QuestionAnswered)}
-    return [asked.question for id, asked in story.asked.items() if id not in answered]

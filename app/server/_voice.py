@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.routing import BaseRoute, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from covey._json import to_json
 from covey.agents._events import ModelFinished, RunEnded, TextDelta, TextReset
 from covey.agents._questions import Question
 from covey.agents._tasks import gather, outlast, raise_first
@@ -24,11 +25,10 @@ from covey.agents.speech._sentences import Sentences
 from covey.agents.speech._turns import TurnDetector
 from covey.agents.speech._voice import PaidVoice, Voice
 from covey.runtime._errors import BudgetExceeded, CoveyError, DefinitionError
-from covey.runtime._store import RunKey
 from covey.runtime.runs._leases import POLL
 from covey.server._access import Caller, caller_of
-from covey.server._http import Refused, log, read_query, refusal_for, to_json
-from covey.server._service import Service
+from covey.server._http import Refused, log, read_query, refusal_for
+from covey.server._service import Service, key_of
 from covey.server._views import error_view
 
 LONGEST_SPEECH = 120
@@ -168,7 +168,7 @@ class _Call:
         active = await clear_head(service.supervisor, Conversation(service.runtime.store.records, caller.scope, name))
         if active and active.status == "waiting":
             run = await service.find(caller, active.id)
-            if ended := (await service.supervisor.story(_key(run))).ended:
+            if ended := (await service.supervisor.story(key_of(run))).ended:
                 if (question := _spoken_question(ended.pending)) is None:
                     return run, ended.seq - 1  # so that the caller is told again what it waits for
                 await run.answer(question.id, text, by=caller.name)
@@ -191,9 +191,9 @@ class _Call:
                     await self._say(sentences.finish())
                 if isinstance(event, RunEnded) and await self._conclude(event):
                     return True
-            while (await self._service.supervisor.record(_key(run))).status == "waiting":
+            while (await self._service.supervisor.record(key_of(run))).status == "waiting":
                 await asyncio.sleep(POLL)
-                if await self._service.runtime.store.journal.read(_key(run), after):
+                if await self._service.runtime.store.journal.read(key_of(run), after):
                     break
 
     async def _conclude(self, ended: RunEnded) -> bool:
@@ -221,7 +221,7 @@ class _Call:
 
     async def _stop(self, run: Run[Any]) -> None:
         """A run that waits for a person is left to wait."""
-        if (await self._service.supervisor.record(_key(run))).status == "running":
+        if (await self._service.supervisor.record(key_of(run))).status == "running":
             await run.cancel(by=self._caller.name)
 
     async def _unless_interrupted(self, work: Coroutine[Any, Any, Any]) -> Any:
@@ -249,7 +249,3 @@ class _Call:
 def _spoken_question(pending: Sequence[Question]) -> Question | None:
     """Speech answers only a question in words. An approval must not rest on what a model thinks it heard."""
     return next((question for question in pending if question.kind == "input"), None)
-
-
-def _key(run: Run[Any]) -> RunKey:
-    return RunKey(run.scope, run.id)

@@ -62,10 +62,17 @@ def members(name, cls):
                     yield from arguments(f"{name}.{attribute}", getattr(cls, attribute))
 
 
+def flags(name, function):
+    """A command's arguments. One whose default is a dataclass stands for a flag for each of its fields."""
+    defaults = [each.default for each in inspect.signature(function).parameters.values()]
+    for line, default in zip(arguments(name, function), defaults, strict=True):
+        yield from flags(name, type(default)) if dataclasses.is_dataclass(default) else [line]
+
+
 def commands(name, target):
     if inspect.isfunction(target):
         yield name
-        yield from arguments(name, target)
+        yield from flags(name, target)
         return
     if target.default_command:
         yield from commands(name, target.default_command)

@@ -1,14 +1,12 @@
 """Joining a mesh, keeping strangers out of it, and real processes that die."""
 
 import asyncio
-import json
 import signal
 
 import pytest
 import zmq
 
 from covey import DefinitionError, NodeLost, NotHosted, Runtime, TransportError
-from covey.cli._nodes import keygen, nodes
 from covey.runtime._packing import pack
 from support.actors import Add, Block, Controls, Echo, Probe, Where, node_process, started, until
 from support.nats import free_port
@@ -143,18 +141,3 @@ async def test_a_frozen_node_is_dropped_and_rejoins_when_it_wakes():
         child.process.send_signal(signal.SIGCONT)
         await until(lambda: len(runtime.nodes()) == 2)
         assert await probe.ask(Add(n=1)) == 6
-
-
-async def test_the_commands_make_a_secret_and_list_the_nodes(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)  # where there is no covey.db to fall back on
-    keygen()
-    secret = capsys.readouterr().out.removesuffix("\n")
-    async with Runtime(ANY_PORT, secret=secret) as server:
-        await server.host(Probe)
-        await nodes(peer=[server.address], secret=secret, json=True)
-        listed = {"id": server.node, "address": server.address, "hosts": ["Probe"], "draining": False}
-        assert json.loads(capsys.readouterr().out) == [listed]
-        await nodes(peer=[server.address], secret=secret)
-        assert capsys.readouterr().out.splitlines()[1].split() == [server.node, server.address, "up", "Probe"]
-    with pytest.raises(DefinitionError, match="--peer"):
-        await nodes()

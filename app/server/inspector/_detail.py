@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from covey._reading import open_questions
 from covey.agents._budget import Budget, Budgets, read_budget
 from covey.agents._events import ContextUpdated, ConversationJoined, HandedOff, TurnStarted, apply_update
 from covey.agents._human import printable
@@ -17,7 +18,6 @@ from covey.agents.runs._story import Story
 from covey.runtime._events import Event
 from covey.runtime._runtime import Runtime
 from covey.runtime.runs._steps import charges
-from covey.server._views import open_questions
 from covey.server.inspector._timeline import Timeline, answer_text, as_json, shown
 
 _QUANTITIES = ("usd", "tokens", "model_calls", "tool_calls", "turns", "handoffs", "seconds")

@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from covey._reading import newest
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import RunInfo, Runs, run_info
 from covey.agents.runs._supervisor import Supervisor
@@ -24,7 +25,7 @@ from covey.server._http import Refused, read_body, read_query, reply
 from covey.server._service import Limits
 from covey.server._site import Site
 from covey.server.inspector._detail import describe, questions
-from covey.server.inspector._statistics import newest, role_figures, run_figures
+from covey.server.inspector._statistics import role_figures, run_figures
 
 PAGE = 50
 SEARCHED = 10_000

@@ -5,10 +5,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import asdict, dataclass, field
-from datetime import datetime
 from heapq import nlargest
 from typing import Any
 
+from covey._reading import newest
 from covey.agents._events import ModelFinished, ModelStarted, RunEnded, ToolFinished, TurnStarted
 from covey.agents._usage import dollars
 from covey.agents.runs._runs import RunInfo, Runs
@@ -23,15 +23,7 @@ FEWEST_FOR_OUTLIERS = 20
 
 _ENDED = ("completed", "failed", "exhausted")
 """A cancelled run says nothing of how well or how fast a team works."""
-_BATCH, _COLUMNS, _OUTLIERS_SHOWN = 1_000, 60, 20
-
-
-async def newest(runs: Runs, most: int, *, before: datetime | None = None, **filters: Any) -> AsyncIterator[RunInfo]:
-    while most > 0 and (batch := await runs.list(before=before, limit=min(most, _BATCH), **filters)):
-        for run in batch:
-            yield run
-        most, before = most - len(batch), batch[-1].created
-        await asyncio.sleep(0)  # a store in memory never suspends
+_COLUMNS, _OUTLIERS_SHOWN = 60, 20
 
 
 async def run_figures(window: AsyncIterator[RunInfo]) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from covey import Runtime
-from covey.cli._demo import demo
 from covey.demo import team
 from covey.testing import Reply, ScriptedModel, ToolCall
+from support.commands import invoke
 from support.providers import Failure, Provider
 
 pytestmark = pytest.mark.timeout(600)  # the first run downloads the models
@@ -90,35 +90,35 @@ def provider(monkeypatch):
 
 def test_a_hosted_model_runs_the_same_team_and_its_text_stays_text(provider, capsys):
     provider.play([Reply(calls=[ToolCall("read_balances")]), "[bold]Plenty[/] :smile: \x1b[2J"])
-    assert demo("What is my [red]balance[/red]? \x1b[1m", model="openai:gpt-4o-mini") == 0
-    shown = capsys.readouterr().out
+    done = invoke(capsys, "demo", "What is my [red]balance[/red]? \x1b[1m", "--model", "openai:gpt-4o-mini")
+    assert done.code == 0
     for part in ("[red]balance[/red]", "$1,306.57", "[bold]Plenty[/] :smile:", "/$0.25"):
-        assert part in shown
-    assert "\x1b" not in shown
+        assert part in done.out
+    assert "\x1b" not in done.out
 
 
 def test_a_failed_run_says_why(provider, capsys):
     provider.play([Failure(401)])
-    assert demo("What is my balance?", model="openai:gpt-4o-mini") == 1
-    assert "Check OPENAI_API_KEY" in capsys.readouterr().err
+    done = invoke(capsys, "demo", "What is my balance?", "--model", "openai:gpt-4o-mini")
+    assert done.code == 1 and "Check OPENAI_API_KEY" in done.err
 
 
 @pytest.mark.parametrize(
-    ("message", "model", "reason"),
-    [("  ", None, "Give the bank a message"), ("x" * 2001, None, "up to 2,000"), ("Hi", "opnai:x", '"openai"?')],
+    ("words", "reason"),
+    [(["  "], "Give the bank a message"), (["x" * 2001], "up to 2,000"), (["Hi", "--model=opnai:x"], '"openai"?')],
     ids=["empty", "long", "model"],
 )
-def test_bad_input_is_explained(message, model, reason, capsys):
-    assert demo(message, model=model) != 0
-    assert reason in capsys.readouterr().err
+def test_bad_input_is_explained(words, reason, capsys):
+    done = invoke(capsys, "demo", *words)
+    assert done.code == 1 and reason in done.err
 
 
 def test_a_failed_download_is_explained(tmp_path):
     done = covey_demo("What is my balance?", HF_HUB_CACHE=str(tmp_path), HF_HUB_OFFLINE="1")
     assert done.returncode == 1
-    assert done.stderr.startswith('covey demo: Could not download "Xenova/all-MiniLM-L6-v2"')
+    assert done.stderr.startswith('covey: Could not download "Xenova/all-MiniLM-L6-v2"')
 
 
 def test_the_statement_can_be_shown(capsys):
-    assert demo(ledger=True) == 0
-    assert capsys.readouterr().out.count("FitLife Gym") == 2
+    done = invoke(capsys, "demo", "--ledger")
+    assert (done.code, done.out.count("FitLife Gym")) == (0, 2)

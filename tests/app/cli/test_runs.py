@@ -3,32 +3,15 @@
 import asyncio
 import json
 import shlex
-import sys
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pytest
 
 from covey import Agent, Human, Runs, Runtime
-from covey.cli import main
 from covey.testing import ScriptedModel
+from support.commands import Printed, invoke
 from support.serving import Held, support
-
-pytestmark = pytest.mark.filterwarnings("ignore:Cyclopts application invoked without tokens")
-
-
-@dataclass
-class Printed:
-    code: int
-    out: str
-    err: str
-
-    @property
-    def json(self) -> Any:
-        return json.loads(self.out)
-
 
 Covey = Callable[..., Awaitable[Printed]]
 
@@ -36,20 +19,7 @@ Covey = Callable[..., Awaitable[Printed]]
 @pytest.fixture
 def covey(sqlite_url: str, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]) -> Covey:
     monkeypatch.setenv("COVEY_STORE", sqlite_url)
-    monkeypatch.setattr(sys, "path", [*sys.path])
-
-    def run() -> int:
-        try:
-            main()
-        except SystemExit as exit:
-            return int(exit.code or 0)
-        return 0
-
-    async def command(*words: str) -> Printed:
-        monkeypatch.setattr(sys, "argv", ["covey", *words])
-        return Printed(await asyncio.to_thread(run), *capsys.readouterr())
-
-    return command
+    return lambda *words: asyncio.to_thread(invoke, capsys, *words)
 
 
 @pytest.fixture
@@ -81,8 +51,8 @@ async def test_runs_are_listed_newest_first_and_by_scope(covey: Covey, question:
 
 async def test_show_has_the_transcript_the_cost_and_the_output(covey: Covey, question: str) -> None:
     shown = (await covey("runs", "show", "done", "--scope", "acme", "--json")).json
-    assert (shown["output"], shown["model_calls"]) == ("You said: hi from acme", 1)
-    assert float(shown["usd"]) > 0
+    assert (shown["output"], shown["usage"]["model_calls"]) == ("You said: hi from acme", 1)
+    assert float(shown["usage"]["usd"]) > 0
     assert [message["role"] for message in shown["messages"]] == ["user", "assistant"]
     assert 'billing calls refund {"invoice": "A-1", "amount": 40}' in (await covey("runs", "show", "asks")).out
 
@@ -120,6 +90,7 @@ async def test_a_reply_reaches_a_human_member(covey: Covey, sqlite_url: str) -> 
         (["approve", "only 20"], "takes no text"),
         (["approve", "--arguments", "amount=20"], "a JSON object"),
         (["reject", "--arguments", "{}"], "only with approve"),
+        (["approve", "--model", "openai:any"], "only with --resume"),
         (["approve", "--arguments", '{"amount": "lots"}', "--resume", "support.serving:support"], "not valid"),
     ],
 )

@@ -1,5 +1,6 @@
 """What `covey serve`, `worker`, `eval` and `nodes` are given, and how they work together with no options."""
 
+import json
 import signal
 import subprocess
 from contextlib import ExitStack
@@ -84,6 +85,12 @@ def test_a_served_team_reaches_a_worker_in_the_same_folder(folder):
     assert "agent:billing" in folder.run("nodes").stdout
 
 
+def test_run_and_answer_reach_a_worker_in_the_same_folder(folder):
+    assert "hosts billing" in folder.start("worker", "desk:billing").stdout.readline()
+    (question,) = json.loads(folder.run("run", "desk:team", "go", "--run-id", "r", "--json").stdout)["pending"]
+    assert folder.run("answer", "r", question["id"], "approve", "--resume", "desk:team").stdout == "Refunded by None.\n"
+
+
 def test_a_served_team_reaches_workers_through_a_broker(folder):
     with NatsServer() as broker:
         node = ("--transport", broker.url, "--store", "memory://")
@@ -113,8 +120,7 @@ def test_an_async_function_hosts_what_it_likes_with_triggers(folder):
 
 
 def test_a_worker_takes_up_no_run_until_it_hosts_everything(folder):
-    store = ("--store", "sqlite:///covey.db")
-    assert folder.run("run", "desk:gate", "go", "--run-id", "r", *store).returncode == 3
+    assert folder.run("run", "desk:gate", "go", "--run-id", "r").returncode == 3
     question = folder.run("answer", "r").stdout.split()[1]
     assert folder.run("answer", "r", question, "reply", "open").returncode == 0
     assert folder.start("worker", "desk:gate", "desk:dawdle").stdout.readline() == "waiting\n"

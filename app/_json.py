@@ -1,0 +1,28 @@
+"""JSON as the commands print it and as the server sends it."""
+
+import json
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from covey.agents._usage import Usage
+
+
+def to_json(data: Any, indent: int | None = None) -> str:
+    """ASCII that every JSON parser reads and no terminal obeys, whatever a model or a tool put into `data`."""
+    try:
+        separators = None if indent else (",", ":")
+        return json.dumps(data, indent=indent, separators=separators, allow_nan=False, default=_plain)
+    except ValueError:
+        return to_json(json.loads(json.dumps(data, default=_plain), parse_constant=lambda _: None), indent)
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    return value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else str(value)
+
+
+def usage_view(usage: Usage) -> dict[str, Any]:
+    fields = ("input_tokens", "output_tokens", "tokens", "usd", "model_calls", "tool_calls", "estimated")
+    return {field: getattr(usage, field) for field in fields}

@@ -1,0 +1,123 @@
+"""`covey answer`."""
+
+import json
+import sys
+from dataclasses import asdict
+from typing import Any, Literal
+
+from covey._reading import newest, unanswered
+from covey.agents._questions import Answer, Approve, Done, Question, Reject, Retry, TakeOver, write_answer
+from covey.agents.runs._runs import Runs
+from covey.agents.runs._supervisor import Supervisor
+from covey.cli._load import load_member
+from covey.cli._node import JOINING, Joining
+from covey.cli._options import COMMON, Common
+from covey.cli._output import one_line, prints_aside, say, say_json
+from covey.cli._run import SETUP, Setup, conclude
+from covey.cli._stored import check_store, opened, user_name
+from covey.cli._views import FORMS, question_text, suggestion
+from covey.runtime._errors import DefinitionError
+from covey.runtime._runtime import Runtime
+from covey.runtime._store import RunKey
+
+Action = Literal["approve", "reject", "reply", "retry", "done", "take-over"]
+
+
+async def answer(
+    run_id: str | None = None,
+    question_id: str | None = None,
+    action: Action | None = None,
+    text: str | None = None,
+    /,
+    *,
+    arguments: str | None = None,
+    by: str | None = None,
+    resume: str | None = None,
+    setup: Setup = SETUP,
+    common: Common = COMMON,
+    joining: Joining = JOINING,
+) -> int:
+    """Answer a run's question or, with no answer given, list the open questions.
+
+    Args:
+        run_id: The run.
+        question_id: The question.
+        action: The answer.
+        text: The reply, the reason for a rejection, or the result of a tool that is done.
+        arguments: With approve, a JSON object of the tool's arguments to change.
+        by: Who answers. By default, your user name.
+        resume: The team, to go on with the run here. Otherwise a node that hosts it does.
+    """
+    if resume is None and setup != SETUP:
+        raise DefinitionError("--trust, --deps and --model go only with --resume TEAM.")
+    if run_id is None or question_id is None:
+        if resume is not None:
+            raise DefinitionError(f"--resume goes with an answer. With none, write: covey run {resume} --run-id ID")
+        await _list_questions(run_id, common)
+        return 0
+    check_store(common.store)
+    with prints_aside(common.json):
+        team = None if resume is None else load_member(resume, setup.trust)
+    async with joining.runtime(common.store, team) if team else Runtime(store=common.store) as runtime:
+        story = await runtime.service(Supervisor).story(RunKey(common.scope, run_id))
+        asked = story.asked.get(question_id)
+        given = _read_answer(asked.question if asked else None, action, text, arguments)
+        by = user_name() if by is None else by
+        if team and resume:
+            with prints_aside(common.json):
+                options = await setup.options()
+                result = await team.resume(
+                    run_id, runtime=runtime, scope=common.scope, answers={question_id: given}, by=by, **options
+                )
+            return await conclude(runtime, result, resume, setup, common)
+        await (await Runs(runtime).get(run_id, scope=common.scope)).answer(question_id, given, by=by)
+    if common.json:
+        say_json({"run_id": run_id, "question_id": question_id, "by": by, **write_answer(given)})
+    else:
+        say(f'Answered. A node that hosts "{one_line(story.started.agent)}" goes on with the run.')
+        say(f"If there is none: {suggestion('run', common, 'TEAM', f'--run-id={run_id}')}")
+    return 0
+
+
+async def _list_questions(run_id: str | None, common: Common) -> None:
+    found: list[tuple[str, Question]] = []
+    async with opened(common.store) as runtime:
+        waiting = newest(Runs(runtime), sys.maxsize, status="waiting", scope=common.scope)
+        for each in [run.id async for run in waiting] if run_id is None else [run_id]:
+            story = await runtime.service(Supervisor).story(RunKey(common.scope, each))
+            found += [(each, question) for question in await unanswered(runtime.store, story)]
+    if common.json:
+        say_json([{"run_id": each, **asdict(question)} for each, question in found])
+    else:
+        say("\n\n".join(question_text(*each, common) for each in found) or "No open questions.")
+
+
+def _read_answer(question: Question | None, action: Action | None, text: str | None, arguments: str | None) -> Answer:
+    if question and action not in [form.split()[0] for form in FORMS[question.kind]]:
+        raise DefinitionError(f'Question "{question.id}" takes: {" or ".join(FORMS[question.kind])}.')
+    if arguments is not None and action != "approve":
+        raise DefinitionError("--arguments goes only with approve.")
+    if text is not None and action in ("approve", "retry"):
+        raise DefinitionError(f"{action} takes no text. To change a call, write: approve --arguments '{{\"name\": 1}}'")
+    if text is None and action in ("reply", "take-over"):
+        raise DefinitionError(f'{action} needs text, as in: {action} "Yes, go ahead."')
+    if action == "approve":
+        return Approve(None if arguments is None else _read_arguments(arguments))
+    text = text or ""
+    others: dict[str, Answer] = {
+        "reject": Reject(text),
+        "retry": Retry(),
+        "done": Done(text),
+        "take-over": TakeOver(text),
+    }
+    return others.get(action or "reply", text)
+
+
+def _read_arguments(text: str) -> dict[str, Any]:
+    try:
+        arguments = json.loads(text)
+    except (ValueError, RecursionError):
+        arguments = None
+    if not isinstance(arguments, dict):
+        raise DefinitionError(f"--arguments takes a JSON object, such as '{{\"amount\": 20}}', not {text!r:.80}.")
+    return arguments

@@ -1,0 +1,139 @@
+"""A stored run and its questions, as text and as JSON."""
+
+import json
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from itertools import takewhile
+from typing import Any, Self
+
+from pydantic import TypeAdapter
+
+from covey._json import usage_view
+from covey._reading import unanswered
+from covey.agents._events import ModelFinished, QuestionAnswered, RunEnded, ToolFinished
+from covey.agents._messages import Message
+from covey.agents._questions import Question
+from covey.agents._values import to_text
+from covey.agents.runs._result import usage_in
+from covey.agents.runs._runs import RunInfo, run_info
+from covey.agents.runs._story import Story
+from covey.agents.runs._supervisor import Supervisor
+from covey.cli._options import STORE, Common
+from covey.cli._output import block, clock, count, money, one_line
+from covey.runtime._runtime import Runtime
+from covey.runtime._store import RunKey
+
+FORMS = {
+    "approval": ("approve", "reject WHY"),
+    "input": ("reply TEXT",),
+    "interrupted": ("retry", "done RESULT", "reject WHY"),
+    "paused": ("reply TEXT", "take-over TEXT"),
+}
+"""How each kind of question is answered on the command line."""
+
+
+@dataclass(frozen=True)
+class RunView:
+    info: RunInfo
+    story: Story
+    pending: list[Question]
+
+    @classmethod
+    async def read(cls, runtime: Runtime, key: RunKey) -> Self:
+        supervisor = runtime.service(Supervisor)
+        info, story = run_info(await supervisor.record(key)), await supervisor.story(key)
+        return cls(info, story, await unanswered(runtime.store, story))
+
+    def data(self) -> dict[str, Any]:
+        info, story = self.info, self.story
+        head = ("id", "scope", "team", "status", "created", "updated", "conversation", "last_agent")
+        return {field: getattr(info, field) for field in head} | {
+            "task": story.started.task.text,
+            "output": story.ended and story.ended.output,
+            "error": self._error,
+            "pending": [asdict(question) for question in self.pending],
+            "answers": [{"question_id": each.question_id, "by": each.by, **each.answer} for each in self._answers],
+            "context": story.context,
+            "seconds": story.seconds,
+            "usage": usage_view(usage_in(story.events)),
+            "messages": TypeAdapter(list[Message]).dump_python(self._messages, mode="json"),
+        }
+
+    def text(self, common: Common) -> str:
+        info, story, ended, usage = self.info, self.story, self.story.ended, usage_in(self.story.events)
+        answered = ended and ended.pending and not self.pending
+        facts = {
+            "Run": info.id,
+            "Scope": info.scope,
+            "Team": info.team,
+            "Conversation": info.conversation,
+            "Status": f"{info.status}, answered and not yet resumed" if answered else info.status,
+            "Started": f"{clock(info.created)}, {story.seconds:.1f} s at work",
+            "Spent": f"{money(usage.usd)}, {usage.tokens:,} tokens, {count(usage.model_calls, 'model call')}, "
+            f"{count(usage.tool_calls, 'tool call')}",
+        }
+        answers = (f"{each.question_id} by {each.by or 'unnamed'}: {to_text(each.answer)}" for each in self._answers)
+        sections = {
+            "Answers": "\n".join(map(one_line, answers)),
+            "Context": story.context and to_text(story.context),
+            "Output": ended and ended.output is not None and to_text(ended.output),
+            "Error": self._error,
+        }
+        parts = [
+            "\n".join(f"{name:<14}{one_line(value)}" for name, value in facts.items() if value),
+            f"Transcript\n{_transcript(self._messages)}",
+            *(f"{name}\n{block(text)}" for name, text in sections.items() if text),
+            *(question_text(info.id, question, common) for question in self.pending),
+        ]
+        return "\n\n".join(parts)
+
+    @property
+    def _error(self) -> str | None:
+        ended = self.story.ended
+        return ended.error["message"] if ended and ended.error else None
+
+    @property
+    def _answers(self) -> list[QuestionAnswered]:
+        return [event for event in self.story.events if isinstance(event, QuestionAnswered)]
+
+    @property
+    def _messages(self) -> list[Message]:
+        """A run that is in progress has no transcript yet for what came after its last end, so its steps stand in."""
+        recent = takewhile(lambda event: not isinstance(event, RunEnded), reversed(self.story.events))
+        steps = [event.message for event in recent if isinstance(event, ModelFinished | ToolFinished)]
+        return [*self.story.messages, *reversed(steps)]
+
+
+def question_text(run_id: str, question: Question, common: Common) -> str:
+    """A question, then the commands that answer it, ready to copy."""
+    head = f"Question {question.id} of run {one_line(run_id)}, from {one_line(question.agent)}"
+    if question.deadline is not None:
+        head += f", open until {clock(datetime.fromtimestamp(question.deadline))}"
+    words = [*(["--"] if run_id.startswith("-") else []), run_id, question.id]
+    commands = [f"  {suggestion('answer', common, *words)} {form}" for form in FORMS[question.kind]]
+    return "\n".join([f"{head}:", block(question.prompt), *commands])
+
+
+def suggestion(command: str, common: Common, *words: str) -> str:
+    """A command that reaches the same store and scope. A server's URL may hold a password, so it is not shown."""
+    options = [f"--scope={common.scope}"] if common.scope else []
+    if common.store != os.environ.get("COVEY_STORE", STORE):
+        options.append(f"--store={common.store if common.store.startswith('sqlite:') else 'URL'}")
+    return shlex.join(["covey", command, *options, *words]).replace("\n", "\ufffd")
+
+
+def _transcript(messages: Sequence[Message]) -> str:
+    lines = []
+    for message in messages:
+        who = one_line(message.name) or message.role
+        if message.role == "tool":
+            who += " failed" if message.is_error else " returned"
+        parts = [message.text, *(f"[{each.media_type}, {len(each.data):,} bytes]" for each in message.media)]
+        if text := "\n".join(filter(None, parts)):
+            lines += [f"  {who}:", block(text)]
+        for call in message.calls:
+            lines.append(f"  {who} calls {one_line(call.name)} {json.dumps(call.arguments, ensure_ascii=False)}")
+    return "\n".join(lines)
