@@ -173,9 +173,8 @@ class ConversableAgent(Agent):
             if position <= 0 or other is entry:
                 self._replies.insert(index, entry)
                 return
-            position -= (
-                2 if vars(ConversableAgent).get(getattr(other.function, "__name__", "")) is other.function else 1
-            )
+            built_in = vars(ConversableAgent).get(getattr(other.function, "__name__", "")) is other.function
+            position -= 2 if built_in else 1
 
     def register_nested_chats(
         self,

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+from covey.agents._human import printable
 from covey.agents._messages import Message, ToolCall
 from covey.agents.tools._arguments import read_arguments
 from covey.runtime._errors import DefinitionError
@@ -61,4 +62,4 @@ def show(record: Record, sender: str, recipient: str) -> None:
         lines.append(str(record["content"]))
     for call in record.get("tool_calls") or ():
         lines.append(f"Suggests {call.get('id')}: {call['function']['name']}({call['function'].get('arguments')})")
-    print(*lines, "", "-" * 80, sep="\n", flush=True)
+    print(printable("\n".join([*lines, "", "-" * 80])), flush=True)

@@ -313,3 +313,9 @@ def test_a_config_list_is_read_from_a_file_or_a_variable_and_filtered(tmp_path, 
 def test_what_is_not_supported_is_refused_by_name(attempt):
     with pytest.raises((TypeError, DefinitionError), match="wrong"):
         attempt()
+
+
+def test_a_printed_reply_cannot_command_the_terminal(capsys):
+    result = user().initiate_chat(assistant("clean \x1b[2J"), message="Hi", max_turns=1)
+    assert "clean \ufffd[2J" in capsys.readouterr().out
+    assert result.summary == "clean \x1b[2J"
