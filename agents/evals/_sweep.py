@@ -117,7 +117,8 @@ class _Tuned(Model):
     def __init__(self, model: Model, settings: Mapping[str, Any]) -> None:
         super().__init__(model.name, price=model.price, retries=model.retries, rate_limit=model.rate_limit)
         self._model, self._settings = model, settings
-        self.min_tokens, self.repeatable_counts = model.min_tokens, model.repeatable_counts
+        self.provider, self.min_tokens = model.provider, model.min_tokens
+        self.repeatable_counts = model.repeatable_counts
 
     def check(self) -> None:
         self._model.check()

@@ -230,7 +230,13 @@ async def test_a_sweep_that_runs_out_compares_its_variants_on_the_same_cases():
     assert (found.cases, [each.quality for each in found.variants]) == (4, [1, 0.5])
 
 
-async def test_a_sweeps_settings_reach_the_provider():
+async def test_a_sweeps_settings_reach_the_provider_and_its_calls_are_recorded_as_that_providers():
+    providers = set()
+
+    def note(trial):
+        providers.update(event.provider for event in trial.events if event.type == "model_started")
+
     with Provider([]) as server:
-        await sweep(team(), CASES[:1], {"model": [server.model("chat")], "temperature": [0, 0.7]})
+        await sweep(team(), CASES[:1], {"model": [server.model("chat")], "temperature": [0, 0.7]}, evaluators=[note])
     assert sorted(request.body["temperature"] for request in server.requests) == [0, 0.7]
+    assert providers == {"openai"}
