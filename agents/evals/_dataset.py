@@ -13,7 +13,7 @@ from pydantic_core import PydanticSerializationError
 
 from covey.agents.evals._case import Case, identified
 from covey.agents.evals._rows import BadRow, Row, is_json, json_rows, table_rows, unfenced
-from covey.agents.memory._decoding import _decode
+from covey.agents.memory._decoding import decode_exactly
 from covey.runtime._errors import DefinitionError, did_you_mean
 
 File = str | os.PathLike[str]
@@ -89,7 +89,7 @@ def _read_text(file: Path, encoding: str | None) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
         raise DefinitionError(f"{file} is a workbook or an archive. Save it as CSV or JSON Lines.")
     try:
-        text = _decode(data, encoding)
+        text = decode_exactly(data, encoding)
     except (UnicodeError, LookupError) as error:
         raise DefinitionError(f"The encoding of {file} is unknown ({error}). Save it as UTF-8, or name it.") from None
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")

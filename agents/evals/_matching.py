@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
-from covey.agents.memory._quotes import _plain
+from covey.agents.memory._quotes import comparable
 
 ONE_OF, OPTIONAL = "$one_of", "$optional"
 _NUMBER = re.compile(r"(?:(?<![\w)-])-\$?)?(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?", re.ASCII)
@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"(?:(?<![\w)-])-\$?)?(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)
 
 def loosely(text: str) -> str:
     """Without what differs as people type: letter case, spacing, the width of letters, a final full stop."""
-    return _plain(text).removesuffix(".")
+    return comparable(text).removesuffix(".")
 
 
 def numbers_in(text: str) -> list[Decimal]:
@@ -34,7 +34,7 @@ def mentions(text: str, expected: Any) -> bool:
     edge = r"[0-9a-z\u00c0-\u052f]"
     start = rf"(?<!{edge})" if re.match(edge, wanted) else ""
     end = rf"(?!{edge})(?!(?<=\d)[.,]\d)" if re.match(edge, wanted[-1:]) else ""
-    return bool(re.search(start + re.escape(wanted) + end, _plain(text)))
+    return bool(re.search(start + re.escape(wanted) + end, comparable(text)))
 
 
 def matches(expected: Any, actual: Any) -> bool:

@@ -20,9 +20,9 @@ class Unreadable(ValueError):
 
 
 def decode(data: bytes, fallback: str | None, *, markup: bool = False) -> str:
-    """Trust a byte order mark, then UTF-8, then what markup declares, then `fallback`, then Windows-1252."""
+    """A document's text, normalised and without control characters. What markup declares comes before `fallback`."""
     try:
-        text = _decode(data, (markup and _declared(data)) or fallback)
+        text = decode_exactly(data, (markup and _declared(data)) or fallback)
     except UnicodeError as error:
         raise Unreadable(f"Its encoding is unknown ({error}). Save it as UTF-8, or pass encoding=.") from error
     if text.count("\0") > 1 + len(text) // 1000:
@@ -30,7 +30,8 @@ def decode(data: bytes, fallback: str | None, *, markup: bool = False) -> str:
     return unicodedata.normalize("NFC", "\n".join(_CONTROLS.sub("", text).splitlines()))
 
 
-def _decode(data: bytes, fallback: str | None) -> str:
+def decode_exactly(data: bytes, fallback: str | None) -> str:
+    """Trust a byte order mark, then UTF-8, then `fallback`, then Windows-1252. Raises `UnicodeError`."""
     for mark, encoding in _MARKS.items():
         if data.startswith(mark):
             return data.decode(encoding)

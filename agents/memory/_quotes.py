@@ -44,7 +44,7 @@ def _trusted(sources: Sequence[Source]) -> bool:
 
 def _independent(sources: Sequence[Source]) -> bool:
     """Two sites that carry the very same text are one source."""
-    kinds = {(source.origin.casefold(), _plain(source.text)) for source in sources}
+    kinds = {(source.origin.casefold(), comparable(source.text)) for source in sources}
     return any(a[0] != b[0] and a[1] != b[1] for a in kinds for b in kinds)
 
 
@@ -101,18 +101,18 @@ def _check(id: str, quote: str | None, sources: Sequence[Source]) -> Citation | 
         return f"No source {id} was retrieved in this run." + did_you_mean(id, {source.id for source in sources})
     if quote is None:
         return f'The citation of {id} is not closed. Write it as [{id}: "exact words"].'
-    wanted = _plain(quote).strip(" .,;:")
+    wanted = comparable(quote).strip(" .,;:")
     # Whole words and numbers only: "0 days" is not in "30 days", nor "costs 1" in "costs 1,500".
     pattern = re.compile(rf"(?<![a-z0-9])(?<!\d[.,](?=\d)){re.escape(wanted)}(?![a-z0-9])(?!(?<=\d)[.,]\d)")
     for source in named:
-        if wanted and pattern.search(_plain(source.text)):
+        if wanted and pattern.search(comparable(source.text)):
             if len(words(quote)) < min(MIN_WORDS, len(words(source.text))):
                 return f'The quote "{quote}" from {id} is too short to show anything. Quote {MIN_WORDS} words or more.'
             return Citation(source, quote)
     return f'{id} does not contain "{quote[:200]}". Quote its exact words, with nothing left out in between.'
 
 
-def _plain(text: str) -> str:
+def comparable(text: str) -> str:
     """Without what a faithful quote may differ in: case, spacing, emphasis, and the shapes of quotes and dashes."""
     text = text.replace("\\n", " ")  # a model is shown sources as JSON, and may copy its escapes
     return " ".join(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).casefold().split())
