@@ -101,7 +101,7 @@ def test_a_run_streams_waits_outlives_its_servers_and_is_approved_with_a_click(p
 
 def test_a_run_that_lost_its_server_says_so_until_the_next_one_takes_it_up(page, sqlite_url, tmp_path):
     (team := tmp_path / "slow_team.py").write_text(SLOW_TEAM)
-    serve = ("serve", f"{team}:billing", "--store", sqlite_url, "--port", "0")
+    serve = ("serve", f"{team}:billing", "--store", sqlite_url, "--port", "0", "--lease", "3")
     with command(*serve) as (server, api), command("ui", "--store", sqlite_url, "--port", "0") as (_, inspector):
         start(api, "I was charged twice", "r")
         page.goto(f"{inspector}/#/run?id=r")
