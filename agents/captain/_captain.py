@@ -143,7 +143,7 @@ class Captain(Member[str]):
         return self._checked_tools([*self.tools, *served])
 
     async def _offers(self, turn: Turn, request: str) -> list[Role]:
-        if self.bank is None or not request.strip():
+        if self.bank is None:
             return []
         return await self.bank.search(turn.run.runtime, request, scope=turn.run.scope, limit=_OFFERED)
 

@@ -24,6 +24,9 @@ class Role(_Frozen):
     instructions: str = Field(default="", max_length=20_000, description="How it should work, apart from this request.")
     tools: tuple[str, ...] = Field(default=(), description="The names of the tools that it needs, and no others.")
     reason: str = Field(default="", description="Why this request needs it.")
+    examples: tuple[str, ...] = Field(
+        default=(), description="For a new role, three short and varied requests that it would suit, other than this."
+    )
 
     @property
     def summary(self) -> str:

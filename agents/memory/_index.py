@@ -39,7 +39,7 @@ class Index:
             if others := await self.table.embedders() - {current}:
                 raise EmbedderChanged(
                     f'"{self.name}" was embedded with {min(others)}, but its embedder is now {current}. '
-                    "Go back to the old one, or convert what is stored with `await memory.reembed(runtime)`."
+                    "Go back to the old one, or convert what is stored with its `reembed(runtime)`."
                 )
         return vectors
 

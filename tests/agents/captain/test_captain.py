@@ -25,6 +25,7 @@ from covey.agents._events import Noted
 from covey.captain import AgentBank, Label, Observer, Plan, Role, Step, WrittenTool
 from covey.code import Bubblewrap
 from covey.evals import case_from_run, evaluate
+from covey.memory import EmbedderChanged
 from covey.testing import ScriptedModel, ToolCall
 from support.memories import REAL_EMBEDDER, WordEmbedder
 from support.sandboxes import require
@@ -244,6 +245,37 @@ async def test_roles_that_worked_are_saved_offered_and_reused_within_their_scope
         assert await bank.forget(rt, "invoice_checker", scope="acme")
     assert f"Invoice Checker: {about}" in second.planning[0][0].text
     assert set(result.usage.by_agent) == {"captain", "Invoice Checker"}
+
+
+async def test_a_role_is_found_by_the_examples_that_its_planner_gave():
+    bank = AgentBank(embedder=WordEmbedder())
+    vet = Role(name="Vet", description="Treats\nanimals", reason="A pet is ill.", examples=["", "my puppy\nlimps"])
+    crew = Crew(Plan(roles=[vet], steps=[Step(id="a", role="Vet", task="do a")]))
+    async with Runtime() as rt:
+        await bank.add(rt, [Role(name="Cook")])
+        await Captain(model=crew, bank=bank).run("go", runtime=rt)
+        assert await bank.search(rt, "this puppy limps", limit=1) == [vet]
+        await bank.add(rt, [vet.model_copy(update={"examples": ()})])
+        assert await bank.search(rt, "this puppy limps", limit=1) == [Role(name="Cook")]
+        assert await bank.search(rt, " \n") == []
+
+
+async def test_a_bank_is_converted_for_another_embedder_with_its_examples():
+    old, new = AgentBank(embedder=WordEmbedder()), AgentBank(embedder=WordEmbedder("other", 128))
+    vet = Role(name="Vet", description="Treats animals", examples=["my puppy limps"])
+    async with Runtime() as rt:
+        await old.add(rt, [vet, Role(name="Cook")], scope="acme")
+        with pytest.raises(EmbedderChanged, match="reembed"):
+            await new.search(rt, "puppy limps", scope="acme")
+        assert await new.reembed(rt) == 2
+        assert await new.search(rt, "puppy limps", scope="acme", limit=1) == [vet]
+
+
+@pytest.mark.parametrize("roles", [Role(name="Vet"), ["Vet"]])
+async def test_a_bank_takes_only_a_list_of_roles(roles):
+    async with Runtime() as rt:
+        with pytest.raises(TypeError, match="a list of Role"):
+            await AgentBank(embedder=WordEmbedder()).add(rt, roles)
 
 
 async def test_with_real_embeddings_a_role_is_found_and_recognised_by_meaning():
