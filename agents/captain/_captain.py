@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from itertools import count
 from typing import Any, Unpack
 
 from covey.agents._budget import Budget
@@ -116,13 +117,14 @@ class Captain(Member[str]):
         planner = Planner(self, turn, tools, [Role.model_validate(role) for role in offered])
         work, plan = Work(self, turn, request, tools), await planner.first()
         try:
-            for number in range(self.replans + 1):
-                if number:
-                    plan = await planner.again(plan, set(work.results), await work.report(plan))
+            for number in count():
                 await work.carry_out(plan, number)
                 if not work.failures:
-                    return await self._answer(turn, request, plan, work, planner.labels)
-            raise OutputError(f'"{self.name}" could not finish in {self.replans + 1} plans.')
+                    break
+                if not await self._may_replan(turn, number):
+                    raise OutputError(f'"{self.name}" could not finish in {number + 1} plans.')
+                plan = await planner.again(plan, set(work.results), await work.report(plan))
+            return await self._answer(turn, request, plan, work, planner.labels)
         except (BudgetExceeded, OutputError) as error:
             missing = f"Missing:\n{work.missing(plan) or '- the final answer, which joins these results'}"
             done = [f"{step.id}: {work.labelled(step.id)}" for step in plan.steps if step.id in work.results]
@@ -131,6 +133,18 @@ class Captain(Member[str]):
             )
             error.args = (f"{error} {missing}",)
             raise
+
+    async def _may_replan(self, turn: Turn, made: int) -> bool:
+        """Whether to plan again after `made` replans. Resuming a run that gave up, and no other, renews `replans`."""
+        if not self.replans:
+            return False
+        if made == 0 or made % self.replans:
+            return True
+        key, book = f"plan_generation/given_up/{made}", turn.run.book
+        if not book.outcome(f"{turn.path}/{key}"):
+            await turn.decide(key, lambda: True)
+            return False
+        return bool(await turn.decide(f"{key}/resumed", lambda: not book.offline))
 
     async def _all_tools(self, turn: Turn) -> dict[str, Tool]:
         """Its own tools and those of its toolsets. A replay reaches no server, so it goes by their recorded names."""

@@ -187,6 +187,37 @@ async def test_when_no_plan_works_the_run_fails_and_says_what_is_missing():
     assert re.search(r"a: a done.*Missing:\n- b: do b.*no way", result.messages[-1].text, re.DOTALL)
 
 
+async def test_a_run_that_ran_out_of_plans_gets_as_many_again_each_time_it_is_resumed():
+    crew = Crew(*[plan("a", "b: a")] * 5, plan("c: a"), b="FAILED: no way")
+    captain, seen = Captain(model=crew, replans=2), []
+    async with Runtime() as rt:
+        result = await captain.run("go", runtime=rt)
+        for _ in range(2):
+            seen.append((result.status, len(crew.planning)))
+            replay = await evaluate(captain, [await case_from_run(rt, result.id, expected="c done")], replay=True)
+            assert f"could not finish in {len(crew.planning)} plans" in replay.outcomes[0].scores["completion"].reason
+            result = await captain.resume(result.id, runtime=rt)
+    assert (seen, result.output, len(crew.steps["a"])) == ([("failed", 3), ("failed", 5)], "c done", 1)
+
+
+async def test_waiting_for_a_person_does_not_renew_the_replans():
+    crew = Crew(plan("a"), a="FAILED")
+    captain = Captain(model=crew, replans=1, approval=True)
+    async with Runtime() as rt:
+        result = await captain.run("go", runtime=rt)
+        for _ in range(2):
+            result = await captain.resume(result.id, runtime=rt, answers={result.pending[0].id: Approve()})
+    assert (result.status, len(crew.planning)) == ("failed", 2)
+
+
+async def test_a_captain_with_no_replans_makes_none_when_resumed():
+    crew = Crew(plan("b"), a="FAILED")
+    captain = Captain(model=crew, plan=plan("a"), replans=0)
+    async with Runtime() as rt:
+        result = await captain.resume((await captain.run("go", runtime=rt)).id, runtime=rt)
+    assert (result.status, crew.planning) == ("failed", [])
+
+
 async def test_at_the_end_of_the_budget_the_answer_says_what_is_missing(refund):
     captain = Captain(model=Crew(plan("a", "b: a", tools=["refund"]), a=uses("refund", amount=1)), tools=[refund])
     async with Runtime() as rt:
