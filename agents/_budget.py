@@ -135,13 +135,11 @@ class Budgets:
     async def get(self, name: str) -> BudgetBalance | None:
         if (balance := await self._shared.get(name)) is None:
             return None
-        limits, spent, held = balance.account.limits, balance.spent, balance.held
-        left = {field: max(0, limit - spent.get(field, 0) - held.get(field, 0)) for field, limit in limits.items()}
         return BudgetBalance(
-            Budget(name=name, per=balance.account.per, **_in_dollars(limits)),
-            usage_of(spent),
-            usage_of(held),
-            _in_dollars(left),
+            Budget(name=name, per=balance.account.per, **_in_dollars(balance.account.limits)),
+            usage_of(balance.spent),
+            usage_of(balance.held),
+            _in_dollars({field: max(0, free) for field, free in balance.free.items()}),
             None if balance.resets is None else datetime.fromtimestamp(balance.resets, UTC),
         )
 

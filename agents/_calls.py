@@ -1,7 +1,7 @@
 """A model call as a step: its worst case reserved, retried, and passed down a list of fallbacks."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from math import inf
@@ -16,6 +16,7 @@ from covey.agents._usage import Usage
 from covey.agents.models._breaker import backoff, breaker_for
 from covey.agents.models._failures import Throttled
 from covey.agents.models._hosted import HostedModel
+from covey.agents.models._limits import RateLimit
 from covey.agents.models._media import is_pdf
 from covey.agents.models._model import Model, ModelError, Reply, Request, Schema
 from covey.agents.models._pool import ModelPool, ModelSpec
@@ -101,7 +102,7 @@ async def call_model(
 
 
 class _Call:
-    __slots__ = ("_began", "_counted", "_for_user", "_path", "_request", "_streamed", "_turn")
+    __slots__ = ("_began", "_counted", "_for_user", "_model", "_path", "_request", "_streamed", "_turn")
 
     def __init__(self, turn: Turn, path: str, request: Request, for_user: bool, counted: Counted | None) -> None:
         self._turn, self._path, self._request, self._for_user, self._counted = turn, path, request, for_user, counted
@@ -145,23 +146,24 @@ class _Call:
         limits = [account.limits["seconds"] / 1000 for account in self._turn.accounts if "seconds" in account.limits]
         return min(limits, default=inf) - (monotonic() - self._began)
 
-    async def _attempt(self, model: Model) -> ModelFinished:
-        turn, book, request = self._turn, self._turn.run.book, self._request
+    def _attempt(self, model: Model) -> Awaitable[ModelFinished]:
+        turn, request = self._turn, self._request
         bound = self._counted.bound(model, request) if self._counted else model.input_bound(request)
         claim = _claim(model, bound, request.max_tokens)
         intent = ModelStarted(agent=turn.member.name, path=self._path, model=model.name, provider=model.provider)
-
-        async def effect(attempt: Attempt) -> ModelFinished:
-            return await self._complete(model, attempt)
-
+        self._model = model
         if model.rate_limit is None:
-            return await step(book, turn.accounts, intent, claim, effect, ModelFinished)
-        # The rate limit and the budget are two waits, and neither may be held during the other.
+            return step(turn.run.book, turn.accounts, intent, claim, self._complete, ModelFinished)
+        return self._within(model.rate_limit, bound + request.max_tokens, intent, claim)
+
+    async def _within(self, limit: RateLimit, tokens: int, intent: ModelStarted, claim: Claim) -> ModelFinished:
+        """The rate limit and the budget are two waits, and neither may be held during the other."""
+        turn, book = self._turn, self._turn.run.book
         while True:
-            ticket = await model.rate_limit.enter(turn.run.uid, bound + request.max_tokens)
+            ticket = await limit.enter(turn.run.uid, tokens)
             finished = None
             try:
-                finished = await step(book, turn.accounts, intent, claim, effect, ModelFinished, wait=False)
+                finished = await step(book, turn.accounts, intent, claim, self._complete, ModelFinished, wait=False)
                 return finished
             except NoRoom:
                 pass
@@ -172,8 +174,8 @@ class _Call:
                     ticket.refund()
             await book.wait_for_room(intent, turn.accounts, claim)
 
-    async def _complete(self, model: Model, attempt: Attempt) -> ModelFinished:
-        request, grant = self._request, attempt.grant
+    async def _complete(self, attempt: Attempt) -> ModelFinished:
+        model, request, grant = self._model, self._request, attempt.grant
         if grant.units != request.max_tokens:
             request = replace(request, max_tokens=grant.units)
         try:
@@ -232,20 +234,20 @@ def _cache_name(model: Model) -> str:
 
 def _claim(model: Model, bound: int, max_tokens: int) -> Claim:
     fixed = {"model_calls": 1, CONCURRENCY: 1, "tokens": bound, "input_tokens": bound, "estimated": 1}
-    claim = Claim(fixed, {"tokens": 1}, max_tokens, min(model.min_tokens, max_tokens))
+    each, unknown = {"tokens": 1}, {}
     if (price := model.price) is None:
-        claim.unknown["usd"] = unpriced(model)
+        unknown["usd"] = unpriced(model)
     else:
-        per_input, claim.each["usd"] = price.worst(bound)
+        per_input, each["usd"] = price.worst(bound)
         fixed["usd"] = per_input * bound
-    return claim
+    return Claim(fixed, each, max_tokens, min(model.min_tokens, max_tokens), False, unknown)
 
 
 def _cost(model: Model, usage: Usage) -> Amounts:
     cost = {"model_calls": 1, "tokens": usage.input_tokens + usage.output_tokens, "input_tokens": usage.input_tokens}
     if (price := model.price) is not None:
         cost["usd"] = price.cost(usage)
-    for detail in ("cached_tokens", "cache_write_tokens", "reasoning_tokens", "estimated"):
-        if amount := getattr(usage, detail):
-            cost[detail] = int(amount)
+    if usage.cached_tokens or usage.cache_write_tokens or usage.reasoning_tokens or usage.estimated:
+        details = ("cached_tokens", "cache_write_tokens", "reasoning_tokens", "estimated")
+        cost |= {detail: int(amount) for detail in details if (amount := getattr(usage, detail))}
     return cost

@@ -34,35 +34,35 @@ class CustomAgent(Member[Output]):
         super().__init__(name, **options)
         if reply is None and type(self).reply is CustomAgent.reply:
             raise DefinitionError(f'CustomAgent "{name}" needs `async def reply(self, messages, ctx)`, or a function.')
-        self._function = reply
+        self.function, self._is_async = reply, inspect.iscoroutinefunction(reply)
         self.output_type = output or _return_type(reply or self.reply)
 
     async def reply(self, messages: Sequence[Message], ctx: Context[Any]) -> Output | Handoff:
         """Answer the conversation with text, a typed value, or a `Handoff`."""
-        assert self._function is not None
-        if inspect.iscoroutinefunction(self._function):
-            answer = self._function(messages, ctx)
-        else:
-            answer = await anyio.to_thread.run_sync(self._function, messages, ctx, abandon_on_cancel=True)
+        assert self.function is not None
+        if self._is_async:
+            return cast(Output, await self.function(messages, ctx))
+        answer = await anyio.to_thread.run_sync(self.function, messages, ctx, abandon_on_cancel=True)
         return cast(Output, await resolved(answer))
 
     async def act(self, turn: Turn) -> Any:
-        async def answer() -> dict[str, Any]:
-            ctx = turn.context("reply")
-            token = calling_tool.set(ctx)
-            try:
-                value = await self.reply(turn.history, ctx)
-            finally:
-                ctx._open = False
-                calling_tool.reset(token)
-            if isinstance(value, Handoff):
-                return {"handoff": value.to, "output": value.result}
-            return {"output": value.text if isinstance(value, Message) else value}
-
-        reply = await turn.decide("reply", answer)
+        await turn.run.book.flush()  # The user's code may take the process down, and must lose no earlier step.
+        reply = await turn.decide("reply", lambda: self._answer(turn))
         if reply["output"] is not None:
             turn.speak("reply", Message("assistant", to_text(reply["output"]), self.name))
         return Handoff(reply["handoff"]) if "handoff" in reply else self.restore(reply["output"], self.name)
+
+    async def _answer(self, turn: Turn) -> dict[str, Any]:
+        ctx = turn.context("reply")
+        token = calling_tool.set(ctx)
+        try:
+            value = await self.reply(turn.history, ctx)
+        finally:
+            ctx._open = False
+            calling_tool.reset(token)
+        if isinstance(value, Handoff):
+            return {"handoff": value.to, "output": value.result}
+        return {"output": value.text if isinstance(value, Message) else value}
 
     def shape(self) -> str:
         return "CustomAgent"

@@ -11,8 +11,8 @@ from covey.agents._messages import Media, Message
 MESSAGE_FRAMING = 16
 """Tokens allowed for the role and separators that a provider puts around a message or a call."""
 
-
 _json = json.JSONEncoder(check_circular=False, default=str).encode
+_new = object.__new__
 
 
 def text_size(text: str) -> int:
@@ -41,57 +41,59 @@ def _system_message(instructions: str) -> tuple[Message, int]:
 class Transcript(Sequence[Message]):
     """An immutable sequence of messages that knows its `size` in tokens at most, and its `media`.
 
-    Transcripts that extend one another share a list, and copy it only where they part ways.
+    Transcripts that extend one another share a list, and copy it only where they part ways. They share the running
+    total of its sizes too, which goes only as far as somebody has asked.
     """
 
-    __slots__ = ("_items", "_length", "_system", "media", "size")
+    __slots__ = ("_items", "_length", "_sizes", "_system", "media")
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self._items = list(messages)
         self._length = len(self._items)
-        self._system: Message | None = None
-        self.size = sum(map(message_size, self._items))
+        self._sizes = [0]
+        self._system: tuple[Message, int] | None = None
         self.media: tuple[Media, ...] = tuple([item for message in self._items for item in message.media])
 
+    @property
+    def size(self) -> int:
+        sizes = self._sizes
+        while len(sizes) <= self._length:
+            sizes.append(sizes[-1] + message_size(self._items[len(sizes) - 1]))
+        return sizes[self._length] + self._system[1] if self._system else sizes[self._length]
+
     def plus(self, messages: Iterable[Message]) -> "Transcript":
-        grown = self._copy()
+        items, length, sizes, media = self._items, self._length, self._sizes, self.media
         for message in messages:
-            items, length = grown._items, grown._length
             if length == len(items):
                 items.append(message)
             elif items[length] is not message:
-                grown._items = [*items[:length], message]
-            grown._length += 1
-            grown.size += message_size(message)
+                items, sizes = [*items[:length], message], sizes[: length + 1]
+            length += 1
             if message.media:
-                grown.media += message.media
+                media += message.media
+        grown = _new(Transcript)
+        grown._items, grown._length, grown._sizes = items, length, sizes
+        grown._system, grown.media = self._system, media
         return grown
 
     def instructed(self, instructions: str) -> "Transcript":
         """This transcript, which has no instructions yet, after a system message."""
         if not instructions:
             return self
-        view = self._copy()
-        view._system, size = _system_message(instructions)
-        view.size += size
+        view = self.plus(())
+        view._system = _system_message(instructions)
         return view
 
     def extends(self, earlier: "Transcript") -> bool:
         """Whether this is known, without comparing messages, to start with all of `earlier`."""
         return self._items is earlier._items and self._length >= earlier._length and self._system == earlier._system
 
-    def _copy(self) -> "Transcript":
-        copy = Transcript.__new__(Transcript)
-        copy._items, copy._length, copy._system = self._items, self._length, self._system
-        copy.size, copy.media = self.size, self.media
-        return copy
-
     def __len__(self) -> int:
         return self._length + (self._system is not None)
 
     def __iter__(self) -> Iterator[Message]:
         items = islice(self._items, self._length)
-        return chain((self._system,), items) if self._system else items
+        return chain(self._system[:1], items) if self._system else items
 
     @overload
     def __getitem__(self, index: int) -> Message: ...
@@ -100,11 +102,14 @@ class Transcript(Sequence[Message]):
     def __getitem__(self, index: int | slice) -> Message | list[Message]:
         if index == -1 and self._length:
             return self._items[self._length - 1]
+        if isinstance(index, slice) and index.step is None and not self._system:
+            start, stop, _ = index.indices(self._length)
+            return self._items[start:stop]
         place = range(len(self))[index]
         if isinstance(place, range):
-            return [self[at] for at in place] if self._system else [self._items[at] for at in place]
+            return [self[at] for at in place]
         if self._system:
-            return self._items[place - 1] if place else self._system
+            return self._items[place - 1] if place else self._system[0]
         return self._items[place]
 
     def __eq__(self, other: object) -> bool:

@@ -40,20 +40,8 @@ class Turn:
     """
 
     __slots__ = (
-        *(
-            "_seats",
-            "accounts",
-            "closing",
-            "depth",
-            "for_user",
-            "history",
-            "last_agent",
-            "main",
-            "member",
-            "output",
-            "path",
-        ),
-        *("run", "seat", "speaker", "start", "targets"),
+        *("_seats", "accounts", "closing", "depth", "for_user", "history", "last_agent", "main"),
+        *("member", "output", "path", "run", "seat", "speaker", "start", "targets"),
     )
 
     def __init__(

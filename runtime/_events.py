@@ -1,15 +1,16 @@
 """Events. A run's journal is its events in order, so one record serves replay, streams, logs and traces."""
 
+import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from functools import cache
 from typing import Any, ClassVar
 
 import pydantic
 
 from covey.runtime._errors import StoreError
-from covey.runtime._packing import pack, unpack
+from covey.runtime._packing import Packer, big_integer, unpack
 
 Amounts = dict[str, int]
 """Whole numbers of named quantities."""
@@ -95,15 +96,38 @@ def _adapter(kind: str) -> "pydantic.TypeAdapter[Event]":
     return pydantic.TypeAdapter(_CLASSES[kind])
 
 
+def event_from_dict(data: dict[str, Any]) -> Event:
+    """The event whose `to_dict` this is."""
+    return _adapter(data["type"]).validate_json(json.dumps(data))
+
+
 def encode_events(events: Iterable[Event]) -> bytes:
     """The stored and sent form of events. Defaults are left out, so a field's default may never change."""
-    rows = []
-    for event in events:
-        fields = _adapter(event.type).serializer.to_python(event, exclude_defaults=True)
-        fields.pop("run_id", None)
-        rows.append((event.type, fields))
-    return pack(rows)
+    return _packer.pack([(event.type, _without_defaults(event)) for event in events])
+
+
+def _without_defaults(value: Any) -> Any:
+    """An event, or a dataclass inside one, as a dict. This takes half as long as pydantic does."""
+    cls: type = type(value)
+    if (defaults := _defaults(cls)) is None:
+        return big_integer(value)
+    given = {}
+    for name, default in defaults:
+        if (item := getattr(value, name)) != default:
+            given[name] = item
+    return given
+
+
+@cache
+def _defaults(cls: type) -> list[tuple[str, Any]] | None:
+    if not is_dataclass(cls):
+        return None
+    stored = [each for each in fields(cls) if not (each.name == "run_id" and issubclass(cls, Event))]
+    return [(each.name, each.default if each.default_factory is MISSING else each.default_factory()) for each in stored]
+
+
+_packer = Packer(_without_defaults)
 
 
 def decode_events(data: bytes, run_id: str) -> list[Event]:
-    return [_adapter(kind).validator.validate_python(fields | {"run_id": run_id}) for kind, fields in unpack(data)]
+    return [_adapter(kind).validator.validate_python(given | {"run_id": run_id}) for kind, given in unpack(data)]

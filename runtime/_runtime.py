@@ -222,8 +222,8 @@ class Runtime:
 
     def service(self, cls: Callable[[Runtime], T]) -> T:
         """This runtime's one `cls(runtime)`. Its `close(grace)` is awaited on leaving, before the actors stop."""
-        self._open()
-        if cls not in self._services:
+        if self._system is None or cls not in self._services:
+            self._open()
             self._services[cls] = cls(self)
         service: T = self._services[cls]
         return service

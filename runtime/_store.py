@@ -3,15 +3,18 @@
 Every method may raise `StoreError`. Times are Unix times on the store's own clock, so nodes need not agree on one.
 """
 
-import asyncio
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+from covey.runtime._errors import LeaseLost, UnknownRun
 from covey.runtime._events import Event
 
 T = TypeVar("T")
 Status = Literal["running", "waiting", "completed", "exhausted", "failed", "cancelled"]
+Done = Callable[[BaseException | None], None]
+"""Called on the event loop, at once or later, when a write has ended. Every step waits for one, and a future would
+cost it another turn of the loop."""
 
 
 class RunKey(NamedTuple):
@@ -46,10 +49,10 @@ class RunRecord:
 
 
 class JournalStore(Protocol):
-    def append(self, lease: Lease, events: Sequence[Event]) -> asyncio.Future[None] | None:
-        """Start one atomic write, and return a future of its commit, or None if it is already done.
+    def append(self, lease: Lease, events: Sequence[Event], done: Done) -> None:
+        """Start one atomic write of at least one event. A run has one in flight at most.
 
-        Fails with `LeaseLost` if the lease is not the run's current one. A run has one append in flight at most.
+        Its error, raised or passed to `done`, is `LeaseLost` if the lease is not the run's current one.
         """
 
     async def read(self, run: RunKey, after: int = 0) -> list[Event]:
@@ -160,3 +163,11 @@ class Store(Protocol):
     async def open(self) -> None: ...
 
     async def close(self) -> None: ...
+
+
+def lease_lost(lease: Lease) -> LeaseLost:
+    return LeaseLost(f'"{lease.owner}" no longer owns the run "{lease.run.id}".')
+
+
+def unknown_run(run: RunKey) -> UnknownRun:
+    return UnknownRun(f'There is no run "{run.id}"' + (f' in scope "{run.scope}".' if run.scope else "."))

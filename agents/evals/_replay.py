@@ -1,6 +1,5 @@
 """A run kept as a case, and played again from its journal with no model and no tool."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,7 +23,7 @@ from covey.agents.runs._seed import context_type
 from covey.agents.runs._story import Story, read_story
 from covey.agents.runs._supervisor import Supervisor
 from covey.runtime._errors import DefinitionChanged, DefinitionError, RunConflict, StoreError
-from covey.runtime._events import Decided, Event, StepFailed, StepFinished, StepStarted, _adapter
+from covey.runtime._events import Decided, Event, StepFailed, StepFinished, StepStarted, event_from_dict
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import RunKey
 from covey.runtime.runs._accounts import Account, Claim, Grant
@@ -38,10 +37,7 @@ async def case_from_run(runtime: Runtime, run_id: str, *, scope: str = "", **fie
     story = await supervisor.story(RunKey(scope, run_id))
     if story.ended is None:
         raise RunConflict(f'Run "{run_id}" is still running. Make a case of it when it has stopped.')
-    started = replace(story.started, conversation=None, streaming=False)
-    if (conversation := supervisor.conversation(story.started)) and story.joined:
-        started.history = (*await conversation.messages(story.joined.runs), *started.history)
-        started.context = started.context if story.joined.context is None else story.joined.context
+    started = replace(await supervisor.standalone(story), streaming=False)
     middle = [event for event in story.events[1:-1] if not isinstance(event, TextDelta | TextReset | RunEnded)]
     events = [started, *middle, replace(story.ended, kept=0, transcript=[])]
     given = {"task": started.task.text, "media": started.task.media, "history": started.history}
@@ -53,7 +49,7 @@ def recording(case: Case) -> Story:
     if not case.journal:
         raise DefinitionError(f'Case "{case.id}" has no journal to replay. `covey eval add` makes cases that do.')
     try:
-        events = [_adapter(row["type"]).validate_json(json.dumps(row)) for row in case.journal]
+        events = [event_from_dict(row) for row in case.journal]
         if not (isinstance(events[0], RunStarted) and isinstance(events[-1], RunEnded)):
             raise ValueError("it must run from run_started to run_ended")
         return read_story(events)

@@ -57,9 +57,9 @@ def _of_captain(captain: Captain) -> dict[str, Any]:
 
 
 def _of_custom(agent: CustomAgent[Any]) -> dict[str, Any]:
-    assert agent._function is not None
-    annotated = CustomAgent(agent.name, agent._function).output_type
-    return {"reply": agent._function, "output": None if agent.output_type == annotated else agent.output_type}
+    assert agent.function is not None
+    annotated = CustomAgent(agent.name, agent.function).output_type
+    return {"reply": agent.function, "output": None if agent.output_type == annotated else agent.output_type}
 
 
 _kind(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
 from contextvars import copy_context
 from time import time
 from typing import TYPE_CHECKING, Any
@@ -26,7 +25,6 @@ from covey.agents.runs._responders import ask_at_once
 from covey.agents.runs._result import Result
 from covey.agents.runs._story import Story, read_story
 from covey.runtime._errors import BudgetExceeded, StoreError
-from covey.runtime._events import Event
 from covey.runtime._store import Lease
 from covey.runtime.actors._actor import Actor, handler
 from covey.runtime.runs._accounts import Shortage
@@ -60,17 +58,15 @@ class Driver:
         self._supervisor, self._story, self._launch, self._context_type = supervisor, story, launch, context_type
         self._accounts = run_accounts(budget, launch.member.budget if launch else None)
         store, shared = supervisor.store, supervisor.runtime.service(SharedBudgets)
-        self.journal = Journal(store, lease, story.events, self._committed, self.stop)
+        self.journal = Journal(supervisor.scribe, lease, story.events, supervisor.listeners(story.events), self.stop)
         ledger = Ledger(shared, story.started.uid, lease.number, charges(story.events) if len(story.events) > 1 else ())
         self.book = OwnerBook(store, self.journal, ledger, story)
         self._earlier: list[Message] | None = None
-        self._listeners = supervisor.listeners(story.events)
         self._variables = copy_context()
         self._turn: Turn | None = None
         self._seconds = story.seconds
         self._reason: Exception | None = None
         self._working: asyncio.Task[Any] | None = None
-        self._watchers: list[asyncio.Future[None]] = []
 
     def stop(self, reason: Exception) -> None:
         """End the run with `reason`, once the tools that must not be cut short have finished."""
@@ -86,12 +82,11 @@ class Driver:
             if CANCEL in letters:
                 by = letters[CANCEL].get("by")
                 self.stop(RunCancelled(f'Run "{self.key.id}" was cancelled{f" by {by}" if by else ""}.'))
-            self._wake_watchers()
+            self.journal.wake()
 
-    async def changed(self) -> None:
-        """Wait for new events, new letters or the end."""
-        self._watchers.append(watcher := asyncio.get_running_loop().create_future())
-        await watcher
+    def changed(self) -> asyncio.Future[None]:
+        """Resolves at new events, new letters or the end."""
+        return self.journal.changed()
 
     async def drive(self) -> None:
         try:
@@ -105,7 +100,6 @@ class Driver:
             self.journal.close()
             self._supervisor.forget(self)
             self.done.set()
-            self._wake_watchers()
 
     async def _work(self) -> Exception | Parked | None:
         """Do all that can be done now, and return what stopped it short."""
@@ -224,18 +218,6 @@ class Driver:
 
     def _interrupted(self) -> RunInterrupted:
         return RunInterrupted(f'The runtime closed while run "{self.key.id}" was in progress.')
-
-    def _committed(self, events: Sequence[Event]) -> None:
-        for listener in self._listeners:
-            listener(events)
-        if self._watchers:
-            self._wake_watchers()
-
-    def _wake_watchers(self) -> None:
-        watchers, self._watchers = self._watchers, []
-        for watcher in watchers:
-            if not watcher.done():
-                watcher.set_result(None)
 
 
 class RunActor(Actor):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from covey.agents._budget import Budget, renewed, write_budget
@@ -18,11 +19,12 @@ from covey.agents.runs._options import Launch
 from covey.agents.runs._result import Result
 from covey.agents.runs._seed import check_launch, context_type
 from covey.agents.runs._story import Story, read_story
-from covey.agents.tracing._observer import Listener, Observer
-from covey.runtime._errors import LeaseLost, RunConflict, UnknownRun
+from covey.agents.tracing._observer import Observer
+from covey.runtime._errors import LeaseLost, RunConflict
 from covey.runtime._events import Event
 from covey.runtime._log import get_logger
-from covey.runtime._store import Lease, RunKey, RunRecord, Status
+from covey.runtime._store import Lease, RunKey, RunRecord, Status, unknown_run
+from covey.runtime.runs._journal import Listener, Scribe
 from covey.runtime.runs._leases import POLL, is_abandoned, is_gone, keep, owner_name
 
 if TYPE_CHECKING:
@@ -40,7 +42,7 @@ class Supervisor:
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.store, self.owner = runtime, runtime.store, owner_name(runtime.node)
-        self.lease_seconds = runtime.lease
+        self.lease_seconds, self.scribe = runtime.lease, Scribe(self.store)
         self.live: dict[RunKey, Driver] = {}
         self.hosted: dict[str, Launch] = {}
         self.closing = False
@@ -74,6 +76,15 @@ class Supervisor:
         if not (events := await self.store.journal.read(key)):
             raise unknown_run(key)
         return read_story(events)
+
+    async def standalone(self, story: Story) -> RunStarted:
+        """A copy of a run's first event that holds what its conversation gave it, and belongs to none."""
+        started = replace(story.started, conversation=None)
+        if (conversation := self.conversation(story.started)) and story.joined:
+            started.history = (*await conversation.messages(story.joined.runs), *started.history)
+            if story.joined.context is not None:
+                started.context = story.joined.context
+        return started
 
     async def take_over(self, record: RunRecord, launch: Launch | None, budget: Budget | None = None) -> Driver | None:
         """Drive a stored run, unless it is over or has an owner. Without `launch`, all it can do is be cancelled."""
@@ -194,10 +205,6 @@ class Supervisor:
                     await next(iter(self.live.values())).done.wait()
         except TimeoutError:
             log.info("runs still in progress", count=len(self.live))
-
-
-def unknown_run(key: RunKey) -> UnknownRun:
-    return UnknownRun(f'There is no run "{key.id}"' + (f' in scope "{key.scope}".' if key.scope else "."))
 
 
 def _log_events(events: Sequence[Event]) -> None:

@@ -1,12 +1,10 @@
 """What the engine knows of tracing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from covey.runtime._events import Event
-
-Listener = Callable[[Sequence[Event]], None]
-"""Gets each batch of a run's events once it is committed. It never raises."""
+from covey.runtime.runs._journal import Listener
 
 
 class Observer(Protocol):

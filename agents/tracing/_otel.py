@@ -15,11 +15,11 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from covey.agents._events import RunEnded, RunResumed, RunStarted
 from covey.agents.tracing._conventions import ERRORS, attributes, failure, marks, title
 from covey.agents.tracing._meters import Meters
-from covey.agents.tracing._observer import Listener
 from covey.agents.tracing._timeline import Span, Timeline, derived_id, first_id
 from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Event
 from covey.runtime._log import get_logger
+from covey.runtime.runs._journal import Listener
 
 log = get_logger("tracing")
 

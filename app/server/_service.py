@@ -10,10 +10,10 @@ from covey.agents._member import Member
 from covey.agents._messages import Task
 from covey.agents.runs._options import RunOptions
 from covey.agents.runs._run import Run
-from covey.agents.runs._supervisor import Supervisor, unknown_run
+from covey.agents.runs._supervisor import Supervisor
 from covey.runtime._errors import DefinitionError
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey
+from covey.runtime._store import RunKey, unknown_run
 from covey.server._access import Caller
 from covey.server._http import RETRY_SOON, Refused
 

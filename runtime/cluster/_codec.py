@@ -102,7 +102,10 @@ def message_class(behaviour: Behaviour, name: str) -> type:
 def _named(classes: list[type], name: str) -> type | None:
     # One file is `__main__` in one process and has its own name in another, so the module only breaks ties.
     alike = [cls for cls in classes if cls.__qualname__ == name.partition(":")[2]]
-    return alike[0] if len(alike) == 1 else next((cls for cls in alike if type_name(cls) == name), None)
+    # Of namesakes the last counts, because `dataclass(slots=True)` replaces the class that it was given.
+    if len({cls.__module__ for cls in alike}) == 1:
+        return alike[-1]
+    return next((cls for cls in reversed(alike) if type_name(cls) == name), None)
 
 
 @lru_cache(maxsize=4096)

@@ -85,12 +85,14 @@ class Grant:
 
 
 class Balance:
-    """What an account has spent, and what steps in flight hold of it."""
+    """What an account has `spent`, and what is `free` of each limit once steps in flight have had their share."""
 
-    __slots__ = ("account", "held", "resets", "spent")
+    __slots__ = ("account", "free", "resets", "spent")
 
-    def __init__(self, account: Account, spent: Amounts, held: Amounts, resets: float | None = None) -> None:
-        self.account, self.spent, self.held, self.resets = account, spent, held, resets
+    def __init__(self, account: Account, resets: float | None = None) -> None:
+        self.account, self.resets = account, resets
+        self.spent: Amounts = {}
+        self.free = account.limits.copy()
 
     def fit(self, claim: Claim, grant: Grant, agent: str) -> None:
         """Lower `grant` to what is left, whatever others hold. Raises if not even the least of the claim fits."""
@@ -110,16 +112,36 @@ class Balance:
             grant.shortage = Shortage(self.account, quantity, spent, limit, resets=self.resets)
 
     def has_room(self, amounts: Amounts) -> bool:
-        limits, spent, held = self.account.limits, self.spent, self.held
-        for quantity, amount in amounts.items():
-            if quantity in limits and spent.get(quantity, 0) + held.get(quantity, 0) + amount > limits[quantity]:
+        free = self.free
+        for quantity in amounts:
+            if quantity in free and amounts[quantity] > free[quantity]:
                 return False
         return True
 
+    def hold(self, amounts: Amounts) -> None:
+        free = self.free
+        for quantity in amounts:
+            if quantity in free:
+                free[quantity] -= amounts[quantity]
 
-def add(total: Amounts, amounts: Mapping[str, int], sign: int = 1) -> None:
+    def release(self, amounts: Amounts) -> None:
+        free = self.free
+        for quantity in amounts:
+            if quantity in free:
+                free[quantity] += amounts[quantity]
+
+    def spend(self, amounts: Amounts, sign: int = 1) -> None:
+        free, spent = self.free, self.spent
+        for quantity in amounts:
+            amount = sign * amounts[quantity]
+            spent[quantity] = spent[quantity] + amount if quantity in spent else amount
+            if quantity in free:
+                free[quantity] -= amount
+
+
+def add(total: Amounts, amounts: Mapping[str, int]) -> None:
     for quantity, amount in amounts.items():
-        total[quantity] = total.get(quantity, 0) + sign * amount
+        total[quantity] = total.get(quantity, 0) + amount
 
 
 def spendable(amounts: Amounts) -> Amounts:

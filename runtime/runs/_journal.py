@@ -8,23 +8,35 @@ from typing import Any
 from covey.runtime._errors import StoreError
 from covey.runtime._events import Event, StepFailed, StepFinished, StepStarted
 from covey.runtime._store import Lease, Status, Store
+from covey.runtime.runs._reminder import Reminder
 
-AT_ONCE = 0.001
-"""Seconds that an outcome waits for the next intent, to share its commit."""
+Listener = Callable[[Sequence[Event]], None]
+"""Gets each batch of a run's events once it is committed. It never raises."""
+
+
+class Scribe:
+    """What the journals of one node share: the store, and how long an event may wait to share a commit."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.soon = Reminder(0.001)
+        """For an outcome, which the next intent nearly always follows."""
+        self.later = Reminder(0.05)
+        """For streamed text, which comes in many small pieces."""
 
 
 class Journal:
     """Events are indexed as they are appended and written in the background. `flush` waits for the store.
 
-    `on_commit` gets events once they are safe, and `on_failure` is told if they cannot be made so.
+    `listeners` get events once they are safe, and `on_failure` is told if they cannot be made so.
     """
 
     def __init__(
         self,
-        store: Store,
+        scribe: Scribe,
         lease: Lease,
         events: Sequence[Event],
-        on_commit: Callable[[Sequence[Event]], None],
+        listeners: Sequence[Listener],
         on_failure: Callable[[StoreError], None],
     ) -> None:
         self.lease, self.events = lease, list(events)
@@ -32,25 +44,24 @@ class Journal:
         self.outcomes: dict[str, StepFinished] = {}
         self.in_flight: dict[str, StepStarted] = {}
         self.failures: dict[str, list[StepFailed]] = {}
-        self._store, self._immediate = store, not store.shared
-        self._on_commit, self._on_failure = on_commit, on_failure
-        self._writing: asyncio.Future[None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self._waiters: list[asyncio.Future[None]] = []
+        self._scribe, self._store = scribe, scribe.store
+        self._listeners = listeners
+        self._on_failure: Callable[[StoreError], None] | None = on_failure
+        self._writing: Sequence[Event] = ()
+        self._reminder: Reminder | None = None
+        self._watchers: list[asyncio.Future[None]] = []
         self._error: StoreError | None = None
         for event in events:
             self._index(event)
 
-    def append(self, event: Event, within: float = AT_ONCE) -> None:
-        self._stamp(event)
+    def append(self, event: Event, *, urgent: bool = True) -> None:
+        self.events.append(event)
+        event.run_id, event.seq, event.time = self._run_id, len(self.events), time()
         self._index(event)
-        if self._immediate:
-            self._write()
-        elif self._writing is None:
-            loop = asyncio.get_running_loop()
-            if self._timer is None or self._timer.when() > loop.time() + within:
-                self._stop_timer()
-                self._timer = loop.call_later(within, self._write)
+        if not self._store.shared:
+            self.write()
+        elif not self._writing and self._reminder is not self._scribe.soon:
+            self._remind(self._scribe.soon if urgent else self._scribe.later)
 
     def ends_below(self, prefix: str) -> list[Event]:
         """The outcomes and failures of the steps under a path."""
@@ -60,37 +71,64 @@ class Journal:
             if isinstance(event, StepFinished | StepFailed) and event.path.startswith(prefix)
         ]
 
+    def write(self) -> None:
+        """Start on what the store does not have yet, or do so when the write under way has ended."""
+        if self._reminder:
+            self._remind(None)
+        if self._writing or self._error or self.committed == len(self.events):
+            return
+        self._writing = self.events[self.committed :]
+        try:
+            self._store.journal.append(self.lease, self._writing, self._written)
+        except Exception as error:
+            self._written(error)
+
     async def flush(self) -> None:
         target = len(self.events)
+        self.write()
         while self.committed < target:
             if self._error:
                 raise self._error
-            self._write()
-            if self._writing is not None:
-                self._waiters.append(waiter := asyncio.get_running_loop().create_future())
-                await waiter
+            await self.changed()
+
+    def changed(self) -> asyncio.Future[None]:
+        """Resolves when a write ends, or at `wake`."""
+        self._watchers.append(watcher := asyncio.get_running_loop().create_future())
+        return watcher
+
+    def wake(self) -> None:
+        watchers, self._watchers = self._watchers, []
+        for watcher in watchers:
+            if not watcher.done():
+                watcher.set_result(None)
 
     async def release(
         self, last: Sequence[Event], status: Status, summary: dict[str, Any], due_in: float | None, letters: int | None
     ) -> bool:
         """Append `last` and give up the run, unless the inbox has more than `letters`."""
-        await self.flush()
-        for event in last:
-            self._stamp(event)
-        if not await self._store.leases.release(self.lease, last, status, summary, due_in=due_in, letters=letters):
-            del self.events[self.committed :]
-            return False
-        self._commit(len(self.events))
-        return True
+        while self._writing:
+            await self.changed()
+        if self._error:
+            raise self._error
+        for seq, event in enumerate(last, len(self.events) + 1):
+            event.run_id, event.seq, event.time = self._run_id, seq, time()
+        # What is still unwritten shares the commit, which no other write may overtake.
+        self._writing = batch = [*self.events[self.committed :], *last]
+        try:
+            if not await self._store.leases.release(self.lease, batch, status, summary, due_in=due_in, letters=letters):
+                return False
+            self.events[self.committed :] = batch
+            self._commit(batch)
+            return True
+        finally:
+            self._writing = ()
+            self.write()
 
     def close(self) -> None:
         """Let go of the owner, which refers to this journal too, so that neither waits for the garbage collector."""
-        self._stop_timer()
-        self._on_commit, self._on_failure = _ignore, _ignore
-
-    def _stamp(self, event: Event) -> None:
-        self.events.append(event)
-        event.run_id, event.seq, event.time = self._run_id, len(self.events), time()
+        self._remind(None)
+        self._on_failure = None
+        self.wake()
 
     def _index(self, event: Event) -> None:
         if isinstance(event, StepFinished):
@@ -102,48 +140,29 @@ class Journal:
             self.failures.setdefault(event.path, []).append(event)
             self.in_flight.pop(event.path, None)
 
-    def _write(self) -> None:
-        if self._timer:
-            self._stop_timer()
-        end = len(self.events)
-        if self._writing is not None or self._error or end == self.committed:
-            return
-        try:
-            self._writing = self._store.journal.append(self.lease, batch := self.events[self.committed :])
-        except Exception as error:
-            self._fail(error)
-            return
-        if self._writing is None:
-            self.committed = end
-            self._on_commit(batch)
+    def _remind(self, reminder: Reminder | None) -> None:
+        if reminder is not self._reminder:
+            if self._reminder:
+                self._reminder.discard(self)
+            if reminder:
+                reminder.add(self)
+            self._reminder = reminder
+
+    def _written(self, error: BaseException | None) -> None:
+        batch, self._writing = self._writing, ()
+        if error is None:
+            self._commit(batch)
+            if self.committed < len(self.events):
+                self.write()
         else:
-            self._writing.add_done_callback(lambda writing: self._written(writing, end))
+            self._error = error if isinstance(error, StoreError) else StoreError(f"An event cannot be stored: {error}")
+            if self._on_failure:
+                self._on_failure(self._error)
+            self.wake()
 
-    def _written(self, writing: asyncio.Future[None], end: int) -> None:
-        self._writing = None
-        if error := StoreError("The store closed during a write.") if writing.cancelled() else writing.exception():
-            self._fail(error)
-        else:
-            self._commit(end)
-            self._write()
-        waiters, self._waiters = self._waiters, []
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
-
-    def _commit(self, end: int) -> None:
-        start, self.committed = self.committed, end
-        self._on_commit(self.events[start:end])
-
-    def _fail(self, error: BaseException) -> None:
-        self._error = error if isinstance(error, StoreError) else StoreError(f"An event cannot be stored: {error}")
-        self._on_failure(self._error)
-
-    def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
-
-
-def _ignore(_: object) -> None:
-    pass
+    def _commit(self, batch: Sequence[Event]) -> None:
+        self.committed += len(batch)
+        for listener in self._listeners:
+            listener(batch)
+        if self._watchers:
+            self.wake()

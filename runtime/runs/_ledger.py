@@ -1,11 +1,11 @@
 """A run's ledger: reserve before a step, settle after it."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from covey.runtime._events import Amounts, Event, Receipt
-from covey.runtime.runs._accounts import RUN, Account, Balance, Claim, Grant, add
+from covey.runtime.runs._accounts import RUN, Account, Balance, Claim, Grant
 from covey.runtime.runs._line import Line
 from covey.runtime.runs._shared import SharedBudgets
 
@@ -14,7 +14,9 @@ _POLL = 0.1
 
 
 @dataclass(slots=True)
-class _Hold:
+class Hold:
+    """A step's reservation. With a `receipt` it is in the store too, where another owner could settle it."""
+
     amounts: Amounts
     prepaid: bool
     balances: list[Balance]
@@ -34,41 +36,54 @@ class Ledger:
         self._shared, self._run, self._lease, self._history = shared, run, lease, history
         self._receipts = 0
         self._balances: dict[str, Balance] = {}
-        self._holds: dict[str, _Hold] = {}
+        self.holds: dict[str, Hold] = {}
         self._lines: dict[str, Line] = {}
-        self._last_accounts: Sequence[Account] = ()
-        self._last_chain: tuple[list[Balance], list[Account]] = ([], [])
+        self._accounts: Sequence[Account] = ()
+        self._own: list[Balance] = []
+        self._named: list[Account] = []
         self._settling: set[asyncio.Task[None]] = set()
 
     def balance(self, account: Account) -> Balance:
         if (balance := self._balances.get(account.name)) is None:
             below = "" if account.name == RUN else account.name.removesuffix("/") + "/"
-            spent: Amounts = {}
+            balance = self._balances[account.name] = Balance(account)
             for step, cost in self._history:
                 if step.path.startswith(below):
-                    add(spent, cost)
-            balance = self._balances[account.name] = Balance(account, spent, {})
+                    balance.spend(cost)
         return balance
 
-    def reserve_now(self, key: str, accounts: Sequence[Account], claim: Claim, agent: str) -> Grant | None:
-        """`reserve`, where that takes neither the store nor a wait, which is nearly always. Otherwise None."""
-        balances, shared = self._chain(accounts)
-        return None if shared or isinstance(grant := self._hold(key, balances, claim, agent), Line) else grant
+    def reserve_now(self, key: str, accounts: Sequence[Account], claim: Claim) -> Grant | None:
+        """`reserve`, where the whole claim fits and the store is not needed, which is nearly always. Otherwise None."""
+        if accounts is not self._accounts:
+            self._look_up(accounts)
+        if self._named:
+            return None
+        amounts = claim.amounts(claim.most)
+        for balance in self._own:
+            if not balance.has_room(amounts) or not balance.free.keys().isdisjoint(claim.unknown):
+                return None
+        self._take(key, self._own, amounts, claim.prepaid)
+        return Grant(claim.most)
 
     def charge_now(self, accounts: Sequence[Account], amounts: Amounts) -> bool:
         """Reserve and settle in one go, if there is room and the store is not needed."""
-        balances, shared = self._chain(accounts)
-        if shared or not _all_have_room(balances, amounts):
+        if accounts is not self._accounts:
+            self._look_up(accounts)
+        if self._named:
             return False
-        for balance in balances:
-            add(balance.spent, amounts)
+        for balance in self._own:
+            if not balance.has_room(amounts):
+                return False
+        for balance in self._own:
+            balance.spend(amounts)
         return True
 
     async def reserve(
         self, key: str, accounts: Sequence[Account], claim: Claim, agent: str, *, wait: bool = True
     ) -> Grant | None:
         """Raises `BudgetExceeded` if the claim cannot fit. If only reservations are in the way, waits or is None."""
-        balances, shared = self._chain(accounts)
+        self._look_up(accounts)
+        balances, shared = self._own, self._named
         woken_from: Line | None = None
         try:
             while True:
@@ -88,31 +103,39 @@ class Ledger:
             if woken_from is not None:
                 woken_from.advance()
 
-    def _chain(self, accounts: Sequence[Account]) -> tuple[list[Balance], list[Account]]:
-        if accounts is not self._last_accounts:
-            own = [self.balance(account) for account in accounts if not account.shared]
-            self._last_accounts, self._last_chain = accounts, (own, [account for account in accounts if account.shared])
-        return self._last_chain
+    def _look_up(self, accounts: Sequence[Account]) -> None:
+        """One step's accounts are nearly always those of the step before, so the last are remembered."""
+        self._accounts, self._own, self._named = accounts, [], []
+        for account in accounts:
+            if account.shared:
+                self._named.append(account)
+            else:
+                self._own.append(self.balance(account))
 
     def _hold(self, key: str, balances: list[Balance], claim: Claim, agent: str) -> Grant | Line:
-        grant, amounts = Grant(claim.most), claim.amounts(claim.most)
-        if not _all_have_room(balances, amounts, claim.unknown):
-            for balance in balances:
-                balance.fit(claim, grant, agent)
-            amounts = claim.amounts(grant.units)
-            if full := next((balance for balance in balances if not balance.has_room(amounts)), None):
-                return self._lines.setdefault(full.account.name, Line())
+        grant = Grant(claim.most)
         for balance in balances:
-            add(balance.spent if claim.prepaid else balance.held, amounts)
-        self._holds[key] = _Hold(amounts, claim.prepaid, balances)
+            balance.fit(claim, grant, agent)
+        amounts = claim.amounts(grant.units)
+        if full := next((balance for balance in balances if not balance.has_room(amounts)), None):
+            return self._lines.setdefault(full.account.name, Line())
+        self._take(key, balances, amounts, claim.prepaid)
         return grant
+
+    def _take(self, key: str, balances: list[Balance], amounts: Amounts, prepaid: bool) -> None:
+        for balance in balances:
+            if prepaid:
+                balance.spend(amounts)
+            else:
+                balance.hold(amounts)
+        self.holds[key] = Hold(amounts, prepaid, balances)
 
     async def _hold_shared(
         self, key: str, shared: list[Account], claim: Claim, most: Grant, agent: str
     ) -> Grant | Line:
         # The transaction may commit though this task is cancelled, so the hold is noted first and always undone.
         self._receipts += 1
-        hold, names = self._holds[key], tuple(account.name for account in shared)
+        hold, names = self.holds[key], tuple(account.name for account in shared)
         hold.receipt = Receipt(self._run, self._lease, self._receipts, names)
         reserving = asyncio.ensure_future(self._shared.reserve(hold.receipt, shared, claim, most, agent))
         try:
@@ -124,6 +147,11 @@ class Ledger:
                 self.settle(key, {})
             raise
         if isinstance(grant, Grant):
+            if grant.units < most.units:
+                wanted, hold.amounts = hold.amounts, claim.amounts(grant.units)
+                for balance in hold.balances:
+                    balance.release(wanted)
+                    balance.hold(hold.amounts)
             return grant
         hold.receipt = None
         self.settle(key, {})
@@ -131,20 +159,19 @@ class Ledger:
 
     def settle(self, key: str, spent: Amounts) -> None:
         """Replace a reservation with what was really spent. Doing so twice changes nothing."""
-        if (hold := self._holds.pop(key, None)) is None:
+        if (hold := self.holds.pop(key, None)) is None:
             return
         for balance in hold.balances:
-            add(balance.spent if hold.prepaid else balance.held, hold.amounts, -1)
-            add(balance.spent, spent)
+            if not hold.prepaid:
+                balance.release(hold.amounts)
+                balance.spend(spent)
+            elif spent != hold.amounts:
+                balance.spend(hold.amounts, -1)
+                balance.spend(spent)
             if self._lines and (line := self._lines.get(balance.account.name)):
                 line.advance()
         if hold.receipt and not hold.prepaid:
             self.settle_shared(hold.receipt, spent)
-
-    def receipt(self, key: str) -> Receipt | None:
-        """What another owner would need to settle a reservation in the store."""
-        hold = self._holds[key]
-        return None if hold.prepaid else hold.receipt
 
     def settle_shared(self, receipt: Receipt, spent: Amounts) -> None:
         task = self._shared.settle(receipt, spent)
@@ -155,10 +182,3 @@ class Ledger:
         """Wait until the store has every settlement."""
         if self._settling:
             await asyncio.wait(self._settling)
-
-
-def _all_have_room(balances: list[Balance], amounts: Amounts, unknown: Iterable[str] = ()) -> bool:
-    for balance in balances:
-        if not balance.has_room(amounts) or not balance.account.limits.keys().isdisjoint(unknown):
-            return False
-    return True

@@ -22,6 +22,14 @@ PRESUMED_SPENT_AFTER = 120.0
 _SETTLED_WITHIN = 86_400.0
 
 
+class SharedBalance(Balance):
+    """A balance that also knows the sum of what is `held`, limited or not, for people to read."""
+
+    def __init__(self, account: Account, resets: float | None) -> None:
+        super().__init__(account, resets)
+        self.held: Amounts = {}
+
+
 class SharedBudgets:
     def __init__(self, runtime: "Runtime") -> None:
         self._runtime, self._records = runtime, runtime.store.records
@@ -86,8 +94,8 @@ class SharedBudgets:
 
         await self._records.change(SPACE, [account.name], edit)
 
-    async def get(self, name: str) -> Balance | None:
-        def read(documents: dict[str, Any], now: float) -> Balance | None:
+    async def get(self, name: str) -> SharedBalance | None:
+        def read(documents: dict[str, Any], now: float) -> SharedBalance | None:
             return _balance(name, documents[name], now) if documents[name] else None
 
         return await self._records.change(SPACE, [name], read)
@@ -120,15 +128,17 @@ def _give_up_on_earlier_owners(document: dict[str, Any], receipt: Receipt, now: 
             hold[1] = min(hold[1], now - PRESUMED_SPENT_AFTER - 1)
 
 
-def _balance(name: str, document: dict[str, Any], now: float) -> Balance:
+def _balance(name: str, document: dict[str, Any], now: float) -> SharedBalance:
     _roll_over(document, now)
     account = Account(name, document["limits"], shared=True, per=document["per"])
-    balance = Balance(account, dict(document["spent"]), {}, document["resets"])
+    balance = SharedBalance(account, document["resets"])
+    balance.spend(document["spent"])
     for amounts, since in document["holds"].values():
         if now - since > PRESUMED_SPENT_AFTER:
-            add(balance.spent, spendable(amounts))
+            balance.spend(spendable(amounts))
         else:
             add(balance.held, amounts)
+    balance.hold(balance.held)
     return balance
 
 

@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 from covey.runtime._errors import DefinitionChanged
 from covey.runtime._events import Amounts, Event, StepFailed, StepFinished, StepStarted
 from covey.runtime.runs._accounts import Account, Claim, Grant, spendable
-from covey.runtime.runs._journal import AT_ONCE, Journal
+from covey.runtime.runs._journal import Journal
 from covey.runtime.runs._ledger import Ledger
 
 Outcome = TypeVar("Outcome", bound=StepFinished)
@@ -16,7 +16,7 @@ Outcome = TypeVar("Outcome", bound=StepFinished)
 class Book(Protocol):
     """A run's journal and ledger as a step sees them, on the owner's node or from another."""
 
-    def outcome(self, path: str) -> StepFinished | None: ...
+    def outcome(self, path: str, /) -> StepFinished | None: ...
 
     def failures(self, path: str) -> Sequence[StepFailed]:
         """The attempts at a step that ended with no outcome."""
@@ -34,6 +34,9 @@ class Book(Protocol):
 
     def emit(self, event: Event) -> None:
         """Record an event that is not part of a step."""
+
+    async def flush(self) -> None:
+        """Wait until all that is recorded would outlast this process."""
 
 
 class NoRoom(Exception):
@@ -86,19 +89,18 @@ class LocalBook:
 
     def __init__(self, journal: Journal, ledger: Ledger) -> None:
         self.journal, self.ledger = journal, ledger
-
-    def outcome(self, path: str) -> StepFinished | None:
-        return self.journal.outcomes.get(path)
+        self.outcome, self.flush = journal.outcomes.get, journal.flush
 
     def failures(self, path: str) -> Sequence[StepFailed]:
         return self.journal.failures.get(path, ())
 
     async def begin(self, intent: StepStarted, accounts: Sequence[Account], claim: Claim, wait: bool) -> Grant | None:
-        request = (intent.path, accounts, claim, intent.agent)
-        if (grant := self.ledger.reserve_now(*request) or await self.ledger.reserve(*request, wait=wait)) is None:
+        ledger, path = self.ledger, intent.path
+        grant = ledger.reserve_now(path, accounts, claim)
+        if grant is None and (grant := await ledger.reserve(path, accounts, claim, intent.agent, wait=wait)) is None:
             return None
-        intent.reserved = spendable(claim.amounts(grant.units))
-        intent.receipt = self.ledger.receipt(intent.path)
+        hold = ledger.holds[path]
+        intent.reserved, intent.receipt = spendable(hold.amounts), None if hold.prepaid else hold.receipt
         self.journal.append(intent)
         try:
             if self.journal.committed < intent.seq:
@@ -109,7 +111,8 @@ class LocalBook:
         return grant
 
     def finish(self, end: StepFinished | StepFailed) -> None:
-        self.ledger.settle(end.path, end.spent)
+        if end.path in self.ledger.holds:
+            self.ledger.settle(end.path, end.spent)
         self.journal.append(end)
 
     async def record(self, outcome: StepFinished, accounts: Sequence[Account]) -> None:
@@ -125,7 +128,7 @@ class LocalBook:
         await self.ledger.flush()
 
     def emit(self, event: Event) -> None:
-        self.journal.append(event, within=50 * AT_ONCE)
+        self.journal.append(event, urgent=False)
 
     def abandon(self, below: str, why: str) -> None:
         """Charge and close the steps in flight under a path, whose process is gone."""

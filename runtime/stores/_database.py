@@ -3,11 +3,13 @@
 import asyncio
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from covey.runtime._errors import DefinitionError
-from covey.runtime._store import Lease
+from covey.runtime._store import Done, Lease
 from covey.runtime.stores._names import encode
 
 T = TypeVar("T")
@@ -33,7 +35,8 @@ class Session(Protocol):
         """Keep out other transactions that lock one of `names`, which need not be rows, until this one ends."""
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     """One append, which is one row. `seq` is that of its last event."""
 
     lease: Lease
@@ -51,14 +54,13 @@ class Database(Protocol):
     def write(self, transaction: Callable[[Session], T]) -> asyncio.Future[T]:
         """Commit `transaction` once. It may be tried several times, and may raise only before its first change."""
 
-    def append(self, entry: Entry) -> asyncio.Future[None]: ...
+    def append(self, entry: Entry, done: Done) -> None: ...
 
 
 def insert_entries(session: Session, entries: Sequence[Entry], suffix: str = "") -> None:
     """Fence and write in one statement: a stale lease finds no run, and NOT NULL then refuses the whole batch."""
     rows = sorted(  # Every statement locks runs in this order, so none deadlocks with another.
-        (encode(lease.run.scope), encode(lease.run.id), encode(lease.owner), lease.number, seq, data)
-        for lease, seq, data in entries
+        (*_fence(entry.lease), entry.seq, entry.data) for entry in entries
     )
     session.execute(
         f"""INSERT INTO covey_events (run, seq, data)
@@ -68,6 +70,11 @@ def insert_entries(session: Session, entries: Sequence[Entry], suffix: str = "")
             FROM (VALUES {marks(len(rows), "(?, ?, ?, ?, ?, ?)")}) AS batch {suffix}""",
         *chain.from_iterable(rows),
     )
+
+
+@lru_cache(maxsize=4096)
+def _fence(lease: Lease) -> tuple[bytes, bytes, bytes, int]:
+    return encode(lease.run.scope), encode(lease.run.id), encode(lease.owner), lease.number
 
 
 def marks(count: int, mark: str = "?") -> str:

@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from covey.runtime._errors import StoreError
+from covey.runtime._store import Done
 
 W = TypeVar("W")
 
@@ -17,7 +18,7 @@ W = TypeVar("W")
 @dataclass(slots=True)
 class Job(Generic[W]):
     work: W
-    future: asyncio.Future[Any]
+    waiter: asyncio.Future[Any] | Done
     submitted: float
     result: Any = None
     error: BaseException | None = None
@@ -46,11 +47,13 @@ class Lane(Generic[W]):
             thread.start()
 
     def submit(self, work: W) -> asyncio.Future[Any]:
+        self.post(work, future := asyncio.get_running_loop().create_future())
+        return future
+
+    def post(self, work: W, waiter: asyncio.Future[Any] | Done) -> None:
         if self._loop is None:
             raise StoreError("The store is not open. Use it inside `async with Runtime(...)`.")
-        future = self._loop.create_future()
-        self._queue.put(Job(work, future, monotonic()))
-        return future
+        self._queue.put(Job(work, waiter, monotonic()))
 
     def stop(self) -> None:
         """Refuse new jobs. The threads end when they have done the rest."""
@@ -84,11 +87,13 @@ class Lane(Generic[W]):
 
 def _answer(jobs: Sequence[Job[Any]]) -> None:
     for job in jobs:
-        if job.future.cancelled():
+        if callable(waiter := job.waiter):
+            waiter(job.error)
+        elif waiter.cancelled():
             continue
-        if job.error is None:
-            job.future.set_result(job.result)
+        elif job.error is None:
+            waiter.set_result(job.result)
         elif isinstance(job.error, StopIteration):  # A future refuses to hold one.
-            job.future.set_exception(RuntimeError("An edit raised StopIteration."))
+            waiter.set_exception(RuntimeError("An edit raised StopIteration."))
         else:
-            job.future.set_exception(job.error)
+            waiter.set_exception(job.error)

@@ -14,10 +14,9 @@ from typing import Any, TypeVar
 from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Event
 from covey.runtime._packing import pack, unpack
-from covey.runtime._store import Lease, RunKey, RunRecord, Status
+from covey.runtime._store import Done, Lease, RunKey, RunRecord, Status, lease_lost, unknown_run
 from covey.runtime.stores._documents import edit_documents
 from covey.runtime.stores._names import check_length
-from covey.runtime.stores._refusals import lease_lost, unknown_run
 
 T = TypeVar("T")
 DEFAULT_KEEP = 1000
@@ -77,8 +76,9 @@ class _Runs:
         self._last_created = 0.0
         self._last_lease = 0  # One count for all runs, so that a lease on a deleted run never fits its namesake.
 
-    def append(self, lease: Lease, events: Sequence[Event]) -> None:
+    def append(self, lease: Lease, events: Sequence[Event], done: Done) -> None:
         self._held(lease).events += events
+        done(None)
 
     async def read(self, run: RunKey, after: int = 0) -> list[Event]:
         events = self._runs[run].events if run in self._runs else []

@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeVar
 
 from covey.runtime._errors import DefinitionError, MissingExtra, StoreError
+from covey.runtime._store import Done, lease_lost
 from covey.runtime.stores._database import BATCH, Entry, Session, insert_entries, take_timeout
 from covey.runtime.stores._lane import Job, Lane
-from covey.runtime.stores._refusals import lease_lost
 from covey.runtime.stores._schema import is_current, migrate
 from covey.runtime.stores._sql import SQLStore
 
@@ -137,8 +137,8 @@ class _Postgres:
 
         return self._others.submit(attempt)
 
-    def append(self, entry: Entry) -> asyncio.Future[None]:
-        return self._appends.submit(entry)
+    def append(self, entry: Entry, done: Done) -> None:
+        self._appends.post(entry, done)
 
     def _sign(self, session: Session, receipt: int) -> bool:
         """Put a receipt in this transaction. False if it is there already: an earlier attempt did commit.

@@ -1,6 +1,5 @@
 """The journal, leases, inbox and index of runs, in SQL. Whatever changes a run locks its row first."""
 
-import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -9,10 +8,9 @@ from typing import Any, NamedTuple
 from covey.runtime._errors import StoreError
 from covey.runtime._events import Event, decode_events, encode_events
 from covey.runtime._packing import pack, unpack
-from covey.runtime._store import Lease, RunKey, RunRecord, Status
+from covey.runtime._store import Done, Lease, RunKey, RunRecord, Status, lease_lost, unknown_run
 from covey.runtime.stores._database import Database, Entry, Session, batches, marks
 from covey.runtime.stores._names import check_length, decode, encode
-from covey.runtime.stores._refusals import lease_lost, unknown_run
 
 _RECORDS = "SELECT scope, name, team, status, id, updated, owner, due, summary FROM covey_runs"
 _THE_RUN = "(SELECT id FROM covey_runs WHERE scope = ? AND name = ?)"
@@ -23,14 +21,8 @@ _ADD_EVENTS = "INSERT INTO covey_events (run, seq, data) VALUES (?, ?, ?)"
 class SQLJournal:
     _database: Database
 
-    def append(self, lease: Lease, events: Sequence[Event]) -> asyncio.Future[None] | None:
-        if events:
-            return self._database.append(Entry(lease, events[-1].seq, encode_events(events)))
-
-        def check(session: Session) -> None:
-            _lock_held(session, lease)
-
-        return self._database.write(check)
+    def append(self, lease: Lease, events: Sequence[Event], done: Done) -> None:
+        self._database.append(Entry(lease, events[-1].seq, encode_events(events)), done)
 
     async def read(self, run: RunKey, after: int = 0) -> list[Event]:
         def query(session: Session) -> list[Event]:

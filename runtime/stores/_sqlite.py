@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Final, TypeVar
 
 from covey.runtime._errors import DefinitionError, StoreError
+from covey.runtime._store import Done, lease_lost
 from covey.runtime.stores._database import BATCH, Entry, Session, insert_entries, take_timeout
 from covey.runtime.stores._lane import Job, Lane
-from covey.runtime.stores._refusals import lease_lost
 from covey.runtime.stores._schema import is_current, migrate
 from covey.runtime.stores._sql import SQLStore
 
@@ -103,8 +103,8 @@ class _SQLite:
     def write(self, transaction: Callable[[Session], T]) -> asyncio.Future[T]:
         return self._writes.submit(transaction)
 
-    def append(self, entry: Entry) -> asyncio.Future[None]:
-        return self._writes.submit(entry)
+    def append(self, entry: Entry, done: Done) -> None:
+        self._writes.post(entry, done)
 
     def _connect(self) -> None:
         try:

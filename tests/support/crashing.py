@@ -6,7 +6,7 @@ import signal
 
 from pydantic import BaseModel
 
-from covey import Agent, Budget, Context, Done, Parallel, Pipeline, Retry, Runtime, Swarm, tool
+from covey import Agent, Budget, Context, CustomAgent, Done, Parallel, Pipeline, Retry, Runtime, Swarm, tool
 from covey.testing import Reply, ScriptedModel, ToolCall
 from support.effects import effects, note, noting
 
@@ -85,3 +85,18 @@ def crash_in_every_call(store, budget):
     Agent("a", model=ScriptedModel(die)).run_sync(
         "loop", runtime=Runtime(store=store), run_id="loop", budget=Budget(**budget)
     )
+
+
+def crash_in_the_second_function(store):
+    async def first(messages, ctx):
+        note("first replied")
+        return "one"
+
+    async def second(messages, ctx):
+        note("second started")
+        if effects(os.environ["COVEY_TEST_EFFECTS"])["second started"] == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return "two"
+
+    team = Pipeline([CustomAgent("first", first), CustomAgent("second", second)])
+    assert team.run_sync("go", runtime=Runtime(store=store), run_id="r").output == "two"

@@ -1,5 +1,6 @@
 """Short ways to open a store and put runs in it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import entry_points
@@ -38,5 +39,7 @@ async def create(
 
 
 async def append(store: Store, lease: Lease, events: Sequence[Event]) -> None:
-    if commit := store.journal.append(lease, events):
-        await commit
+    ended = asyncio.get_running_loop().create_future()
+    store.journal.append(lease, events, ended.set_result)
+    if error := await ended:
+        raise error

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 from covey import Actor, Runtime, WireError, handler
 from covey.runtime._packing import pack
-from covey.runtime.cluster._codec import decode, encode
+from covey.runtime.cluster._codec import decode, encode, message_class, type_name
 from covey.runtime.cluster._wire import _FIELDS, Code, decode_batch, decode_frame, encode_frame
 from covey.transports._inproc import InProcessTransport
 from support.actors import Add, Controls, Echo, Probe, Where
@@ -162,3 +162,20 @@ async def test_a_transport_that_loses_repeats_and_reorders_frames_changes_nothin
             await probe.tell(Add(n=n))
         await probe.ask(Where())
     assert controls.seen == list(range(1000))
+
+
+@dataclass
+class Shape:
+    pass
+
+
+def test_a_subclass_with_slots_arrives_as_itself_and_not_as_the_class_that_it_replaced():
+    class Square(Shape):
+        side: int
+
+    class Drawer(Actor):
+        @handler
+        async def draw(self, shape: Shape) -> None: ...
+
+    slotted = dataclass(slots=True)(Square)
+    assert message_class(Drawer.__behaviour__, type_name(slotted)) is slotted

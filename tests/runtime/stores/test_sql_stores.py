@@ -40,7 +40,7 @@ def execute(url, statement):
 async def test_closing_finishes_the_writes_that_were_started(shared_store_url):
     async with opened(shared_store_url) as store:
         lease = await create(store)
-        store.journal.append(lease, steps(1)).cancel()
+        store.journal.append(lease, steps(1), lambda error: None)
 
     with pytest.raises(StoreError, match="not open"):
         await store.index.get(RUN)

@@ -22,7 +22,6 @@ async def store(store_url):
 async def test_the_journal_gives_back_what_was_appended(store):
     lease = await create(store, events=steps(1, 2))
     await append(store, lease, steps(3, 4, 5))
-    await append(store, lease, [])
     await store.leases.release(lease, steps(6), "completed", {})
 
     assert await store.journal.read(RUN) == steps(1, 2, 3, 4, 5, 6)
@@ -59,9 +58,8 @@ async def test_one_claim_wins_an_expired_lease_and_fences_the_old_owner_out(stor
     claims = await asyncio.gather(*(store.leases.claim(RUN, f"node-{n}", 60) for n in range(10)))
 
     [lease] = [claim for claim in claims if claim]
-    for events in (steps(2), []):
-        with pytest.raises(LeaseLost):
-            await append(store, stale, events)
+    with pytest.raises(LeaseLost):
+        await append(store, stale, steps(2))
     with pytest.raises(LeaseLost):
         await store.leases.release(stale, steps(2), "completed", {})
     await append(store, lease, steps(2, value="new"))
