@@ -6,7 +6,7 @@ from time import perf_counter
 
 from common import DURABLE_RUNS, DURABLE_STEPS, MODEL, TEXT, TURN_TEXT, Script, folder_size, main
 
-from covey import Agent, Budget, GroupChat, Runtime, Swarm
+from covey import Agent, Budget, CustomAgent, GroupChat, Runtime, Swarm
 from covey.testing import ScriptedModel, ToolCall
 
 script = Script()
@@ -51,6 +51,15 @@ def talkers(turns):
     return GroupChat(agents, name="chat", select="round_robin", max_turns=turns)
 
 
+def recorders(turns):
+    async def say(messages, ctx) -> str:
+        script.model_calls += 1
+        return TURN_TEXT
+
+    agents = [CustomAgent(f"a{i}", say) for i in range(3)]
+    return GroupChat(agents, name="chat", select="round_robin", max_turns=turns)
+
+
 async def handoff():
     async with Runtime() as runtime:
         return await script.sequential(handoff_run(runtime))
@@ -71,12 +80,12 @@ async def chat(turns=1000):
         return await script.turns(talkers(turns).run(TEXT, runtime=runtime, budget=LONG), turns)
 
 
-async def durable(steps=1000, runs=1):
-    """A step is one model's turn, whose intent is on the disk before the call, and its reply before the next."""
-    team = talkers(steps)
+async def durable(steps=1000, runs=1, chat_of=recorders):
+    """A step is the turn of a function that returns one message, which is on the disk before the next step starts."""
+    team = chat_of(steps)
     with tempfile.TemporaryDirectory() as folder:
         async with Runtime(store=f"sqlite:///{folder}/db") as runtime:
-            await talkers(1).run(TEXT, runtime=runtime)
+            await chat_of(1).run(TEXT, runtime=runtime)
             start = perf_counter()
             await asyncio.gather(*(team.run(TEXT, runtime=runtime, budget=LONG, run_id=str(i)) for i in range(runs)))
             elapsed = perf_counter() - start
@@ -89,6 +98,15 @@ async def durable(steps=1000, runs=1):
 
 async def durable_many():
     return await durable(DURABLE_STEPS, DURABLE_RUNS)
+
+
+async def durable_model():
+    """A step is a whole turn of a model: reserved, recorded before the call, and settled."""
+    return await durable(chat_of=talkers)
+
+
+async def durable_model_many():
+    return await durable(DURABLE_STEPS, DURABLE_RUNS, talkers)
 
 
 if __name__ == "__main__":

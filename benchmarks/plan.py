@@ -52,14 +52,18 @@ WORKLOADS = {
     "chat": Workload((Row("ms_at_end", "ms a turn at turn 1,000", 10, False),), 15),
     "durable": Workload((Row("per_s", "steps a second", 3), Row("mb", "MB for 1,000 steps", None, False))),
     "durable_many": Workload((Row("per_s", "steps a second, 100 runs", 15),)),
+    "durable_model": Workload((Row("per_s", "model turns a second", None), Row("mb", "MB for 1,000", None, False))),
+    "durable_model_many": Workload((Row("per_s", "model turns a second, 100 runs", None),)),
     "imports": Workload((Row("import_ms", "ms to import", 1, False), Row("mb", "MB installed", 1, False))),
 }
 
 LOCAL = ("ask", "tell", "publish", "idle")
 ACTORS = (*LOCAL, "remote")
 AGENTS = ("handoff", "handoff_openai", "concurrent", "chat", "imports")
-DURABLE = ("durable", "durable_many")
-FLOOR = ("ask", "tell", "remote", *DURABLE)
+DURABLE = ("durable", "durable_many", "durable_model", "durable_model_many")
+BARE_STEPS = {"durable_model": "durable", "durable_model_many": "durable_many"}
+"""Where Covey also calls a model, the peers still record bare steps."""
+FLOOR = ("ask", "tell", "remote", "durable", "durable_many")
 COVEY_STATEMENT = "from covey import Agent, Runtime, Swarm, tool"
 
 PEERS = {

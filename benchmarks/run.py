@@ -15,7 +15,7 @@ from time import monotonic
 
 import report
 from environments import HERE, covey_core, environment
-from plan import ACTORS, COVEY_STATEMENT, FLOOR, PEERS, SCALE, WORKLOADS
+from plan import ACTORS, BARE_STEPS, COVEY_STATEMENT, FLOOR, PEERS, SCALE, WORKLOADS
 from report import Comparison, Results, Samples
 
 Command = list[str | Path]
@@ -36,7 +36,8 @@ def commands(workload: str, peers: list[str]) -> dict[str, Command]:
             python = environment(f"{name}-core" if peer.extras else name, peer.core)
             found[name] = [python, "imports.py", workload, peer.statement]
         elif workload in peer.workloads:
-            found[name] = [environment(name, peer.core + peer.extras), f"peer_{name}.py", workload]
+            python = environment(name, peer.core + peer.extras)
+            found[name] = [python, f"peer_{name}.py", BARE_STEPS.get(workload, workload)]
     if workload in FLOOR:
         found["floor"] = [sys.executable, "floor.py", workload]
     return found
@@ -65,7 +66,8 @@ def sample(title: str, command: Command, limit: float, samples: Samples) -> None
 
 
 def is_contender(name: str, workload: str, samples: dict[str, Samples]) -> bool:
-    rows = [row for row in WORKLOADS[workload].rows if row.target]
+    first, *others = WORKLOADS[workload].rows
+    rows = [first, *(row for row in others if row.target)]
     return name in PEERS and any((Comparison(workload, row, samples).ratio(name) or 0) >= CONTENDER for row in rows)
 
 
