@@ -181,3 +181,8 @@ class Interjected(StepFinished):
 
 def apply_update(context: Any, update: ContextUpdated) -> dict[str, Any]:
     return {name: value for name, value in ((context or {}) | update.changed).items() if name not in update.removed}
+
+
+def slug(name: str) -> str:
+    """A member's name as one segment of a path."""
+    return name.replace("%", "%25").replace("/", "%2F")

@@ -99,12 +99,12 @@ class Summarize(HistoryPolicy):
             await turn.run.runtime.store.records.change(SUMMARIES, [name], lambda kept, _: kept.update({name: summary}))
 
 
-class _Filter(HistoryPolicy):
+class Filter(HistoryPolicy):
     def __init__(self, select: Callable[[Sequence[Message]], Sequence[Message]]) -> None:
-        self._select = select
+        self.select = select
 
     async def window(self, turn: Turn, key: str, model: ModelSpec | None) -> Transcript:
-        return Transcript(mended(self._select(list(turn.history)), "The result was left out."))
+        return Transcript(mended(self.select(list(turn.history)), "The result was left out."))
 
 
 def as_policy(history: HistoryPolicy | Callable[[Sequence[Message]], Sequence[Message]] | None) -> HistoryPolicy | None:
@@ -114,7 +114,7 @@ def as_policy(history: HistoryPolicy | Callable[[Sequence[Message]], Sequence[Me
         raise DefinitionError(
             f"history takes LastTokens(n), Summarize(n) or a function of the messages, not {history!r}."
         )
-    return _Filter(history)
+    return Filter(history)
 
 
 def _cut(history: Transcript, tokens: int) -> int:

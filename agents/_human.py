@@ -75,6 +75,7 @@ async def ask_in_terminal(question: Question) -> Answer | None:
     while True:
         print(f"{printable(question.prompt)}\n{'/'.join(options or ())}> ", end="", file=sys.stderr, flush=True)
         if not (line := await _read_line()):
+            print(file=sys.stderr)
             return None
         if options is None:
             return line.strip()

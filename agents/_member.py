@@ -14,6 +14,7 @@ from typing_extensions import TypeVar
 from covey.agents._blueprint import Blueprint
 from covey.agents._budget import Budget
 from covey.agents._context import Context
+from covey.agents._events import slug
 from covey.agents._guards import Guards
 from covey.agents._messages import Task
 from covey.agents._questions import Answer, Question
@@ -68,7 +69,7 @@ class Member(ABC, Generic[Output]):
         self.name, self.description = name, options.get("description", "")
         self.budget, self.guards = options.get("budget"), options.get("guards")
         self.context_type = options.get("context_type")
-        self.slug = name.replace("%", "%25").replace("/", "%2F")
+        self.slug = slug(name)
 
     async def run(self, task: Task, **options: Unpack[RunOptions]) -> Result[Output]:
         """Do `task`, until it is done or cannot go on. Cancelling this call cancels the run."""

@@ -14,6 +14,9 @@ from covey.runtime._errors import DefinitionError
 
 Role = Literal["system", "user", "assistant", "tool"]
 
+_NEWER_TYPES = {".webp": "image/webp", ".md": "text/markdown", ".yaml": "application/yaml", ".yml": "application/yaml"}
+"""What `mimetypes` knows only on some Pythons and systems."""
+
 
 @dataclass(frozen=True, slots=True)
 class Media:
@@ -27,8 +30,11 @@ class Media:
 
     @classmethod
     def from_path(cls, path: str | PathLike[str]) -> "Media":
+        """A file, whose type is told by its suffix."""
         file = Path(path)
-        return cls(file.read_bytes(), mimetypes.guess_type(file.name)[0] or "application/octet-stream", file.name)
+        guess, compression = mimetypes.guess_type(f"file{file.suffix}")
+        media_type = _NEWER_TYPES.get(file.suffix.lower()) or (None if compression else guess)
+        return cls(file.read_bytes(), media_type or "application/octet-stream", file.name)
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,8 @@ from support.interface import SNAPSHOT, current
 
 EXTRAS = [
     "anthropic",
+    "genai_prices",
+    "yaml",
     "mcp",
     "mistralrs",
     "nats",

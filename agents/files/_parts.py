@@ -10,7 +10,7 @@ from yaml import Node
 from covey.agents._budget import DEFAULTS, Budget
 from covey.agents._guards import Guards
 from covey.agents._handoff import Handoff
-from covey.agents._history import LastTokens, Summarize
+from covey.agents._history import Filter, LastTokens, Summarize
 from covey.agents._member import Member
 from covey.agents.captain._bank import AgentBank
 from covey.agents.captain._observer import Observer
@@ -51,7 +51,7 @@ HANDOFF = OneOf(TEXT, Record("a handoff", Handoff, {"to": TEXT, "when": CODE}, (
 
 class _History(OneOf):
     def write(self, value: Any, written: dict[int, Any]) -> Any:
-        return super().write(getattr(value, "_select", value), written)
+        return super().write(value.select if isinstance(value, Filter) else value, written)
 
 
 HISTORY = _History(

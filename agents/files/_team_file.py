@@ -17,7 +17,7 @@ def load_team(path: str | os.PathLike[str], *, trust: bool | Callable[[list[str]
     A file that imports code, or would run code outside a sandbox, loads only with `trust`: True, or a function that
     gets the list of those actions and returns True to allow them. Nothing is imported before that.
     """
-    _check_installed()
+    check_installed()
     from covey.agents.files._document import read_team
 
     return read_team(Path(path), trust)
@@ -25,7 +25,7 @@ def load_team(path: str | os.PathLike[str], *, trust: bool | Callable[[list[str]
 
 def save_team(team: Member[Any], path: str | os.PathLike[str]) -> None:
     """Write an agent or team to a YAML file. Functions, types and model objects are written as import paths."""
-    _check_installed()
+    check_installed()
     from covey.agents.files._document import team_text
 
     file = Path(path)
@@ -40,6 +40,6 @@ def save_team(team: Member[Any], path: str | os.PathLike[str]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _check_installed() -> None:
+def check_installed() -> None:
     if find_spec("yaml") is None:
         raise MissingExtra("A team file", "yaml")

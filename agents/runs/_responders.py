@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from time import time
 from typing import TYPE_CHECKING, Any
 
@@ -43,10 +44,8 @@ async def ask_at_once(driver: Driver, store: Store, launch: Launch, questions: S
 
 async def _settled(driver: Driver, question: Question) -> bool:
     """Wait until somebody else answers, or the deadline does."""
-    try:
+    with suppress(TimeoutError):
         async with asyncio.timeout(None if question.deadline is None else question.deadline - time()):
             while answer_key(question.id) not in driver.book.letters:
                 await driver.changed()
-    except TimeoutError:
-        return True
     return True

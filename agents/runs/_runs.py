@@ -82,9 +82,7 @@ class Runs:
         if not 1 < at <= len(story.events):
             raise DefinitionError(f'Run "{run_id}" can be forked at a seq from 2 to {len(story.events)}, not at {at}.')
         uid = os.urandom(12).hex()
-        key, started = RunKey(scope, new_id or uid), replace(story.started, uid=uid, conversation=None)
-        if (conversation := self._supervisor.conversation(story.started)) and story.joined:
-            started.history = (*await conversation.messages(story.joined.runs), *started.history)
+        key, started = RunKey(scope, new_id or uid), replace(await self._supervisor.standalone(story), uid=uid)
         kept = _whole_steps([started, *story.events[1 : at - 1]])
         kept.append(RunEnded(agent=started.agent, status="waiting", time=kept[-1].time, kept=len(started.history) + 1))
         events = [replace(event, run_id=key.id, seq=seq) for seq, event in enumerate(kept, 1)]

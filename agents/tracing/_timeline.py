@@ -21,6 +21,7 @@ from covey.agents._events import (
     ToolFinished,
     ToolStarted,
     TurnStarted,
+    slug,
 )
 from covey.runtime._events import Amounts, Decided, Event, StepFailed, StepFinished, StepStarted
 from covey.runtime.runs._accounts import add
@@ -86,7 +87,7 @@ class Timeline:
 
     def __init__(self, started: RunStarted, on_span: Callable[[Span], None]) -> None:
         self.on_span, self._started = on_span, started
-        self._root_path = started.agent.replace("%", "%25").replace("/", "%2F")
+        self._root_path = slug(started.agent)
         self._turns: dict[str, str] = {}
         self._names: set[str] = set()
         self._teams: set[str] = set()

@@ -68,11 +68,12 @@ async def run(
         check: Load the team and list its members, but run nothing.
     """
     from covey.agents.captain._captain import Captain
-    from covey.agents.files._team_file import save_team
+    from covey.agents.files._team_file import check_installed, save_team
 
     if not (task and task.strip()) and not check and (task is not None or not run_id):
         raise DefinitionError(f'Give a task, as in: covey run {team} "What to do". To resume a run, give --run-id.')
     if save:
+        check_installed()
         check_writable(save)
     with prints_aside(common.json):
         member = load_member(team, setup.trust)

@@ -247,6 +247,9 @@ async def test_media_in_a_result_reaches_the_model(server: Provider, protocol: s
         ("Chart.PNG", "image/png"),
         ("a b.jpg", "image/jpeg"),
         ("r.pdf", "application/pdf"),
+        ("photo.WEBP", "image/webp"),
+        ("notes.md", "text/markdown"),
+        ("rows.csv.gz", "application/octet-stream"),
         ("data", "application/octet-stream"),
     ],
 )

@@ -8,6 +8,7 @@ from covey import (
     Agent,
     Approve,
     Budget,
+    CustomAgent,
     DefinitionChanged,
     DefinitionError,
     Media,
@@ -167,6 +168,18 @@ async def test_a_fork_shares_the_past_and_has_a_future_of_its_own(store_url):
         result = await team.resume(fork.id, runtime=runtime)
         assert (await team.run("go", runtime=runtime, run_id="r")).output == "two"
     assert (result.output, len(first.heard), result.usage.model_calls) == ("other", 1, 2)
+
+
+async def test_a_fork_from_the_start_of_a_conversations_run_keeps_its_context():
+    async def count(messages, ctx) -> str:
+        return str((await ctx.update(lambda state: state.update(n=state["n"] + 1)))["n"])
+
+    agent = CustomAgent("counter", count, context_type=dict)
+    async with Runtime() as runtime:
+        await agent.run("one", runtime=runtime, conversation="c", context={"n": 0})
+        await agent.run("two", runtime=runtime, conversation="c", run_id="r")
+        fork = await Runs(runtime).fork("r", at=2)
+        assert (await agent.resume(fork.id, runtime=runtime)).output == "2"
 
 
 async def test_runs_are_listed_in_pages_and_pruned_unless_they_wait(store_url):
