@@ -204,7 +204,14 @@ class _Folder(OneOf):
 SANDBOXES = {name: resolve_sandbox(name) for name in ("auto", "bubblewrap", "docker", "podman", "subprocess")}
 EMBEDDER, FOLDER, SANDBOX = _Embedder(TEXT, OBJECT), _Folder(TEXT, OBJECT), _Sandbox(Text(*SANDBOXES), OBJECT)
 
-_ROLE: dict[str, Form] = {"name": TEXT, "description": TEXT, "instructions": TEXT, "tools": NAMES, "reason": TEXT}
+_ROLE: dict[str, Form] = {
+    "name": TEXT,
+    "description": TEXT,
+    "instructions": TEXT,
+    "tools": NAMES,
+    "examples": ListOf(TEXT),
+    "reason": TEXT,
+}
 ROLE = OneOf(Record("a role", Role, _ROLE, ("name",)), name="role")
 _STEP = Record("a step", Step, {"id": TEXT, "role": TEXT, "task": TEXT, "needs": NAMES}, ("id", "role", "task"))
 _WRITTEN = ("name", "description", "code")

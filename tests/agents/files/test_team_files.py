@@ -93,7 +93,7 @@ TEAMS = {
     "mentorship": Mentorship([a, b], check=c, on_lesson=anything),
     "captain": Captain(
         bank=AgentBank(fit=0.8),
-        roles=[Role(name="worker", tools=["b"])],
+        roles=[Role(name="worker", tools=["b"], examples=["do some work"])],
         tools=[b.as_tool()],
         open_tools=[],
         observer=Observer(calls=[anything], policy="Be fair."),
