@@ -47,6 +47,12 @@ def memory(field="VmRSS"):
     return int(lines[field].split()[0]) * 1024
 
 
+def start_clock():
+    """The time, after a collection, so that nobody pays inside the measurement for what importing left behind."""
+    gc.collect()
+    return perf_counter()
+
+
 def folder_size(folder):
     return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file() and path.suffix != ".pyc")
 
@@ -63,11 +69,11 @@ def child(script, *arguments):
             process.kill()
 
 
-async def rate(call, expected, seconds=1.0, chunk=100):
+async def rate(call, expected, seconds=2.0, chunk=100):
     """Awaited calls a second, one after another, after one chunk to warm up. Returns that and the number of calls."""
     for _ in range(chunk):
         assert await call() == expected
-    calls, start = 0, perf_counter()
+    calls, start = 0, start_clock()
     while (elapsed := perf_counter() - start) < seconds:
         for _ in range(chunk):
             reply = await call()
@@ -92,7 +98,7 @@ async def remote_asks(send, seconds=1.0, in_flight=256):
             calls += 1
         return calls
 
-    per_s, _ = await rate(lambda: send(Ping(1, TEXT)), Ping(1, TEXT), seconds)
+    per_s, _ = await rate(lambda: send(Ping(1, TEXT)), Ping(1, TEXT))
     start = perf_counter()
     total = sum(await asyncio.gather(*map(caller, range(in_flight))))
     return {"per_s": per_s, "pipelined_per_s": total / (perf_counter() - start)}

@@ -4,7 +4,7 @@ import asyncio
 import tempfile
 from time import perf_counter
 
-from common import DURABLE_RUNS, DURABLE_STEPS, MODEL, TEXT, TURN_TEXT, Script, folder_size, main
+from common import DURABLE_RUNS, DURABLE_STEPS, MODEL, TEXT, TURN_TEXT, Script, folder_size, main, start_clock
 
 from covey import Agent, Budget, CustomAgent, GroupChat, Runtime, Swarm
 from covey.testing import ScriptedModel, ToolCall
@@ -86,7 +86,7 @@ async def durable(steps=1000, runs=1, chat_of=recorders):
     with tempfile.TemporaryDirectory() as folder:
         async with Runtime(store=f"sqlite:///{folder}/db") as runtime:
             await chat_of(1).run(TEXT, runtime=runtime)
-            start = perf_counter()
+            start = start_clock()
             await asyncio.gather(*(team.run(TEXT, runtime=runtime, budget=LONG, run_id=str(i)) for i in range(runs)))
             elapsed = perf_counter() - start
         size = folder_size(folder)

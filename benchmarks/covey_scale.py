@@ -1,5 +1,6 @@
 """How Covey alone behaves at size. Each check returns its figures under the words that the report prints."""
 
+import gc
 import tempfile
 from time import perf_counter
 
@@ -42,7 +43,9 @@ async def runs(n=100_000):
     return figures
 
 
-async def concurrent(n):
+async def concurrent(n, collector_threshold=None):
+    if collector_threshold:
+        gc.set_threshold(collector_threshold)
     figures = await covey_agents.concurrent(n)
     return {f"s for {n:,} runs at once": figures["wall_s"], "MB added": figures["added_mb"]}
 

@@ -5,7 +5,7 @@ import tempfile
 from contextlib import closing
 from time import perf_counter
 
-from common import DURABLE_RUNS, DURABLE_STEPS, TURN_TEXT, folder_size, main
+from common import DURABLE_RUNS, DURABLE_STEPS, TURN_TEXT, folder_size, main, start_clock
 from dbos import DBOS
 
 
@@ -29,7 +29,7 @@ def durable(steps=1000, runs=1):
         dbos = DBOS(config=settings | {"system_database_url": url, "db_engine_kwargs": engine})
         DBOS.launch()
         conversation(1)
-        start = perf_counter()
+        start = start_clock()
         handles = [DBOS.start_workflow(conversation, steps) for _ in range(runs)]
         assert [handle.get_result() for handle in handles] == [steps] * runs
         elapsed = perf_counter() - start

@@ -8,7 +8,7 @@ from contextlib import closing
 from time import perf_counter
 from typing import Annotated, TypedDict
 
-from common import DURABLE_RUNS, DURABLE_STEPS, MODEL, TEXT, TURN_TEXT, Script, folder_size, main
+from common import DURABLE_RUNS, DURABLE_STEPS, MODEL, TEXT, TURN_TEXT, Script, folder_size, main, start_clock
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -141,7 +141,7 @@ def durable(steps=1000, runs=1):
         ):
             graph = StateGraph(Recorded).add_node(step).add_edge(START, "step").compile(checkpointer=SqliteSaver(db))
             run("warm-up", 1)
-            start = perf_counter()
+            start = start_clock()
             list(pool.map(run, map(str, range(runs))))
             elapsed = perf_counter() - start
             assert len(graph.get_state({"configurable": {"thread_id": "0"}}).values["messages"]) == steps + 1

@@ -101,7 +101,7 @@ SCALE = {
     "many_actors": ["actors"],
     "many_messages": ["messages"],
     "many_runs": ["runs"],
-    "many_at_once": ["concurrent 1000", "concurrent 10000"],
+    "many_at_once": [f"concurrent {n}{threshold}" for threshold in ("", " 100000") for n in (1000, 3000, 10000)],
     "long_chat": ["chat"],
     "long_journal": ["journal 1000", "journal 10000"],
     "many_waiting": ["waiting"],

@@ -77,7 +77,7 @@ def compare(workloads: list[str], peers: list[str], repeat: int, thorough: bool)
     for workload, samples in results.items():
         for turn in range(repeat):  # In turns, so that a slow spell of the machine falls on all alike.
             for name, command in planned[workload].items():
-                wanted = turn == 0 or thorough or name == "covey" or is_contender(name, workload, samples)
+                wanted = turn == 0 or thorough or name in ("covey", "floor") or is_contender(name, workload, samples)
                 if wanted and not samples[name].problem:
                     limit = PATIENCE if thorough or name == "covey" else WORKLOADS[workload].limit
                     sample(f"{workload}: {name}", command, limit, samples[name])
