@@ -1,5 +1,6 @@
 """An agent: a model, its instructions and its tools."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from itertools import count
 from typing import Any, Unpack
@@ -22,6 +23,9 @@ from covey.runtime._errors import DefinitionError
 from covey.runtime.runs._steps import recorded
 
 Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
+
+_STREAK = 16
+"""Cached replies and tools that never wait would hold the event loop, so it gets a turn after this many."""
 
 
 class Agent(Member[Output]):
@@ -80,6 +84,8 @@ class Agent(Member[Output]):
             toolbox = await toolbox.joined_by(self.toolsets)
         counted, rejections = Counted(), 0
         for step in count():
+            if step % _STREAK == _STREAK - 1:
+                await asyncio.sleep(0)
             if turn.run.book.has_letters and (taken_over := (await turn.heed(f"{step}/model"))[1]):
                 turn.speak(str(step), taken_over)
                 return taken_over.text

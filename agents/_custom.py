@@ -23,6 +23,8 @@ class CustomAgent(Member[Output]):
     The return annotation, or `output`, is the type that a stored reply is read back as.
     """
 
+    starts_unrecorded = True
+
     def __init__(
         self,
         name: str,
@@ -46,7 +48,6 @@ class CustomAgent(Member[Output]):
         return cast(Output, await resolved(answer))
 
     async def act(self, turn: Turn) -> Any:
-        await turn.run.book.flush()  # The user's code may take the process down, and must lose no earlier step.
         reply = await turn.decide("reply", lambda: self._answer(turn))
         if reply["output"] is not None:
             turn.speak("reply", Message("assistant", to_text(reply["output"]), self.name))

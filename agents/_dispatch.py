@@ -136,7 +136,7 @@ async def _after_interruption(turn: Turn, key: str, tool: Tool, arguments: dict[
 
 
 class _Execution:
-    """The tool's own function at work, in a task of its own so that a cancellation can wait for it."""
+    """The tool's own function at work, in a task of its own if it waits, so that a cancellation can wait for it."""
 
     __slots__ = ("_arguments", "_bound", "_call", "_ctx", "_timed_out", "_tool", "_turn", "cancelled")
 
@@ -148,6 +148,28 @@ class _Execution:
         self._timed_out = self.cancelled = False
 
     async def effect(self, attempt: Attempt) -> ToolFinished:
+        attempt.interrupted = not self._tool.idempotent
+        ending = self._at_once() if self._tool._never_waits else await self._in_a_task()
+        if isinstance(ending, ToolFinished):
+            return ending
+        if isinstance(ending, Parked) and self._tool.idempotent:
+            attempt.cost = {}
+        raise asyncio.CancelledError if self.cancelled else ending
+
+    def _at_once(self) -> ToolFinished | BaseException:
+        """A function with no `await` cannot be cancelled or timed out, so it needs no task."""
+        try:
+            self._turn.run.variables.copy().run(self._invoke(lambda: None).send, None)
+        except StopIteration as returned:
+            ending: ToolFinished | BaseException = returned.value
+            return ending
+        except asyncio.CancelledError:
+            return self._unfinished()
+        finally:
+            self._ctx._open = False
+        raise AssertionError("It has no await, yet it waited.")
+
+    async def _in_a_task(self) -> ToolFinished | BaseException:
         tool, loop = self._tool, asyncio.get_running_loop()
         ended = loop.create_future()
 
@@ -172,18 +194,15 @@ class _Execution:
             self._ctx._open = False
             if timer:
                 timer.cancel()
-        attempt.interrupted = not tool.idempotent
-        if not task.cancelled():
-            if isinstance(ending := task.result(), ToolFinished):
-                return ending
-            if isinstance(ending, Parked) and tool.idempotent:
-                attempt.cost = {}
-            raise asyncio.CancelledError if self.cancelled else ending
+        return self._unfinished() if task.cancelled() else task.result()
+
+    def _unfinished(self) -> ToolFinished | BaseException:
+        tool = self._tool
         if self._timed_out:
             effect = "" if tool.idempotent else " It may still have had its effect."
             return _error(self._turn, tool.name, self._call, f"The tool took over {tool.timeout:g} seconds.{effect}")
         if self.cancelled:
-            raise asyncio.CancelledError
+            return asyncio.CancelledError()
         return _error(self._turn, tool.name, self._call, "The tool was cancelled. It may still have had its effect.")
 
     async def _invoke(self, wake: Callable[[], None]) -> ToolFinished | BaseException:

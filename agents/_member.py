@@ -59,6 +59,8 @@ class Member(ABC, Generic[Output]):
     hands_off_to: Sequence[str] = ()
     closed = True
     """Whether all who will work for it are known before it runs."""
+    starts_unrecorded = False
+    """Whether it sets to work with no intent, whose commit would have stored the steps before it."""
 
     def __init__(self, name: str, **options: Unpack[MemberOptions]) -> None:
         kind = type(self).__name__

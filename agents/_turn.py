@@ -206,6 +206,8 @@ class Turn:
 
     async def take(self, seat: ActorRef[Seat] | None = None, budget: Budget | None = None) -> None:
         """Do this turn in the actor `seat`, or in the calling one, under the member's own budget and `budget`."""
+        if self.member.starts_unrecorded:
+            await self.run.book.flush()
         if budget is None and self.member.budget is None:
             parked = await (seat.ask(self) if seat else self.perform())
         else:
@@ -248,6 +250,7 @@ class Turn:
     async def again(self, attempt: str) -> None:
         """Move to fresh keys, so that the member can act once more within this turn."""
         await self._clear_seats()
+        await self.run.book.flush()
         self.path = f"{self.path}/again:{attempt}"
 
     def is_fatal(self, error: BaseException) -> bool:

@@ -19,6 +19,7 @@ from covey.agents.tools._json_schema import checker, standardised, wrong_argumen
 from covey.agents.tools._names import safe_name
 from covey.agents.tools._signature import Signature, context_parameter, source_of
 from covey.runtime._errors import DefinitionError
+from covey.runtime.actors._express import never_waits
 
 if TYPE_CHECKING:
     from covey.agents._questions import Approval
@@ -56,6 +57,7 @@ class Tool(Generic[P, R]):
     _positional: tuple[str, ...] = ()
     _needs_instance: bool = False
     _is_async: bool = field(init=False)
+    _never_waits: bool = field(init=False)
 
     def __post_init__(self) -> None:
         if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
@@ -66,6 +68,7 @@ class Tool(Generic[P, R]):
             type(self.function).__call__
         )
         object.__setattr__(self, "_is_async", is_async)
+        object.__setattr__(self, "_never_waits", never_waits(self.function))
         object.__setattr__(self, "__doc__", self.schema.description)
 
     @staticmethod

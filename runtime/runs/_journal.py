@@ -21,7 +21,7 @@ class Scribe:
         self.store = store
         self.soon = Reminder(0.001)
         """For an outcome, which the next intent nearly always follows."""
-        self.later = Reminder(0.05)
+        self.later = Reminder(0.05) if store.shared else self.soon
         """For streamed text, which comes in many small pieces."""
 
 
@@ -48,7 +48,6 @@ class Journal:
         self._listeners = listeners
         self._on_failure: Callable[[StoreError], None] | None = on_failure
         self._writing: Sequence[Event] = ()
-        self._reminder: Reminder | None = None
         self._watchers: list[asyncio.Future[None]] = []
         self._error: StoreError | None = None
         for event in events:
@@ -58,10 +57,8 @@ class Journal:
         self.events.append(event)
         event.run_id, event.seq, event.time = self._run_id, len(self.events), time()
         self._index(event)
-        if not self._store.shared:
-            self.write()
-        elif not self._writing and self._reminder is not self._scribe.soon:
-            self._remind(self._scribe.soon if urgent else self._scribe.later)
+        if not self._writing:
+            (self._scribe.soon if urgent else self._scribe.later).add(self)
 
     def ends_below(self, prefix: str) -> list[Event]:
         """The outcomes and failures of the steps under a path."""
@@ -73,8 +70,8 @@ class Journal:
 
     def write(self) -> None:
         """Start on what the store does not have yet, or do so when the write under way has ended."""
-        if self._reminder:
-            self._remind(None)
+        self._scribe.soon.discard(self)
+        self._scribe.later.discard(self)
         if self._writing or self._error or self.committed == len(self.events):
             return
         self._writing = self.events[self.committed :]
@@ -126,7 +123,6 @@ class Journal:
 
     def close(self) -> None:
         """Let go of the owner, which refers to this journal too, so that neither waits for the garbage collector."""
-        self._remind(None)
         self._on_failure = None
         self.wake()
 
@@ -139,14 +135,6 @@ class Journal:
         elif isinstance(event, StepFailed):
             self.failures.setdefault(event.path, []).append(event)
             self.in_flight.pop(event.path, None)
-
-    def _remind(self, reminder: Reminder | None) -> None:
-        if reminder is not self._reminder:
-            if self._reminder:
-                self._reminder.discard(self)
-            if reminder:
-                reminder.add(self)
-            self._reminder = reminder
 
     def _written(self, error: BaseException | None) -> None:
         batch, self._writing = self._writing, ()

@@ -15,27 +15,24 @@ class Reminder:
     """
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
+        self._seconds = seconds
         self._due: set[Writer] = set()
-        self._timer: asyncio.Handle | None = None
+        self._is_set = False
+        self.discard = self._due.discard
 
     def add(self, writer: Writer) -> None:
         self._due.add(writer)
-        if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(self.seconds, self._ring)
-
-    def discard(self, writer: Writer) -> None:
-        self._due.discard(writer)
-        if not self._due and self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
+        if not self._is_set:
+            self._is_set = True
+            asyncio.get_running_loop().call_later(self._seconds, self._ring)
 
     def _ring(self) -> None:
-        # The newest have only just been added, so the tasks that are ready get their chance to discard them first.
-        self._timer = None
-        asyncio.get_running_loop().call_soon(self._remind, tuple(self._due))
+        self._is_set = False
+        if self._due:  # The newest have only just come, so the tasks that are ready get their chance to discard them.
+            asyncio.get_running_loop().call_soon(self._remind, tuple(self._due))
 
     def _remind(self, writers: tuple[Writer, ...]) -> None:
         for writer in writers:
             if writer in self._due:
+                self._due.remove(writer)
                 writer.write()

@@ -102,6 +102,7 @@ class LocalBook:
         hold = ledger.holds[path]
         intent.reserved, intent.receipt = spendable(hold.amounts), None if hold.prepaid else hold.receipt
         self.journal.append(intent)
+        self.journal.write()
         try:
             if self.journal.committed < intent.seq:
                 await self.journal.flush()

@@ -19,6 +19,7 @@ from covey.runtime.stores._sql import SQLStore
 T = TypeVar("T")
 Work = Callable[[Session], Any]
 
+_LOG_PAGES = 250  # A short log is soon written over, and syncing a file that has not grown is quicker.
 _DAMAGED = "It is damaged, or is not a SQLite database. Restore it from a backup, or give another path."
 _NOT_ALLOWED = "Check that it is a file, and that this user may write to it and to its folder."
 _ADVICE = {
@@ -56,10 +57,10 @@ class _Session:
         self._connection = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
 
     def rows(self, statement: str, *parameters: object) -> list[tuple[Any, ...]]:
-        return self._connection.execute(_without_row_locks(statement), parameters).fetchall()
+        return self._run(statement, parameters).fetchall()
 
     def execute(self, statement: str, *parameters: object) -> int:
-        return self._connection.execute(_without_row_locks(statement), parameters).rowcount
+        return self._run(statement, parameters).rowcount
 
     def lock(self, names: Sequence[bytes]) -> None:
         """A transaction has the whole file to itself already."""
@@ -73,9 +74,10 @@ class _Session:
     def close(self) -> None:
         self._connection.close()
 
-
-def _without_row_locks(statement: str) -> str:
-    return statement.replace(" FOR UPDATE", "").replace(" FOR SHARE", "")
+    def _run(self, statement: str, parameters: Sequence[object]) -> sqlite3.Cursor:
+        # sqlite3 binds a bytearray at once, and bytes only after a slow search for an adapter.
+        bound = [bytearray(each) if type(each) is bytes else each for each in parameters]
+        return self._connection.execute(statement.replace(" FOR UPDATE", "").replace(" FOR SHARE", ""), bound)
 
 
 class _SQLite:
@@ -114,6 +116,7 @@ class _SQLite:
                 current = is_current(self._writer, self._place)
                 self._use_write_ahead_log()
                 self._writer.execute("PRAGMA synchronous = FULL")
+                self._writer.rows(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
                 if not current:
                     with self._writer.transaction():
                         migrate(self._writer, self._place)

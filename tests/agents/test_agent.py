@@ -159,6 +159,34 @@ async def test_tools_see_the_callers_context_variables():
     assert (await Agent("a", model=calls_then_reports(ToolCall("whose")), tools=[whose]).run("go")).output == "req-7"
 
 
+async def test_a_tool_that_never_waits_behaves_as_one_in_a_task_of_its_own():
+    request_id = ContextVar("request_id")
+
+    async def overwrites() -> str:
+        seen = request_id.get()
+        request_id.set("changed")
+        return seen
+
+    async def gives_up() -> None:
+        raise asyncio.CancelledError
+
+    request_id.set("req-7")
+    replies = [ToolCall("overwrites"), ToolCall("gives_up"), ToolCall("overwrites"), "done"]
+    result = await Agent("a", model=ScriptedModel(replies), tools=[overwrites, gives_up]).run("go")
+    first, second, third = [message.text for message in result.messages if message.role == "tool"]
+    assert (result.output, first, third) == ("done", "req-7", "req-7")
+    assert "was cancelled" in second
+
+
+async def test_a_loop_in_which_nothing_waits_still_runs_out_of_time():
+    async def again() -> str:
+        return "again"
+
+    agent = Agent("a", model=ScriptedModel(lambda _: ToolCall("again")), tools=[again])
+    result = await agent.run("go", budget=Budget(seconds=0.01, model_calls=None, tool_calls=None, tokens=None))
+    assert (result.status, result.error.limit) == ("exhausted", "seconds")
+
+
 async def test_a_tool_can_be_tested_alone():
     async def bump(ctx: Context[Tally]) -> str:
         await ctx.update(lambda tally: setattr(tally, "count", tally.count + ctx.deps))
