@@ -7,13 +7,15 @@ from typing import Any, Unpack, cast, get_type_hints
 import anyio.to_thread
 
 from covey.agents._context import Context, calling_tool
+from covey.agents._events import Replied
 from covey.agents._handoff import Handoff
 from covey.agents._member import Member, MemberOptions, Output
 from covey.agents._messages import Message
 from covey.agents._tasks import resolved
 from covey.agents._turn import Turn
-from covey.agents._values import to_text
+from covey.agents._values import to_data, to_text
 from covey.runtime._errors import DefinitionError
+from covey.runtime.runs._steps import recorded
 
 
 class CustomAgent(Member[Output]):
@@ -48,22 +50,31 @@ class CustomAgent(Member[Output]):
         return cast(Output, await resolved(answer))
 
     async def act(self, turn: Turn) -> Any:
-        reply = await turn.decide("reply", lambda: self._answer(turn))
-        if reply["output"] is not None:
-            turn.speak("reply", Message("assistant", to_text(reply["output"]), self.name))
-        return Handoff(reply["handoff"]) if "handoff" in reply else self.restore(reply["output"], self.name)
+        book, path = turn.run.book, f"{turn.path}/reply"
+        if (replied := recorded(book, path, Replied)) is None:
+            token = calling_tool.set(ctx := turn.context("reply"))
+            try:
+                value = await self.reply(turn.history, ctx)
+            finally:
+                ctx._open = False
+                calling_tool.reset(token)
+            book.finish(replied := self._as_event(path, value))
+        if replied.message:
+            turn.speak("reply", replied.message)
+        if replied.handoff is not None:
+            return Handoff(replied.handoff)
+        data = replied.message.text if replied.message and replied.output is None else replied.output
+        return self.restore(data, self.name)
 
-    async def _answer(self, turn: Turn) -> dict[str, Any]:
-        ctx = turn.context("reply")
-        token = calling_tool.set(ctx)
-        try:
-            value = await self.reply(turn.history, ctx)
-        finally:
-            ctx._open = False
-            calling_tool.reset(token)
+    def _as_event(self, path: str, value: Any) -> Replied:
+        replied = Replied(agent=self.name, path=path)
         if isinstance(value, Handoff):
-            return {"handoff": value.to, "output": value.result}
-        return {"output": value.text if isinstance(value, Message) else value}
+            replied.handoff, value = value.to, value.result
+        data = to_data(value.text if isinstance(value, Message) else value, f'What "{self.name}" returned')
+        if data is not None:
+            replied.message = Message("assistant", to_text(data), self.name)
+            replied.output = None if isinstance(data, str) else data
+        return replied
 
     def shape(self) -> str:
         return "CustomAgent"

@@ -98,6 +98,15 @@ class ModelFinished(StepFinished):
 
 
 @dataclass(kw_only=True)
+class Replied(StepFinished):
+    """What a `CustomAgent` answered. `output` is its plain data, unless that is just the text of `message`."""
+
+    message: Message | None = None
+    output: Any = None
+    handoff: str | None = None
+
+
+@dataclass(kw_only=True)
 class TextDelta(Event):
     """A piece of a reply. It is not `for_user` if it comes from a selector, a branch or an agent used as a tool."""
 

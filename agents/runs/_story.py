@@ -11,6 +11,7 @@ from covey.agents._events import (
     Interjected,
     ModelFinished,
     QuestionAsked,
+    Replied,
     RunEnded,
     RunResumed,
     RunStarted,
@@ -73,24 +74,23 @@ def read_story(events: Sequence[Event]) -> Story:
 
 def abridge(messages: Sequence[Message], events: Sequence[Event]) -> list[int | Message]:
     """`messages`, with the `seq` of its event in place of each one that the journal already has."""
-    held = {(e.message.text, e.message.call_id, len(e.message.calls)): e for e in events if isinstance(e, _HOLDERS)}
-    same = {id(e.message): e.seq for e in events if isinstance(e, _HOLDERS)}
+    held = [(event.message, event.seq) for event in events if isinstance(event, _HOLDERS) and event.message]
+    same = {id(message): seq for message, seq in held}
+    alike = {(message.text, message.call_id, len(message.calls)): (message, seq) for message, seq in held}
 
     def entry(message: Message) -> int | Message:
-        if seq := same.get(id(message)):
-            return seq
-        event = held.get((message.text, message.call_id, len(message.calls)))
-        return event.seq if event and event.message == message else message
+        found = alike.get((message.text, message.call_id, len(message.calls)))
+        return found[1] if found and found[0] == message else message
 
-    return [entry(message) for message in messages]
+    return [same.get(id(message)) or entry(message) for message in messages]
 
 
-_HOLDERS = (ModelFinished, ToolFinished)
+_HOLDERS = (ModelFinished, ToolFinished, Replied)
 
 
 def _message(events: Sequence[Event], entry: int | Message) -> Message:
     if isinstance(entry, Message):
         return entry
     event = events[entry - 1]
-    assert isinstance(event, _HOLDERS)
+    assert isinstance(event, _HOLDERS) and event.message
     return event.message

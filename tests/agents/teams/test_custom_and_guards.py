@@ -12,12 +12,13 @@ from covey import (
     Handoff,
     Human,
     Pipeline,
+    RunEnded,
     Runtime,
     Swarm,
     TextDelta,
 )
 from covey.testing import ScriptedModel, ToolCall
-from support.scripts import Listener, calls_then_reports, says
+from support.scripts import Listener, calls_then_reports, events_of, says
 
 
 class Total(BaseModel):
@@ -39,6 +40,19 @@ async def test_a_custom_agent_needs_no_model_and_is_not_asked_again_on_resume():
         waiting = await team.run("one two three", runtime=rt)
         result = await team.resume(waiting.id, runtime=rt, answers={waiting.pending[0].id: ""})
     assert (result.output, result.usage.model_calls, counter.replies) == (Total(words=3), 0, 1)
+
+
+@pytest.mark.parametrize("answer", ["a reply " * 20, "", None, 0, False, {"a reply": [1]}])
+async def test_a_custom_agents_reply_is_stored_once_and_read_back_as_it_was(answer, tmp_path):
+    agent, url = CustomAgent("a", lambda messages, ctx: answer), f"sqlite:///{tmp_path}/db"
+    async with Runtime(store=url) as runtime:
+        first = await Pipeline([agent]).run("go", runtime=runtime, run_id="r")
+        (ended,) = await events_of(runtime, "r", RunEnded)
+    async with Runtime(store=url) as runtime:
+        again = await Pipeline([agent]).resume("r", runtime=runtime)
+    assert repr(first.output) == repr(again.output) == repr(answer)
+    assert again.messages == first.messages
+    assert all(isinstance(entry, int) for entry in ended.transcript)
 
 
 async def test_a_plain_function_is_an_agent_and_can_hand_off():
