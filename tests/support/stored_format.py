@@ -9,7 +9,21 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from covey import Agent, Budget, Context, Runtime, Swarm, tool
+from covey import (
+    Agent,
+    Budget,
+    Context,
+    CustomAgent,
+    Debate,
+    GroupChat,
+    Human,
+    Parallel,
+    Pipeline,
+    Review,
+    Runtime,
+    Swarm,
+    tool,
+)
 from covey.runtime.stores._schema import MIGRATIONS
 from covey.testing import Reply, ScriptedModel, ToolCall
 
@@ -57,15 +71,38 @@ def support_team(calls: list[str]) -> Swarm:
     return Swarm(members, name="support", context_type=Ticket)
 
 
+def every_pattern(calls: list[str]) -> Pipeline:
+    """One team of each kind, then a person. The keys of their steps are part of the stored format."""
+
+    def says(name, text):
+        return Agent(name, model=ScriptedModel(lambda _: calls.append(name) or text))
+
+    async def count(messages, ctx) -> int:
+        calls.append("count")
+        return len(messages)
+
+    stages = [
+        CustomAgent("count", count),
+        Parallel([says("left", "L"), says("right", "R")]),
+        Parallel([says("hare", "H"), says("tortoise", "T")], name="race", until="first"),
+        GroupChat([says("a", "A"), says("b", "B"), says("c", "C")], select="random", max_turns=3),
+        Debate([says("pro", "Answer: yes"), says("con", "Answer: no")], rounds=2, judge=says("judge", "Answer: yes")),
+        Review([says("writer", "A draft."), says("critic", "Approved.")]),
+        Human(),
+    ]
+    return Pipeline(stages, name="patterns")
+
+
 async def write_sample(path: Path) -> None:
-    """A finished run in a conversation under a named budget, and a run that waits for approval."""
+    """A finished run in a conversation under a named budget, a run that waits for approval, and one for input."""
     team = support_team([])
     async with Runtime(store=f"sqlite:///{path}") as runtime:
         common = {"runtime": runtime, "scope": "acme"}
         daily = Budget(name="acme", model_calls=1000)
         finished = await team.run("Hello", run_id="finished", conversation="chat", budget=daily, **common)
         waiting = await team.run("I was charged twice", run_id="waiting", context=Ticket(), **common)
-    assert (finished.status, waiting.status) == ("completed", "waiting")
+        patterns = await every_pattern([]).run("Go", run_id="patterns", **common)
+    assert (finished.status, waiting.status, patterns.status) == ("completed", "waiting", "waiting")
 
 
 if __name__ == "__main__":

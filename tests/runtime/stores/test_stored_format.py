@@ -9,7 +9,7 @@ import pytest
 
 from covey import Approve, Runtime
 from covey.runtime.stores import _schema
-from support.stored_format import CURRENT, SAMPLES, support_team, write_sample
+from support.stored_format import CURRENT, SAMPLES, every_pattern, support_team, write_sample
 from support.stores import opened
 
 
@@ -56,3 +56,8 @@ async def test_a_stored_run_carries_on_where_it_was_left(name, shared_store_url,
 
         continued = await team.run("Hello again", conversation="chat", **common)
         assert continued.output == "I have read 2 messages."
+
+        patterns = every_pattern(repeated := [])
+        (question,) = (await patterns.resume("patterns", **common)).pending
+        answered = await patterns.resume("patterns", answers={question.id: "Fine."}, **common)
+        assert (question.prompt, answered.output, repeated) == ("A draft.", "Fine.", [])
