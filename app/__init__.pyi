@@ -15,6 +15,7 @@ from .agents._events import ContextUpdated as ContextUpdated
 from .agents._events import HandedOff as HandedOff
 from .agents._events import ModelFinished as ModelFinished
 from .agents._events import ModelStarted as ModelStarted
+from .agents._events import Noted as Noted
 from .agents._events import QuestionAnswered as QuestionAnswered
 from .agents._events import QuestionAsked as QuestionAsked
 from .agents._events import RunEnded as RunEnded

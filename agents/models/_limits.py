@@ -10,7 +10,7 @@ from covey.runtime._errors import DefinitionError
 
 
 class RateLimit:
-    """Requests a minute, tokens a minute and calls in flight, for every model that is given this object.
+    """Requests a minute, tokens a minute and calls in flight (`concurrency`), for every model that is given it.
 
     An allowance starts full and refills evenly, as providers' do. Runs that wait take turns, one call each, so a large
     fan-out cannot starve a small run. The limit belongs to one process, and to all its threads and event loops.
@@ -21,18 +21,18 @@ class RateLimit:
         *,
         requests_per_minute: int | None = None,
         tokens_per_minute: int | None = None,
-        in_flight: int | None = None,
+        concurrency: int | None = None,
     ) -> None:
         given = {
             "requests_per_minute": requests_per_minute,
             "tokens_per_minute": tokens_per_minute,
-            "in_flight": in_flight,
+            "concurrency": concurrency,
         }
         for name, value in given.items():
             if value is not None and not (isinstance(value, int | float) and value >= 1):
                 raise DefinitionError(f"RateLimit({name}={value!r}) must be at least 1, or None for no limit.")
         self.requests_per_minute, self.tokens_per_minute = requests_per_minute, tokens_per_minute
-        self.in_flight = in_flight
+        self.concurrency = concurrency
         self._requests, self._tokens = _Allowance(requests_per_minute), _Allowance(tokens_per_minute)
         self._flying = 0
         self._waiting: OrderedDict[Hashable, OrderedDict[Ticket, None]] = OrderedDict()
@@ -64,7 +64,7 @@ class RateLimit:
 
     def _admit(self) -> None:
         """Let in whoever is next while there is room. The first one left out keeps the time for all."""
-        while self._waiting and (self.in_flight is None or self._flying < self.in_flight):
+        while self._waiting and (self.concurrency is None or self._flying < self.concurrency):
             run, queue = next(iter(self._waiting.items()))
             ticket = next(iter(queue))
             if delay := max(self._requests.delay(1), self._tokens.delay(ticket._tokens)):
@@ -101,7 +101,7 @@ class RateLimit:
     def __repr__(self) -> str:
         return (
             f"RateLimit(requests_per_minute={self.requests_per_minute}, "
-            f"tokens_per_minute={self.tokens_per_minute}, in_flight={self.in_flight})"
+            f"tokens_per_minute={self.tokens_per_minute}, concurrency={self.concurrency})"
         )
 
 

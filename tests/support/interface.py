@@ -1,118 +1,219 @@
-"""The public interface as text, one line for each name, argument, command and flag.
+"""The public interface as text, one line for each name, attribute, argument, command, flag and route.
 
-After adding to the interface, run `uv run python -m support.interface` in tests/ and commit the file that it writes.
+What is in the snapshot is promised, and what is left out is not. After adding to the interface, run
+`uv run python -m support.interface` in tests/ and commit the file that it writes.
 """
 
-import dataclasses
+import ast
 import inspect
-import re
+import textwrap
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from typing import Unpack, get_args, get_origin
 
-from covey import Event, Member, Model
-from covey.agents._member import MemberOptions
-from covey.agents.runs._options import RunOptions
-from covey.agents.tools._tool import ToolOptions
+from cyclopts import App
+from starlette.routing import Mount
+
+from covey import Actor, Agent, Event, Member, Model, Runtime
+from covey.agents.models._model import Schema
+from covey.agents.runs import _hosting
+from covey.agents.teams._parallel import Branches
 from covey.cli import COMMANDS
+from covey.code import Sandbox
+from covey.runtime.actors._system import System
+from covey.server import Server
+from covey.speech import Voice
 
 SNAPSHOT = Path(__file__).parents[1] / "public_interface.txt"
-MODULES = ["", ".captain", ".classic", ".code", ".demo", ".evals", ".memory", ".otel", ".server", ".speech", ".testing"]
-MEMBER_METHODS = {"run", "run_sync", "start", "stream", "resume", "map", "as_tool", "reply", "scores"}
-"""A member's other methods are how it plugs into the engine."""
-ENGINE_ONLY = {
-    *("Runtime.service", "Runtime.start_task", "Runtime.store", "Tool.bind", "Tool.invoke", "RateLimit.enter"),
-    *("ResponseCache.get", "ResponseCache.put", "Guards.around", "LastTokens.window", "Summarize.window"),
+MODULES = "captain classic classic.coding code evals memory otel server speech testing"
+
+OPERATORS = {"__aenter__", "__aiter__", "__and__", "__call__", "__enter__", "__or__"}
+ONLY = {
+    Member: "name description run run_sync start stream resume map as_tool reply scores",
+    Model: "name price provider min_tokens check close complete input_bound media_bound load",
+    Sandbox: "check run engine env file_size image memory output processes readable",
 }
-MODEL_METHODS = {*vars(Model), "load"}
-
-
-def arguments(name, function):
-    """A line for each parameter, so that adding one only adds a line."""
-    try:
-        parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
-    except (TypeError, ValueError):
-        return
-    for position, each in enumerate(parameters):
-        if each.name.startswith("_"):
-            continue
-        stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind, "")
-        place = f"{position}: " if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) else ""
-        plain = isinstance(each.default, bool | int | float | str | None) and len(repr(each.default)) < 50
-        default = "" if each.default is each.empty else f"={each.default!r}" if plain else "=..."
-        yield f"{name}({place}{stars}{each.name}{default})"
-
-
-def members(name, cls):
-    if dataclasses.is_dataclass(cls):
-        yield from (f"{name}.{field.name}" for field in dataclasses.fields(cls) if not field.name.startswith("_"))
-    for owner in cls.__mro__:
-        if not owner.__module__.startswith("covey"):
-            continue
-        if owner is not cls and any(owner is value for value in exported().values()):
-            yield f"{name} is a {owner.__name__}"
-            continue
-        for attribute, value in vars(owner).items():
-            internal = (issubclass(cls, Member) and attribute not in MEMBER_METHODS) or (
-                issubclass(cls, Model) and attribute not in MODEL_METHODS
-            )
-            if not attribute.startswith("_") and not internal and f"{cls.__name__}.{attribute}" not in ENGINE_ONLY:
-                yield f"{name}.{attribute}"
-                if inspect.isroutine(value):
-                    yield from arguments(f"{name}.{attribute}", getattr(cls, attribute))
-
-
-def flags(name, function):
-    """A command's arguments. One whose default is a dataclass stands for a flag for each of its fields."""
-    defaults = [each.default for each in inspect.signature(function).parameters.values()]
-    for line, default in zip(arguments(name, function), defaults, strict=True):
-        yield from flags(name, type(default)) if dataclasses.is_dataclass(default) else [line]
-
-
-def commands(name, target):
-    if inspect.isfunction(target):
-        yield name
-        yield from flags(name, target)
-        return
-    if target.default_command:
-        yield from commands(name, target.default_command)
-    for word in target:
-        if not word.startswith("-"):
-            yield from commands(f"{name} {word}", target[word])
+"""These classes and their subclasses promise no other attribute: the rest is how they plug into the engine."""
+INTERNAL = {
+    "AgentBank": "embedder fit",
+    "Budget": "given",
+    "Call": "is_to",
+    "Critic": "model",
+    "Guards": "around",
+    "Inspector": "runtime",
+    "Judge": "agent",
+    "KnowledgeBase": "embedder",
+    "LastTokens": "model_specs tokens window",
+    "Memory": "embedder",
+    "ModelStarted": "receipt reserved",
+    "Price": "worst",
+    "QuestionAsked": "default",
+    "RateLimit": "concurrency enter requests_per_minute tokens_per_minute",
+    "ResponseCache": "get put",
+    "Restart": "pause",
+    "Role": "summary",
+    "RunEnded": "kept transcript",
+    "RunResumed": "budget",
+    "RunStarted": "budget context_class had_deps member_budget outline replaced streaming traceparent uid",
+    "Runtime": "lease service store",
+    "Schema": "size",
+    "Server": "runtime team",
+    "Speaker": "cost retries",
+    "Summarize": "instructions keep model model_specs tokens window",
+    "Tool": "bind context_type invoke parameter_names",
+    "ToolStarted": "receipt reserved",
+    "Transcriber": "cost retries",
+    "Until": "conditions holds needs_all",
+    "Voice": "pause speaker threshold transcriber",
+}
+"""Attributes that only Covey itself uses. So does every event's `spent`, which is in the ledger's units."""
+HANDED_OUT = """
+    ActorRef Alarm Branches BudgetBalance Call Citation Comparison Context Cost DeadLetter Execution Findings Hit
+    Instrumentation Member Metric Node Outcome Passage Question Relation Report Request Result Run RunInfo Sandbox
+    Schedule Schema Shelf StepResult Subscription Sweep SyncReport Timer Tool Trial Variant Verdict
+"""
+"""Covey builds these, as it does events and errors, so their constructors are free to change."""
+RAISED_BY_USERS = {"ModelError"}
+REACHED = {"covey.Request.tools[0]": Schema, "covey.Parallel().run().output": Branches}
+"""Values that programs are given, whose classes have no public name."""
 
 
 @cache
 def exported():
-    modules = [import_module(f"covey{suffix}") for suffix in MODULES]
-    return {f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in module.__all__}
+    modules = [import_module(name) for name in ("covey", *(f"covey.{each}" for each in MODULES.split()))]
+    names = {f"{module.__name__}.{name}": getattr(module, name) for module in modules for name in module.__all__}
+    return names | REACHED
 
 
-def lines():
-    for name, value in exported().items():
-        yield name
-        if inspect.isclass(value):
-            yield from members(name, value)
-        if inspect.isfunction(value) or (inspect.isclass(value) and is_built_by_users(value)):
-            yield from arguments(name, value)
-    for options in (RunOptions, MemberOptions, ToolOptions):
-        yield from (f"{options.__name__}: {name}" for name in options.__annotations__)
-    for word, (target, _) in COMMANDS.items():
-        module, _, name = target.partition(":")
-        yield from commands(f"$ covey {word}", getattr(import_module(f"covey.cli.{module}"), name))
-    for source in (Path(__file__).parents[2] / "app" / "server").glob("*.py"):
-        for kind, path, method in re.findall(
-            r'(\w*Route)\("([^"]+)", [\w.]+(?:, methods=\["(\w+))?', source.read_text()
-        ):
-            yield f"{kind} {method or 'GET'} {path}"
+def name_of(value):
+    """The first name under which a value is exported, if it is."""
+    return next((name for name, each in exported().items() if each is value), None)
+
+
+def shown(default):
+    if default is inspect.Parameter.empty:
+        return ""
+    plain = isinstance(default, bool | int | float | str | None) and len(repr(default)) < 50
+    return f"={default!r}" if plain else "=..."
+
+
+def unpacked(function, annotation):
+    """The `Options` of `Unpack[Options]`, which may be written as text."""
+    if isinstance(annotation, str):
+        annotation = eval(annotation, (function.__init__ if inspect.isclass(function) else function).__globals__)
+    return get_args(annotation)[0] if get_origin(annotation) is Unpack else None
+
+
+def arguments(function, skip=0):
+    """A line for each parameter, so that adding one only adds a line. `Unpack[Options]` counts as its keys."""
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    for position, each in enumerate(parameters[skip:]):
+        if each.kind == each.VAR_KEYWORD and (options := unpacked(function, each.annotation)):
+            yield from (f"({key}=...)" for key in options.__annotations__)
+        elif each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            yield "(*)" if each.kind == each.VAR_POSITIONAL else "(**)"
+        elif not each.name.startswith("_"):
+            place = "" if each.kind == each.KEYWORD_ONLY else f"{position}: "
+            yield f"({place}{each.name}{shown(each.default)})"
+
+
+def call(function):
+    yield " is async" if inspect.iscoroutinefunction(function) else ""
+    yield from arguments(function)
+
+
+@cache
+def declared(cls):
+    """The attributes in a class's own source, those that its methods set on `self` included."""
+    if not cls.__module__.startswith("covey"):
+        return set()
+    tree = ast.parse(textwrap.dedent(inspect.getsource(cls)))
+    stores = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
+    assigned = {node.attr for node in stores if ast.unparse(node.value) == "self"}
+    return {*vars(cls), *inspect.get_annotations(cls), *assigned}
+
+
+def promised(cls):
+    names = {name for owner in cls.__mro__ for name in declared(owner) if name[0] != "_" or name in OPERATORS}
+    for base, only in ONLY.items():
+        if issubclass(cls, base):
+            names &= set(only.split())
+    names -= {name for owner in cls.__mro__ for name in INTERNAL.get(owner.__name__, "").split()}
+    return names - {"model_config"} - ({"spent"} if issubclass(cls, Event) else set())
+
+
+def attributes(cls):
+    for name in promised(cls):
+        value = getattr(cls, name, None)
+        written = (inspect.isfunction(value) or inspect.ismethod(value)) and name not in OPERATORS
+        yield from (f".{name}{line}" for line in (call(value) if written else [""]))
 
 
 def is_built_by_users(cls):
-    handed_out = {"ActorRef", "Context", "Result", "Run", "Shelf", "Subscription", "Timer", "Tool"}
-    return cls.__name__ not in handed_out and not issubclass(cls, BaseException | Event)
+    if issubclass(cls, BaseException | Event):
+        return cls.__name__ in RAISED_BY_USERS
+    return cls.__name__ not in HANDED_OUT.split()
 
 
+def describe(cls):
+    """What a class promises, leaving out what it shares with a public base."""
+    bases = [base for base in cls.__mro__[1:] if name_of(base)]
+    yield from set(attributes(cls)).difference(*map(attributes, bases))
+    errors = [base for base in cls.__bases__ if base.__module__ == "builtins" and issubclass(base, Exception)]
+    yield from (f" is a {base.__name__}" for base in bases + errors)
+    if issubclass(cls, Event):
+        yield f".type == {cls.type!r}"
+    if is_built_by_users(cls):
+        yield from arguments(cls)
+
+
+def names():
+    for name, value in exported().items():
+        if name_of(value) != name:
+            yield f"{name} is {name_of(value)}"
+        elif inspect.isfunction(value):
+            yield from (name + line for line in call(value))
+        else:
+            yield from (name + line for line in ["", *(describe(value) if inspect.isclass(value) else ())])
+    yield from (f"class _(covey.Actor){line}" for line in arguments(Actor.__init_subclass__))
+    yield from (f"covey.Runtime.host[Actor]{line}" for line in arguments(System.host, skip=1))
+    yield from (f"covey.Runtime.host[Member]{line}" for line in arguments(_hosting.host, skip=2))
+
+
+def commands(name, app):
+    """A command's arguments as its parser takes them, which is not always as its function names them."""
+    if app.default_command:
+        yield name
+        for argument in app.assemble_argument_collection():
+            if argument.children or not argument.show:
+                continue
+            default = shown(argument.field_info.default)
+            if argument.index is not None:
+                yield f"{name} {argument.index}: {argument.field_info.name.upper()}{default}"
+            yield from (f"{name} {flag}{default}" for flag in argument.names if flag.startswith("-"))
+            yield from (f"{name} ${variable}" for variable in argument.parameter.env_var or ())
+    for word in app:
+        if not word.startswith("-"):
+            yield from commands(f"{name} {word}", app[word])
+
+
+def routes(prefix, mounted):
+    for route in mounted:
+        if isinstance(route, Mount):
+            yield from routes(prefix + route.path, route.routes)
+        else:
+            methods = getattr(route, "methods", {"WebSocket"}) - {"HEAD"}
+            yield from (f"{method} {prefix}{route.path}" for method in methods)
+
+
+@cache
 def current():
-    return sorted(set(lines()))
+    command = App(name="covey")
+    for word, (target, _) in COMMANDS.items():
+        command.command(f"covey.cli.{target}", name=word)
+    server = Server(Agent("any"), Runtime(), voice=Voice())
+    return sorted({*names(), *commands("$ covey", command), *routes("", server._app.routes)})
 
 
 if __name__ == "__main__":

@@ -189,7 +189,7 @@ async def test_a_large_fan_out_does_not_starve_a_small_run() -> None:
         await asyncio.sleep(0.005)
         return "Done"
 
-    model = ScriptedModel(respond, rate_limit=RateLimit(in_flight=1))
+    model = ScriptedModel(respond, rate_limit=RateLimit(concurrency=1))
     crowd = Parallel([Agent(f"a{n}", model=model) for n in range(60)], name="crowd")
     async with Runtime() as rt:
         large = await crowd.start("large", runtime=rt, budget=Budget(agents=None, concurrency=None, turns=None))
@@ -201,7 +201,7 @@ async def test_a_large_fan_out_does_not_starve_a_small_run() -> None:
 
 async def test_a_rate_limit_and_a_tight_budget_do_not_deadlock(server: Provider) -> None:
     server.delay = 0.002
-    model = server.model(rate_limit=RateLimit(in_flight=2, tokens_per_minute=100_000))
+    model = server.model(rate_limit=RateLimit(concurrency=2, tokens_per_minute=100_000))
     crowd = Parallel([Agent(f"a{n}", model=model, max_tokens=100) for n in range(12)], name="crowd")
     result = await crowd.run("Hello", budget=Budget(concurrency=1))
     assert (result.status, result.usage.model_calls, server.most_in_flight) == ("completed", 12, 1)

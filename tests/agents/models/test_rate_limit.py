@@ -9,7 +9,7 @@ from covey import DefinitionError, ModelError, RateLimit
 
 
 async def test_waiting_runs_take_turns() -> None:
-    limit, order = RateLimit(in_flight=1), []
+    limit, order = RateLimit(concurrency=1), []
 
     async def call(run: str) -> None:
         ticket = await limit.enter(run, 1)
@@ -43,12 +43,12 @@ async def test_a_request_that_can_never_fit_is_refused() -> None:
     with pytest.raises(ModelError, match="tokens_per_minute=100") as caught:
         await RateLimit(tokens_per_minute=100).enter("run", 101)
     assert not caught.value.billed
-    with pytest.raises(DefinitionError, match="in_flight=0"):
-        RateLimit(in_flight=0)
+    with pytest.raises(DefinitionError, match="concurrency=0"):
+        RateLimit(concurrency=0)
 
 
 def test_threads_and_cancellations_neither_pass_the_limit_nor_lose_a_place() -> None:
-    limit, flying, peaks = RateLimit(in_flight=3), set(), []
+    limit, flying, peaks = RateLimit(concurrency=3), set(), []
 
     async def call(run: int) -> None:
         ticket = await limit.enter(run, 1)
