@@ -33,6 +33,8 @@ CONFIRM_WAIT = 1.0
 
 @dataclass(eq=False)
 class Peer:
+    """Another node, and what it has told this one. It is `introduced` once it has said what it hosts."""
+
     node: str
     link: Link
     outbound: Outbound
@@ -49,7 +51,9 @@ class Cluster:
         self._system, self.transport = system, transport
         self.peers: dict[str, Peer] = {}
         self.gone: dict[str, str] = {}
+        """Why each node that was once a peer no longer is."""
         self.routes: dict[ActorRef[Any], Outbound] = {}
+        """Actors and topics with tells on their way, which later mail must follow."""
         self.draining = False
         self.membership = Membership(system.node, transport, seeds, timeout, self)
         self.placement = Placement(system, self)

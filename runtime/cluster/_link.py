@@ -39,6 +39,7 @@ class Link:
         self.id = max(newer_than + 1, time.time_ns())
         self.remote_id = 0
         self.silent = 0
+        """Ticks since the other node was last heard."""
         self.closed = False
         self._transport, self._own_node = transport, own_node
         self._loop = asyncio.get_running_loop()

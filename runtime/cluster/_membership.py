@@ -37,6 +37,7 @@ class Membership:
     ) -> None:
         self.links: dict[str, Link] = {}
         self.rumours: dict[str, float] = {}
+        """Addresses with no link that may have a node, and until when each is greeted."""
         self.dropped = 0
         self._node, self._transport, self._timeout, self._listener = node, transport, timeout, listener
         self._seeds = set(seeds)

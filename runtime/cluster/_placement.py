@@ -7,6 +7,7 @@ it first asks the other hosts whether they have it, so an actor stays where it i
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
@@ -20,13 +21,14 @@ if TYPE_CHECKING:
     from covey.runtime.actors._system import System
     from covey.runtime.cluster._cluster import Cluster, Peer
 
-MAX_REMEMBERED = 100_000
+MAX_KNOWN = 100_000
 
 
 class Placement:
     def __init__(self, system: System, cluster: Cluster) -> None:
         self._system, self._cluster = system, cluster
         self.known: dict[tuple[str, str], str] = {}
+        """The node on which each kind and key was last found."""
 
     def route(self, ref: ActorRef[Any]) -> Destination:
         """Where mail goes for an actor that is not running on this node."""
@@ -37,6 +39,7 @@ class Placement:
         return Lobby(self._system, ref, lambda: self._find(ref))
 
     def _decided(self, ref: ActorRef[Any]) -> Destination | None:
+        """The destination, if no other node has to be asked or waited for."""
         system, peers = self._system, self._cluster.peers
         if (peer := peers.get(ref.node or self.known.get((ref.kind, ref.key), ""))) is not None:
             return peer.outbound if not ref.kind or ref.kind in peer.kinds else None
@@ -87,7 +90,7 @@ class Placement:
                 if (destination := system.running(ref)) is not None:
                     break
                 if node in peers:
-                    if len(self.known) >= MAX_REMEMBERED:
+                    if len(self.known) >= MAX_KNOWN:
                         self.known.clear()
                     self.known[ref.kind, ref.key] = node
                     return peers[node].outbound
@@ -95,10 +98,8 @@ class Placement:
                     continue  # The node that was asked has died, which says nothing of the others.
             if (left := deadline - system.loop.time()) <= 0 or ref.node in self._cluster.gone:
                 raise self._missing(ref)
-            try:
+            with suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), min(left, 0.25))
-            except TimeoutError:
-                continue
         return destination
 
     def _lost(self, ref: ActorRef[Any]) -> NodeLost:
