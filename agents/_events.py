@@ -79,6 +79,8 @@ class HandedOff(StepFinished):
 
 @dataclass(kw_only=True)
 class ModelStarted(StepStarted):
+    """An attempt at a call is about to be made, and its worst case is reserved."""
+
     model: str
     provider: str = ""
 
@@ -123,6 +125,8 @@ class TextReset(Event):
 
 @dataclass(kw_only=True)
 class ToolStarted(StepStarted):
+    """A tool is about to run, with `arguments` as guards and people left them."""
+
     tool: str
     call_id: str = ""
     arguments: dict[str, Any] = field(default_factory=dict)

@@ -4,7 +4,7 @@
     covey eval benchmarks/eval_routing.py:team routing.jsonl --sample 500 --min 0 --save routing.json
     covey eval benchmarks/eval_routing.py:worse routing.jsonl --sample 500 --baseline routing.json
 
-Banking77 has 77 intents and the demo has seven desks. The map between them is model-labelled, and leaves out the
+Banking77 has 77 intents and the demo has six desks. The map between them is model-labelled, and leaves out the
 intents that no desk is meant for, such as top-ups, exchange and identity checks. The questions and their intents are by
 Casanueva and others (PolyAI, 2020), under CC BY 4.0.
 """

@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio.to_thread
 
 from covey.agents.models._embedder import Embedder
-from covey.agents.models._local_files import Loaded, Progress, check_source, locate
+from covey.agents.models._local_files import Loaded, Progress, check_source, locate, onnx_session
 from covey.agents.models._model import ModelError
 
 _WEIGHTS = "onnx/model.onnx"
@@ -58,15 +58,11 @@ class LocalEmbedder(Embedder):
 
 class _Encoder:
     def __init__(self, name: str, folder: Path) -> None:
-        import onnxruntime
         from tokenizers import Tokenizer, Truncation
 
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # idle threads would hold the cores
         try:
             self._tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
-            self._session = onnxruntime.InferenceSession(folder / _WEIGHTS, options, ["CPUExecutionProvider"])
+            self._session = onnx_session(folder / _WEIGHTS)
         except Exception as error:  # ONNX Runtime's errors have no base of their own
             raise ModelError(f'Could not load the model "{name}" from {folder}: {error}', billed=False) from error
         self._truncation = Truncation(_MAX_TOKENS)

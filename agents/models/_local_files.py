@@ -128,3 +128,12 @@ def _fulfil(future: Future[T], load: Callable[[], T]) -> None:
         future.set_result(load())
     except BaseException as error:
         future.set_exception(error)
+
+
+def onnx_session(weights: Path) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # idle threads would hold the cores
+    return onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])

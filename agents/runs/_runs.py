@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
-    """A run in a listing. The figures are as of its last end, and `task` and `error` are cut short."""
+    """A run in a listing, as of its last end. `task` and `error` are cut short, and `pending` counts its questions."""
 
     id: str
     scope: str

@@ -30,7 +30,7 @@ class OnTopic:
 
     The message is the task, unless `task(message)` makes one, or returns None to let the message go by. Every node
     that hosts the member hears it, so with several, give a `key(message)`: it is the run's id, and one run results.
-    Publishers wait once `at_once` runs are at work and the mailbox is full.
+    Publishers wait once `concurrency` runs are at work and the mailbox is full.
     """
 
     pattern: str
@@ -39,7 +39,7 @@ class OnTopic:
     task: Callable[[Any], Any] | None = field(default=None, kw_only=True)
     key: Callable[[Any], Any] | None = field(default=None, kw_only=True)
     scope: str = field(default="", kw_only=True)
-    at_once: int = field(default=16, kw_only=True)
+    concurrency: int = field(default=16, kw_only=True)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.budget, Budget) and (self.budget.name or self.budget.within)):
@@ -108,4 +108,4 @@ def _watcher(member: Member[Any], trigger: OnTopic) -> type[Actor]:
             log.warning("a triggered run did not complete", run_id=result.id, error=str(result.error))
 
     watch.__annotations__ = {"message": trigger.message, "return": None}  # a handler is chosen by its annotation
-    return type("Watcher", (Actor,), {"watch": handler(concurrent=True)(watch)}, concurrency=trigger.at_once)
+    return type("Watcher", (Actor,), {"watch": handler(concurrent=True)(watch)}, concurrency=trigger.concurrency)

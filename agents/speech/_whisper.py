@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from covey.agents.models._local_files import onnx_session
 from covey.agents.models._model import ModelError
 from covey.agents.speech._audio import Audio
 from covey.runtime._errors import DefinitionError
@@ -28,14 +28,8 @@ _TOKENS_A_SECOND, _MOST_TOKENS = 14, 440
 
 class Whisper:
     def __init__(self, name: str, folder: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # idle threads would hold the cores
         try:
-            self._encoder, self._decoder = (
-                onnxruntime.InferenceSession(folder / file, options, ["CPUExecutionProvider"])
-                for file in (_ENCODER, _DECODER)
-            )
+            self._encoder, self._decoder = onnx_session(folder / _ENCODER), onnx_session(folder / _DECODER)
             self._tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
             self._config = json.loads((folder / "generation_config.json").read_bytes())
             self._filters = _mel_filters(json.loads((folder / "preprocessor_config.json").read_bytes())["feature_size"])
