@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from itertools import count
+from time import monotonic
 from typing import Any, Unpack
 
 from covey.agents._calls import MAX_TOKENS, Counted, call_model
@@ -24,8 +25,8 @@ from covey.runtime.runs._steps import recorded
 
 Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
 
-_STREAK = 16
-"""Cached replies and tools that never wait would hold the event loop, so it gets a turn after this many."""
+_STREAK = 0.001
+"""Cached replies and tools that never wait would hold the event loop, so it gets a turn after this many seconds."""
 
 
 class Agent(Member[Output]):
@@ -82,10 +83,11 @@ class Agent(Member[Output]):
         toolbox = self._toolbox
         if self.toolsets and not turn.run.book.offline:
             toolbox = await toolbox.joined_by(self.toolsets)
-        counted, rejections = Counted(), 0
+        counted, rejections, since = Counted(), 0, monotonic()
         for step in count():
-            if step % _STREAK == _STREAK - 1:
+            if step and monotonic() > since + _STREAK:
                 await asyncio.sleep(0)
+                since = monotonic()
             if turn.run.book.has_letters and (taken_over := (await turn.heed(f"{step}/model"))[1]):
                 turn.speak(str(step), taken_over)
                 return taken_over.text

@@ -20,6 +20,7 @@ from covey.agents.tools._results import render
 from covey.agents.tools._tool import Tool
 from covey.runtime._errors import DefinitionError, did_you_mean
 from covey.runtime._log import get_logger
+from covey.runtime.actors._envelope import detached
 from covey.runtime.runs._accounts import Claim
 from covey.runtime.runs._steps import Attempt, recorded, step
 
@@ -159,7 +160,7 @@ class _Execution:
     def _at_once(self) -> ToolFinished | BaseException:
         """A function with no `await` cannot be cancelled or timed out, so it needs no task."""
         try:
-            self._turn.run.variables.copy().run(self._invoke(lambda: None).send, None)
+            detached(self._turn.run.variables).run(self._invoke(lambda: None).send, None)
         except StopIteration as returned:
             ending: ToolFinished | BaseException = returned.value
             return ending

@@ -57,8 +57,9 @@ class Transcript(Sequence[Message]):
     @property
     def size(self) -> int:
         sizes = self._sizes
-        while len(sizes) <= self._length:
-            sizes.append(sizes[-1] + message_size(self._items[len(sizes) - 1]))
+        while (known := len(sizes)) <= self._length:
+            # Not `append`, because another thread may have come first.
+            sizes[known : known + 1] = [sizes[known - 1] + message_size(self._items[known - 1])]
         return sizes[self._length] + self._system[1] if self._system else sizes[self._length]
 
     def plus(self, messages: Iterable[Message]) -> "Transcript":

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, ClassVar
 
 import pydantic
+from pydantic_core import to_jsonable_python
 
 from covey.runtime._errors import StoreError
 from covey.runtime._packing import Packer, big_integer, unpack
@@ -107,10 +108,10 @@ def encode_events(events: Iterable[Event]) -> bytes:
 
 
 def _without_defaults(value: Any) -> Any:
-    """An event, or a dataclass inside one, as a dict. This takes a third less time than pydantic does."""
+    """An event, or a record inside one, as a dict. This takes a third less time than pydantic does."""
     cls: type = type(value)
     if (defaults := _defaults(cls)) is None:
-        return big_integer(value)
+        return big_integer(value) if isinstance(value, int) else to_jsonable_python(value)
     given = {}
     for name, default in defaults:
         if (item := getattr(value, name)) is not default and item != default:
@@ -120,7 +121,8 @@ def _without_defaults(value: Any) -> Any:
 
 @cache
 def _defaults(cls: type) -> list[tuple[str, Any]] | None:
-    if not is_dataclass(cls):
+    """None for a user's class, in a tool's arguments say, whose defaults a reader could not fill in."""
+    if not is_dataclass(cls) or not (issubclass(cls, Event) or cls.__module__.startswith("covey.")):
         return None
     stored = [each for each in fields(cls) if not (each.name == "run_id" and issubclass(cls, Event))]
     return [(each.name, each.default if each.default_factory is MISSING else each.default_factory()) for each in stored]

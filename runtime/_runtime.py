@@ -18,7 +18,7 @@ from covey.runtime._plugins import find_plugin
 from covey.runtime._store import Store
 from covey.runtime._transport import Transport, TransportOptions
 from covey.runtime.actors._actor import Actor
-from covey.runtime.actors._envelope import handling
+from covey.runtime.actors._envelope import detached
 from covey.runtime.actors._ref import ActorRef, wait_for_room
 from covey.runtime.actors._supervision import Restart
 from covey.runtime.actors._system import System
@@ -232,10 +232,7 @@ class Runtime:
         """Run a coroutine in a task that belongs to the runtime and to no actor. It is cancelled on leaving."""
         if self._system is None:
             coroutine.close()
-        loop, context = self._open().loop, copy_context()
-        if handling.get() is not None:
-            context.run(handling.set, None)
-        task = loop.create_task(coroutine, context=context)
+        task = self._open().loop.create_task(coroutine, context=detached(copy_context()))
         self._tasks.add(task)
         task.add_done_callback(self._task_ended)
         return task

@@ -102,6 +102,9 @@ class BorrowedBook:
         await self._ask(say.Request)
 
     async def flush(self) -> None:
+        await self._ask(say.Flush)
+
+    async def delivered(self) -> None:
         """Wait until the owner has all that was emitted."""
         if self._courier:
             await asyncio.wait([self._courier])
@@ -109,7 +112,7 @@ class BorrowedBook:
             raise self._error
 
     async def _ask(self, kind: type[say.Request], *fields: Any) -> say.Response:
-        await self.flush()
+        await self.delivered()
         return await self._send(kind, *fields)
 
     async def _send(self, kind: type[say.Request], *fields: Any) -> say.Response:

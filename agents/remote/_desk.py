@@ -90,6 +90,8 @@ class Desk(Actor, concurrency=1_000_000):
                 response.events = _maybe(await book.consult(request.path, request.question, request.default))
             case say.Interject():
                 response.events = _maybe(await book.interjection(request.before))
+            case say.Flush():
+                await book.flush()
             case say.Find():
                 response.events = encode_events(event for event in book.journal.events if event.type == request.type)
             case say.Recall():

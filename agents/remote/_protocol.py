@@ -81,6 +81,11 @@ class Interject(Request):
 
 
 @dataclass(slots=True)
+class Flush(Request):
+    """Answered once all that the owner has recorded is in the store."""
+
+
+@dataclass(slots=True)
 class Find(Request):
     type: str
 

@@ -56,8 +56,8 @@ class RemoteSeat(Actor):
         finally:
             self._unconfirmed = book.undelivered  # the list itself, which shrinks as the owner confirms
             with suppress(LeaseLost):
-                await book.flush()
-        await book.flush()
+                await book.delivered()
+        await book.delivered()
         self._history, self._after = turn.history, request.loan.token
         report.said, report.last_agent = turn.said, turn.last_agent
         if not turn.history.extends(given):

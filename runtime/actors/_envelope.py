@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
@@ -11,6 +11,14 @@ if TYPE_CHECKING:
 
 handling: ContextVar[Envelope | None] = ContextVar("covey.handling", default=None)
 """The message whose handler is running, or started the running task."""
+
+
+def detached(variables: Context) -> Context:
+    """A copy of `variables` for work that belongs to no actor, so that its waits are not taken for that actor's."""
+    copy = variables.copy()
+    if copy.get(handling) is not None:
+        copy.run(handling.set, None)
+    return copy
 
 
 class Destination(Protocol):

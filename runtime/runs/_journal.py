@@ -47,7 +47,7 @@ class Journal:
         self._scribe, self._store = scribe, scribe.store
         self._listeners = listeners
         self._on_failure: Callable[[StoreError], None] | None = on_failure
-        self._writing: Sequence[Event] = ()
+        self._writing: Sequence[Event] | None = None
         self._watchers: list[asyncio.Future[None]] = []
         self._error: StoreError | None = None
         for event in events:
@@ -57,7 +57,7 @@ class Journal:
         self.events.append(event)
         event.run_id, event.seq, event.time = self._run_id, len(self.events), time()
         self._index(event)
-        if not self._writing:
+        if self._writing is None:
             (self._scribe.soon if urgent else self._scribe.later).add(self)
 
     def ends_below(self, prefix: str) -> list[Event]:
@@ -72,7 +72,7 @@ class Journal:
         """Start on what the store does not have yet, or do so when the write under way has ended."""
         self._scribe.soon.discard(self)
         self._scribe.later.discard(self)
-        if self._writing or self._error or self.committed == len(self.events):
+        if self._writing is not None or self._error or self.committed == len(self.events):
             return
         self._writing = self.events[self.committed :]
         try:
@@ -103,23 +103,25 @@ class Journal:
         self, last: Sequence[Event], status: Status, summary: dict[str, Any], due_in: float | None, letters: int | None
     ) -> bool:
         """Append `last` and give up the run, unless the inbox has more than `letters`."""
-        while self._writing:
-            await self.changed()
-        if self._error:
-            raise self._error
-        for seq, event in enumerate(last, len(self.events) + 1):
-            event.run_id, event.seq, event.time = self._run_id, seq, time()
-        # What is still unwritten shares the commit, which no other write may overtake.
-        self._writing = batch = [*self.events[self.committed :], *last]
+        while self.committed < len(self.events):
+            await self.flush()
+        self._writing = last  # which holds back any other write until this one is decided
+        for event in last:
+            self.append(event)
         try:
-            if not await self._store.leases.release(self.lease, batch, status, summary, due_in=due_in, letters=letters):
-                return False
-            self.events[self.committed :] = batch
-            self._commit(batch)
-            return True
-        finally:
+            released = await self._store.leases.release(
+                self.lease, last, status, summary, due_in=due_in, letters=letters
+            )
+        except BaseException:
+            self._error = StoreError(f'Run "{self._run_id}" may have been given up, so nothing more is written to it.')
+            raise
+        if not released:
+            del self.events[self.committed : self.committed + len(last)]
+            for seq, event in enumerate(self.events[self.committed :], self.committed + 1):
+                event.seq = seq
             self._writing = ()
-            self.write()
+        self._written(None)
+        return released
 
     def close(self) -> None:
         """Let go of the owner, which refers to this journal too, so that neither waits for the garbage collector."""
@@ -137,20 +139,16 @@ class Journal:
             self.in_flight.pop(event.path, None)
 
     def _written(self, error: BaseException | None) -> None:
-        batch, self._writing = self._writing, ()
-        if error is None:
-            self._commit(batch)
-            if self.committed < len(self.events):
-                self.write()
-        else:
+        batch, self._writing = self._writing, None
+        if error is not None:
             self._error = error if isinstance(error, StoreError) else StoreError(f"An event cannot be stored: {error}")
             if self._on_failure:
                 self._on_failure(self._error)
-            self.wake()
-
-    def _commit(self, batch: Sequence[Event]) -> None:
-        self.committed += len(batch)
-        for listener in self._listeners:
-            listener(batch)
+        elif batch:
+            self.committed += len(batch)
+            for listener in self._listeners:
+                listener(batch)
+        if self.committed < len(self.events):
+            self.write()
         if self._watchers:
             self.wake()

@@ -11,6 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 from covey import (
+    Actor,
     Agent,
     Budget,
     Context,
@@ -27,6 +28,7 @@ from covey import (
     TextDelta,
     TextReset,
     ToolError,
+    handler,
     tool,
 )
 from covey.testing import Reply, ScriptedModel, ToolCall, make_context
@@ -176,6 +178,27 @@ async def test_a_tool_that_never_waits_behaves_as_one_in_a_task_of_its_own():
     first, second, third = [message.text for message in result.messages if message.role == "tool"]
     assert (result.output, first, third) == ("done", "req-7", "req-7")
     assert "was cancelled" in second
+
+
+async def test_what_a_tool_starts_in_the_background_is_not_a_wait_of_the_actor_that_runs_its_agent():
+    asked = []
+
+    class Shop(Actor):
+        @handler
+        async def serve(self, task: str) -> str:
+            async def notify() -> None:
+                asked.append(asyncio.create_task(self.ref.ask(1)))
+
+            agent = Agent("a", model=calls_then_reports(ToolCall("notify")), tools=[notify])
+            return (await agent.run(task, runtime=self.runtime)).status
+
+        @handler
+        async def note(self, number: int) -> str:
+            return "noted"
+
+    async with Runtime() as runtime:
+        assert await (await runtime.spawn(Shop)).ask("go") == "completed"
+        assert await asyncio.gather(*asked) == ["noted"]
 
 
 async def test_a_loop_in_which_nothing_waits_still_runs_out_of_time():

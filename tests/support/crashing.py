@@ -6,7 +6,7 @@ import signal
 
 from pydantic import BaseModel
 
-from covey import Agent, Budget, Context, CustomAgent, Done, Parallel, Pipeline, Retry, Runtime, Swarm, tool
+from covey import Agent, Budget, Context, CustomAgent, Done, Parallel, Pipeline, Remote, Retry, Runtime, Swarm, tool
 from covey.testing import Reply, ScriptedModel, ToolCall
 from support.effects import effects, note, noting
 
@@ -87,7 +87,7 @@ def crash_in_every_call(store, budget):
     )
 
 
-def crash_in_the_second_function(store):
+def crash_in_the_second_function(store, remote):
     async def first(messages, ctx):
         note("first replied")
         return "one"
@@ -98,5 +98,10 @@ def crash_in_the_second_function(store):
             os.kill(os.getpid(), signal.SIGKILL)
         return "two"
 
-    team = Pipeline([CustomAgent("first", first), CustomAgent("second", second)])
-    assert team.run_sync("go", runtime=Runtime(store=store), run_id="r").output == "two"
+    async def main():
+        async with Runtime(store=store) as runtime:
+            await runtime.host(last := CustomAgent("second", second))
+            team = Pipeline([CustomAgent("first", first), Remote("second") if remote else last])
+            assert (await team.run("go", runtime=runtime, run_id="r")).output == "two"
+
+    asyncio.run(main())

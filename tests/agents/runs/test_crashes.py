@@ -75,10 +75,11 @@ async def test_a_crash_loop_cannot_spend_past_the_budget(shared_store_url, noted
     assert effects(noted) == {"loop model a": 2}
 
 
-async def test_a_function_that_takes_the_process_down_loses_no_earlier_reply(tmp_path, noted):
+@pytest.mark.parametrize("remote", [False, True])
+async def test_a_function_that_takes_the_process_down_loses_no_earlier_reply(tmp_path, noted, remote):
     exits = []
     for _ in range(2):
-        process = launch(crashing.crash_in_the_second_function, f"sqlite:///{tmp_path}/db")
+        process = launch(crashing.crash_in_the_second_function, f"sqlite:///{tmp_path}/db", remote)
         await asyncio.to_thread(process.join)
         exits.append(process.exitcode)
     assert (exits, effects(noted)) == ([-9, 0], {"first replied": 1, "second started": 2})

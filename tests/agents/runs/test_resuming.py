@@ -1,5 +1,6 @@
 import asyncio
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import date, timedelta
 
 import pytest
 from pydantic import BaseModel
@@ -23,6 +24,7 @@ from covey import (
     Swarm,
     tool,
 )
+from covey.runtime._store import RunKey
 from covey.testing import ScriptedModel, ToolCall
 from support.scripts import Gate, Listener, calls_then_reports, events_of, says, settled, transfers
 
@@ -180,6 +182,37 @@ async def test_a_fork_from_the_start_of_a_conversations_run_keeps_its_context():
         await agent.run("two", runtime=runtime, conversation="c", run_id="r")
         fork = await Runs(runtime).fork("r", at=2)
         assert (await agent.resume(fork.id, runtime=runtime)).output == "2"
+
+
+async def test_an_answer_that_comes_while_the_run_is_being_given_up_is_acted_on(tmp_path, monkeypatch):
+    async with Runtime(store=f"sqlite:///{tmp_path}/db") as runtime:
+        release, stored = runtime.store.leases.release, asyncio.Event()
+
+        async def with_a_late_reply(*arguments, **keywords):
+            released = await release(*arguments, **keywords)
+            stored.set()
+            await asyncio.sleep(0.1)
+            return released
+
+        monkeypatch.setattr(runtime.store.leases, "release", with_a_late_reply)
+        run = await (agent := billing()).start("go", runtime=runtime)
+        await stored.wait()
+        (question,) = (await runtime.store.journal.read(RunKey("", run.id)))[-1].pending
+        result = await agent.resume(run.id, runtime=runtime, answers={question.id: Approve()})
+    assert result.status == "completed"
+
+
+async def test_objects_in_a_calls_arguments_are_stored_whole(tmp_path):
+    @dataclass
+    class Line:
+        id: int
+        quantity: int = 2
+
+    call = ToolCall("missing", {"line": Line(7), "verdict": Verdict(ok=False), "day": date(2030, 1, 2)})
+    async with Runtime(store=f"sqlite:///{tmp_path}/db") as runtime:
+        await Agent("a", model=ScriptedModel([call, "done"])).run("go", runtime=runtime, run_id="r")
+        stored = (await (await Runs(runtime).get("r")).wait()).messages[1].calls[0].arguments
+    assert stored == {"line": {"id": 7, "quantity": 2}, "verdict": {"ok": False}, "day": "2030-01-02"}
 
 
 async def test_runs_are_listed_in_pages_and_pruned_unless_they_wait(store_url):

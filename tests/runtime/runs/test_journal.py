@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from covey.runtime._errors import LeaseLost, StoreError
 from covey.runtime._events import Decided
 from covey.runtime.runs._journal import Journal, Scribe
 from support.stores import RUN, create, opened
@@ -13,8 +14,8 @@ async def store(tmp_path):
         yield store
 
 
-async def journal_of(store, batches):
-    return Journal(Scribe(store), await create(store), [], [batches.append], pytest.fail)
+async def journal_of(store, batches, on_failure=pytest.fail):
+    return Journal(Scribe(store), await create(store), [], [batches.append], on_failure)
 
 
 @pytest.mark.parametrize("urgent", [True, False])
@@ -25,19 +26,38 @@ async def test_an_event_that_nothing_follows_is_written_by_itself(store, urgent)
     assert batches == [[event]] == [await store.journal.read(RUN)]
 
 
-async def test_the_end_shares_a_commit_with_what_is_unwritten(store):
-    journal = await journal_of(store, batches := [])
-    journal.append(outcome := Decided(value=1))
-    assert await journal.release([end := Decided(value=2)], "completed", {}, None, None)
-    assert batches == [[outcome, end]] == [await store.journal.read(RUN)]
+async def under_way(journal, letters=None):
+    releasing = asyncio.create_task(journal.release([Decided(value="end")], "waiting", {}, None, letters))
+    while journal.events[-1].value != "end":
+        await asyncio.sleep(0)
+    return releasing
+
+
+async def test_an_event_that_comes_during_the_end_is_refused(store):
+    journal = await journal_of(store, [], on_failure=lambda error: None)
+    journal.append(Decided(value="before"))
+    releasing = await under_way(journal)
+    journal.append(Decided(value="late"))
+    assert await releasing
+    with pytest.raises(LeaseLost):
+        await journal.flush()
+    assert [event.value for event in await store.journal.read(RUN)] == ["before", "end"]
+
+
+async def test_nothing_is_written_after_an_end_whose_fate_is_unknown(store):
+    journal = await journal_of(store, [])
+    journal.append(Decided(value="before"))
+    (releasing := await under_way(journal)).cancel()
+    await asyncio.wait([releasing])
+    with pytest.raises(StoreError, match="may have been given up"):
+        await journal.flush()
 
 
 async def test_an_end_that_is_refused_loses_nothing_before_or_during_it(store):
     journal = await journal_of(store, [])
     await store.inbox.post(RUN, "note", {})
     journal.append(Decided(value="before"))
-    releasing = asyncio.create_task(journal.release([Decided(value="end")], "waiting", {}, None, letters=0))
-    await asyncio.sleep(0)
+    releasing = await under_way(journal, letters=0)
     journal.append(Decided(value="during"))
     assert not await releasing
     await journal.flush()
@@ -47,7 +67,6 @@ async def test_an_end_that_is_refused_loses_nothing_before_or_during_it(store):
 async def test_an_end_that_cannot_be_stored_loses_nothing_before_it(store):
     journal = await journal_of(store, [])
     journal.append(outcome := Decided(value=1))
-    with pytest.raises(TypeError):
+    with pytest.raises(ValueError):
         await journal.release([Decided(value=object())], "completed", {}, None, None)
-    await journal.changed()
     assert await store.journal.read(RUN) == [outcome]
