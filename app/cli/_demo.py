@@ -47,11 +47,12 @@ def demo(message: str | None = None, /, *, model: str | None = None, ledger: Fla
 async def _answer(screen: "Screen", message: str, spec: str | None) -> None:
     from covey.agents._budget import Budget
     from covey.agents.models._resolve import resolve_model
-    from covey.demo._team import MODEL, team
+    from covey.demo._team import MODEL, router, team
     from covey.demo._tools import Ticket
 
     model = resolve_model(MODEL if spec is None else spec)
     model.check()
+    router.check()
     screen.question(message)
     await _load(screen, model)
     usd = None if model.price is None else "0.25"
@@ -75,7 +76,6 @@ async def _load(screen: "Screen", model: "Model") -> None:
     from covey.agents.models._local_embedder import LocalEmbedder
     from covey.demo._team import router
 
-    router.check()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # the hub's warnings would tear the progress bar
     for part in (router.embedder, model):
         if isinstance(part, LocalEmbedder | LocalModel):

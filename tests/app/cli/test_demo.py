@@ -97,6 +97,14 @@ def test_a_hosted_model_runs_the_same_team_and_its_text_stays_text(provider, cap
     assert "\x1b" not in done.out
 
 
+def test_a_hosted_model_still_needs_the_local_extra_to_route(provider):
+    without = "import sys, covey.cli; sys.modules['onnxruntime'] = None; covey.cli.main()"
+    words = ["demo", "What is my balance?", "--model", "openai:gpt-4o-mini"]
+    done = subprocess.run([sys.executable, "-c", without, *words], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert 'needs the "local" extra' in done.stderr
+
+
 def test_a_failed_run_says_why(provider, capsys):
     provider.play([Failure(401)])
     done = invoke(capsys, "demo", "What is my balance?", "--model", "openai:gpt-4o-mini")
