@@ -93,7 +93,8 @@ def _run_node(
 ) -> None:
     async def start(runtime: Runtime, hosted: list[Any]) -> None:
         await _host_all(runtime, hosted, await load_deps(node.deps))
-        print(printable(f"Node {runtime.node} at {runtime.address} hosts {_names(runtime)}."), flush=True)
+        line = printable(f"Node {runtime.node} at {runtime.address} hosts {_names(runtime)}.")
+        print(f"{line}\n", end="", flush=True)  # one write, so that nodes which share a log keep their lines whole
         if parent is not None:
             with suppress(BrokenPipeError):  # with a broker, nobody waits for the address
                 parent.send_bytes(runtime.address.encode())
