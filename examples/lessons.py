@@ -33,6 +33,8 @@ async def main() -> None:
     print("The model is scripted.")
     async with Runtime() as rt:
         first = await clerk.run("My kettle arrived broken.", runtime=rt)
+        if first.error:
+            raise first.error
         print("First run:", first.status, "for approval of", first.pending[0].tool)
         await clerk.resume(first.id, runtime=rt, answers={first.pending[0].id: Reject("Offer a replacement first.")})
         for entry in await lessons.open(rt).entries():
