@@ -18,7 +18,7 @@ class MissingExtra(DefinitionError, ImportError):
     """A feature needs a library that is not installed."""
 
     def __init__(self, feature: str, extra: str) -> None:
-        super().__init__(f'{feature} needs the "{extra}" extra. Install Covey with it, as in: pip install ".[{extra}]"')
+        super().__init__(f'{feature} needs the "{extra}" extra. In Covey\'s folder, that is: pip install ".[{extra}]"')
 
 
 class StoreError(CoveyError):

@@ -141,7 +141,7 @@ class System:
     def not_hosted(self, kind: str, elsewhere: Iterable[str]) -> NotHosted:
         return NotHosted(
             f'No node hosts "{kind}", after waiting {self.host_wait:g} s for one. Call `await runtime.host(...)` '
-            f"on a node.{did_you_mean(kind, {*self.hosts, *elsewhere} - {kind})}"
+            f"on a node, or start `covey worker`.{did_you_mean(kind, {*self.hosts, *elsewhere} - {kind})}"
         )
 
     def elsewhere(self, ref: ActorRef[Any]) -> list[Destination]:
