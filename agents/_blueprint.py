@@ -23,11 +23,12 @@ class Blueprint:
         self.root = root
         self.everyone = list({id(member): member for member in _walk(root)}.values())
         self.outline = {fact: value for member in reversed(self.everyone) for fact, value in member.outline().items()}
+        self._by_name = {member.name: member for member in reversed(self.everyone)}
         self.context_type = self._context_type()
         self._check_namesakes()
 
     def find(self, name: str) -> Member[Any] | None:
-        return next((member for member in self.everyone if member.name == name), None)
+        return self._by_name.get(name)
 
     def check(self, pool: ModelPool, replacements: Mapping[str, ModelSpec], *, priced: bool) -> None:
         """Fail now on a missing key, extra or price, and not in the middle of a run."""

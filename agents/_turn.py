@@ -26,6 +26,7 @@ from covey.runtime.runs._steps import recorded
 if TYPE_CHECKING:
     from covey.agents._book import Setting
     from covey.agents._member import Member
+    from covey.runtime._runtime import Runtime
     from covey.runtime.actors._ref import ActorRef
 
 _NOBODY: Mapping[str, str] = {}
@@ -40,7 +41,7 @@ class Turn:
     """
 
     __slots__ = (
-        *("_seats", "accounts", "closing", "depth", "for_user", "history", "last_agent", "main"),
+        *("_given", "_hired", "accounts", "closing", "depth", "for_user", "history", "last_agent", "main"),
         *("member", "output", "path", "run", "seat", "speaker", "start", "targets"),
     )
 
@@ -68,7 +69,8 @@ class Turn:
         """Who spoke last in the conversation's previous run."""
         self.output: Any = None
         self.last_agent = member.name
-        self._seats: dict[str, list[Any]] = {}
+        self._given: dict[str, int] = {}
+        self._hired: dict[str, None] = {}
 
     @property
     def said(self) -> list[Message]:
@@ -174,8 +176,8 @@ class Turn:
         before it, and it is not the last agent. Turns that run at once are aside, with a `seat` each.
         """
         seat = f"{seat}/{member.slug}" if seat else member.slug
-        place = self._seats.setdefault(seat, [0, None])
-        key, place[0] = f"{seat}/{place[0]}", place[0] + 1
+        number = self._given.get(seat, 0)
+        key, self._given[seat] = f"{seat}/{number}", number + 1
         added, taken = await self.heed(key) if self.run.book.has_letters and not aside else ([], None)
         if history is None:
             seen, keep = self.history, True
@@ -185,7 +187,7 @@ class Turn:
         turn = Turn(run or self.run, member, f"{self.path}/{seat}", f"{self.path}/{key}", self.accounts, seen)
         turn.depth, turn.targets, turn.closing = self.depth + 1, targets, closing
         turn.for_user, turn.main = self.for_user and for_user and not aside, self.main and history is None
-        if self.speaker and not aside and place[0] == len(self._seats) == 1:
+        if self.speaker and not aside and not number and len(self._given) == 1:
             turn.speaker = self.speaker
         try:
             if taken:
@@ -193,10 +195,15 @@ class Turn:
                 turn.output = taken.text
                 return turn
             self._check_depth(turn)
-            cost = _A_TURN if place[1] or member.members else _AN_AGENT
+            cost = _A_TURN if member.members or seat in self._hired else _AN_AGENT
             await self.record(key, TurnStarted(agent=member.name, spent=cost))
-            place[1] = place[1] or await self.run.runtime.spawn(Seat)
-            await turn.take(place[1], budget)
+            self._hired[seat] = None
+            vacant = self.run.runtime.service(Seats).vacant
+            actor = vacant.pop() if vacant else await self.run.runtime.spawn(Seat)
+            try:
+                await turn.take(actor, budget)
+            finally:
+                vacant.append(actor)
             return turn
         finally:
             if keep:
@@ -242,15 +249,12 @@ class Turn:
             self.output = await (guards.around(self) if guards else self.member.act(self))
         except Parked as parked:
             return parked
-        finally:
-            if self._seats:
-                await self._clear_seats()
         return None
 
     async def again(self, attempt: str) -> None:
         """Move to fresh keys, so that the member can act once more within this turn."""
-        await self._clear_seats()
         await self.run.book.flush()
+        self._given, self._hired = {}, {}
         self.path = f"{self.path}/again:{attempt}"
 
     def is_fatal(self, error: BaseException) -> bool:
@@ -268,15 +272,20 @@ class Turn:
             if turn.depth > (limit := account.limits.get("depth", turn.depth)):
                 raise Shortage(account, "depth", self.depth, limit).error(turn.member.name)
 
-    async def _clear_seats(self) -> None:
-        while self._seats:
-            if actor := self._seats.popitem()[1][1]:
-                await actor.stop()
-
 
 class Seat(Actor):
-    """A member at work at one path of a run. Its turns arrive in its mailbox."""
+    """A member at work. Its turn arrives in its mailbox, and goes back as the reply."""
 
     @handler(cancellable=True)
     async def take(self, turn: Turn) -> Any:
         return await turn.perform()
+
+
+class Seats:
+    """A node's seats that have no turn. They keep nothing from one, and to reuse costs a fraction of a spawn."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.vacant: list[ActorRef[Seat]] = []
+
+    async def close(self, grace: float) -> None:
+        """They stop with the runtime's other actors."""

@@ -104,31 +104,42 @@ def event_from_dict(data: dict[str, Any]) -> Event:
 
 def encode_events(events: Iterable[Event]) -> bytes:
     """The stored and sent form of events. Defaults are left out, so a field's default may never change."""
-    return _packer.pack([(event.type, _without_defaults(event)) for event in events])
+    rows = []
+    for event in events:
+        common = {"seq": event.seq, "agent": event.agent, "path": event.path, "time": event.time}
+        rows.append((event.type, _add_fields(event, common)))
+    return _packer.pack(rows)
 
 
-def _without_defaults(value: Any) -> Any:
-    """An event, or a record inside one, as a dict. This takes a third less time than pydantic does."""
-    cls: type = type(value)
-    if (defaults := _defaults(cls)) is None:
-        return big_integer(value) if isinstance(value, int) else to_jsonable_python(value)
-    given = {}
-    for name, default in defaults:
-        if (item := getattr(value, name)) is not default and item != default:
+def _add_fields(record: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """Add those of its own that are not at their default. This takes half the time that pydantic does."""
+    cls: type = type(record)
+    for name, default in _defaults(cls):
+        if (item := getattr(record, name)) is not default and item != default:
             given[name] = item
     return given
 
 
 @cache
-def _defaults(cls: type) -> list[tuple[str, Any]] | None:
-    """None for a user's class, in a tool's arguments say, whose defaults a reader could not fill in."""
-    if not is_dataclass(cls) or not (issubclass(cls, Event) or cls.__module__.startswith("covey.")):
-        return None
-    stored = [each for each in fields(cls) if not (each.name == "run_id" and issubclass(cls, Event))]
-    return [(each.name, each.default if each.default_factory is MISSING else each.default_factory()) for each in stored]
+def _defaults(cls: type) -> list[tuple[str, Any]]:
+    own = fields(cls)[len(fields(Event)) if issubclass(cls, Event) else 0 :]
+    return [(each.name, each.default if each.default_factory is MISSING else each.default_factory()) for each in own]
 
 
-_packer = Packer(_without_defaults)
+def _simplify(value: Any) -> Any:
+    """A user's object, in a tool's arguments say, is stored whole: a reader could not fill in its defaults."""
+    cls: type = type(value)
+    if _is_record(cls):
+        return _add_fields(value, {})
+    return big_integer(value) if isinstance(value, int) else to_jsonable_python(value)
+
+
+@cache
+def _is_record(cls: type) -> bool:
+    return is_dataclass(cls) and cls.__module__.startswith("covey.")
+
+
+_packer = Packer(_simplify)
 
 
 def decode_events(data: bytes, run_id: str) -> list[Event]:

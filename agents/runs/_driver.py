@@ -55,7 +55,7 @@ class Driver:
         self.key, self.done = lease.run, asyncio.Event()
         self.result: Result[Any] | None = None
         self.failure: Exception | None = None
-        self._supervisor, self._story, self._launch, self._context_type = supervisor, story, launch, context_type
+        self.supervisor, self._story, self._launch, self._context_type = supervisor, story, launch, context_type
         self._accounts = run_accounts(budget, launch.member.budget if launch else None)
         store, shared = supervisor.store, supervisor.runtime.service(SharedBudgets)
         self.journal = Journal(supervisor.scribe, lease, story.events, supervisor.listeners(story.events), self.stop)
@@ -78,7 +78,7 @@ class Driver:
     async def read_letters(self, count: int | None = None) -> None:
         letters = self.book.letters
         if count is None or count > len(letters):
-            letters.update(await self._supervisor.store.inbox.letters(self.key))
+            letters.update(await self.supervisor.store.inbox.letters(self.key))
             if CANCEL in letters:
                 by = letters[CANCEL].get("by")
                 self.stop(RunCancelled(f'Run "{self.key.id}" was cancelled{f" by {by}" if by else ""}.'))
@@ -98,7 +98,7 @@ class Driver:
             if self.result is None and self.failure is None:
                 self.failure = self._interrupted()
             self.journal.close()
-            self._supervisor.forget(self)
+            self.supervisor.forget(self)
             self.done.set()
 
     async def _work(self) -> Exception | Parked | None:
@@ -110,7 +110,7 @@ class Driver:
             launch = self._launch
             assert launch is not None, "a run is driven without its team only to be cancelled"
             if self._earlier is None and self._story.started.conversation is not None:
-                self._earlier = await wait_in_line(self._supervisor, self, self._story, launch)
+                self._earlier = await wait_in_line(self.supervisor, self, self._story, launch)
             while True:
                 try:
                     await self._replay(launch)
@@ -118,7 +118,7 @@ class Driver:
                 except Parked as parked:
                     # As they were first asked: a replay would give them later deadlines.
                     parked.questions = [self.book.asked[each.id].question for each in parked.questions]
-                    if not await ask_at_once(self, self._supervisor.store, launch, parked.questions):
+                    if not await ask_at_once(self, self.supervisor.store, launch, parked.questions):
                         return parked
         except asyncio.CancelledError:
             assert task is not None
@@ -150,7 +150,7 @@ class Driver:
                 timer.cancel()
 
     def _first_turn(self, launch: Launch) -> Turn:
-        started, runtime, member = self._story.started, self._supervisor.runtime, launch.member
+        started, runtime, member = self._story.started, self.supervisor.runtime, launch.member
         setting = Setting(
             runtime=runtime,
             book=self.book,
@@ -177,7 +177,7 @@ class Driver:
     async def _conclude(self, stopped: Exception | Parked | None) -> None:
         """Record the end and give the run up, unless a letter has come that lets it go on."""
         await self.book.ledger.flush()
-        durable = self._supervisor.store.shared
+        durable = self.supervisor.store.shared
         if isinstance(stopped, StoreError) and stopped is self._reason:
             raise stopped
         if isinstance(stopped, RunInterrupted) and durable:
@@ -195,7 +195,7 @@ class Driver:
             await self.read_letters()
             return
         if self._story.started.conversation is not None:
-            self._earlier = await leave(self._supervisor, read_story(self.journal.events), self._earlier)
+            self._earlier = await leave(self.supervisor, read_story(self.journal.events), self._earlier)
         self.result = Result(
             self.key.id,
             ended.status,
@@ -221,9 +221,9 @@ class Driver:
 
 
 class RunActor(Actor):
-    """The agent or team that a run was started on, at work."""
+    """The agent or team that a run was started on, at work. Like a `Seat`, it serves again afterwards."""
 
     @handler
     async def drive(self, driver: Driver) -> None:
-        await self.ref.stop()  # once this message is handled
         await driver.drive()
+        driver.supervisor.vacant.append(self.ref)

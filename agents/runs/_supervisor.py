@@ -29,6 +29,7 @@ from covey.runtime.runs._leases import POLL, is_abandoned, is_gone, keep, owner_
 
 if TYPE_CHECKING:
     from covey.runtime._runtime import Runtime
+    from covey.runtime.actors._ref import ActorRef
 
 log = get_logger("runs")
 
@@ -45,11 +46,12 @@ class Supervisor:
         self.lease_seconds, self.scribe = runtime.lease, Scribe(self.store)
         self.live: dict[RunKey, Driver] = {}
         self.hosted: dict[str, Launch] = {}
+        self.vacant: list[ActorRef[RunActor]] = []
         self.closing = False
         self._keeper: asyncio.Task[None] | None = None
 
     async def drive(self, driver: Driver) -> None:
-        actor = await self.runtime.spawn(RunActor)
+        actor = self.vacant.pop() if self.vacant else await self.runtime.spawn(RunActor)
         self.live[driver.key] = driver
         await actor.tell(driver)
         if self.store.shared and (self._keeper is None or self._keeper.done()):
