@@ -4,7 +4,6 @@ import asyncio
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -72,7 +71,6 @@ def insert_entries(session: Session, entries: Sequence[Entry], suffix: str = "")
     )
 
 
-@lru_cache(maxsize=4096)
 def _fence(lease: Lease) -> tuple[bytes, bytes, bytes, int]:
     return encode(lease.run.scope), encode(lease.run.id), encode(lease.owner), lease.number
 
