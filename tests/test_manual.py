@@ -12,6 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from covey import ToolCall
+from support.embeddings import needs_onnx
 from support.providers import Provider
 
 ROOT = Path(__file__).parents[1]
@@ -72,7 +73,13 @@ def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
     )
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+EXAMPLES = [
+    pytest.param(path, id=path.stem, marks=[needs_onnx] if path.stem in ("knowledge_base", "lessons", "memory") else [])
+    for path in sorted((ROOT / "examples").glob("*.py"))
+]
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
 def test_an_example_runs(example, tmp_path):
     with Provider() as server:
         assert run(example, tmp_path, server.env | {"COVEY_MODEL": "openai:gpt-4o-mini"}).strip()

@@ -27,6 +27,7 @@ from covey.code import Bubblewrap
 from covey.evals import case_from_run, evaluate
 from covey.memory import EmbedderChanged
 from covey.testing import ScriptedModel, ToolCall
+from support.embeddings import needs_onnx
 from support.memories import REAL_EMBEDDER, WordEmbedder
 from support.sandboxes import require
 from support.scripts import events_of
@@ -309,6 +310,7 @@ async def test_a_bank_takes_only_a_list_of_roles(roles):
             await AgentBank(embedder=WordEmbedder()).add(rt, roles)
 
 
+@needs_onnx
 async def test_with_real_embeddings_a_role_is_found_and_recognised_by_meaning():
     bank = AgentBank(embedder=REAL_EMBEDDER)
     roles = [

@@ -8,6 +8,7 @@ import pytest
 from covey import Budget, BudgetExceeded, DefinitionError, Runtime
 from covey.memory import KnowledgeBase
 from covey.testing import ScriptedModel
+from support.embeddings import needs_onnx
 from support.memories import REAL_EMBEDDER, WordEmbedder, write_pdf
 
 TEXT = "Café refunds take 30 days."
@@ -155,6 +156,7 @@ async def test_documents_belong_to_their_scope_unless_shared(rt, folder):
     assert len(await knowledge(shared=True).search(rt, "prices", scope="globex")) == 1
 
 
+@needs_onnx
 async def test_a_question_that_spans_two_documents_finds_both(store_url, folder):
     (folder / "project.md").write_text("The payments rewrite is led by Ines Carvalho.")
     (folder / "people.md").write_text("Ines Carvalho moved to Porto last spring.")

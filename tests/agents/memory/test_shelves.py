@@ -9,6 +9,7 @@ import pytest
 
 from covey import DefinitionError, Runtime, StoreError
 from covey.memory import EmbedderChanged, Entry, Memory, UnknownEntry
+from support.embeddings import needs_onnx
 from support.memories import REAL_EMBEDDER, WordEmbedder
 
 NOTES = Memory("notes", embedder=WordEmbedder())
@@ -53,6 +54,7 @@ async def test_the_same_text_is_kept_once_and_never_overwrites_a_correction(rt):
     assert [entry.text for entry in await shelf.entries()] == ["Ana likes tea", "Ana likes green tea"]
 
 
+@needs_onnx
 async def test_real_embeddings_find_meaning_and_keywords_find_a_code(rt):
     shelf = Memory("notes", embedder=REAL_EMBEDDER).open(rt)
     await shelf.add_many(["She cannot eat peanuts", "Her car is electric"])

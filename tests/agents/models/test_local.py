@@ -12,6 +12,7 @@ from covey.agents._transcript import Transcript
 from covey.agents.models._local_embedder import LocalEmbedder
 from covey.agents.models._local_files import locate
 from covey.agents.models._model import Schema
+from support.embeddings import needs_onnx
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COLOUR = {
@@ -135,6 +136,7 @@ async def test_a_download_reports_progress_prints_nothing_and_happens_once(model
     assert locate(NAME, ["tokenizer.json"], [], None) == folder
 
 
+@needs_onnx
 async def test_embeddings_have_length_one_keep_their_order_and_follow_meaning():
     embedder = await loaded(LocalEmbedder())
     texts = ["I cannot find my bank card anywhere", "Rain is due. " * 2000, "My card is lost", "", "\ud800"]

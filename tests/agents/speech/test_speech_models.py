@@ -12,6 +12,7 @@ from starlette.routing import Route
 
 from covey import DefinitionError, ModelError
 from covey.speech import Audio, LocalSpeaker, LocalTranscriber, OpenAISpeaker, OpenAITranscriber, Voice
+from support.embeddings import needs_onnx
 from support.serving import served
 from support.speech import local_models, silence, tone
 
@@ -34,6 +35,7 @@ async def test_no_sound_is_no_words() -> None:
         await LocalTranscriber(language="english").load()
 
 
+@needs_onnx
 async def test_a_wrong_name_says_what_is_expected(tmp_path: Path) -> None:
     with pytest.raises(DefinitionError, match="local:NAME"):
         Voice("whisper")
