@@ -21,6 +21,14 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(SkipsFail())
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport() -> Generator[None, Any, Any]:
+    """Some tests log lone surrogates, which pytest-xdist cannot send from one process to another."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
+
+
 class OnUvloop:
     def pytest_asyncio_loop_factories(self) -> dict[str, Callable[[], Any]]:
         import uvloop
