@@ -112,7 +112,7 @@ def encode_events(events: Iterable[Event]) -> bytes:
 
 
 def _add_fields(record: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """Add those of its own that are not at their default. This takes half the time that pydantic does."""
+    """Add those of its own that are not at their default. This is quicker than pydantic."""
     cls: type = type(record)
     for name, default in _defaults(cls):
         if (item := getattr(record, name)) is not default and item != default:
