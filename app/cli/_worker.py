@@ -82,9 +82,9 @@ def _nth(address: str, index: int) -> str:
     return f"{host}:{int(port) + index}" if address.startswith("tcp://") and port.isdigit() and int(port) else address
 
 
-def _outlive(manager: multiprocessing.process.BaseProcess) -> None:
-    """A node whose manager was killed drains too."""
-    manager.join()
+def _outlive(parent: multiprocessing.process.BaseProcess) -> None:
+    """A node whose parent process was killed drains too."""
+    parent.join()
     signal.raise_signal(signal.SIGTERM)
 
 
@@ -103,8 +103,8 @@ def _run_node(
         stopping, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in _STOP:
             loop.add_signal_handler(number, stopping.set)
-        if (manager := multiprocessing.parent_process()) is not None:
-            threading.Thread(target=_outlive, args=[manager], daemon=True).start()
+        if (parent := multiprocessing.parent_process()) is not None:
+            threading.Thread(target=_outlive, args=[parent], daemon=True).start()
         async with node.runtime() as runtime:
             # The user's functions may take long, or never return, and a signal must still be heard.
             raise_first((await gather([start(runtime, hosted), stopping.wait()], lambda *_: True)).values())
