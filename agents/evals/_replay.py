@@ -11,7 +11,6 @@ from covey.agents.members._member import Member
 from covey.agents.models._model import ModelError
 from covey.agents.models._scripted import ScriptedModel
 from covey.agents.runs._driver import Driver
-from covey.agents.runs._ending import opening_summary
 from covey.agents.runs._initial_state import context_type
 from covey.agents.runs._launch import finish
 from covey.agents.runs._manager import RunManager
@@ -65,9 +64,7 @@ async def replay(team: Member[Any], case: Case, runtime: Runtime, key: RunKey, d
         team.blueprint.check_journal(snapshot.events)
     except DefinitionChanged as error:
         return Result(key.id, "failed", error=error, events=snapshot.events[:1])
-    lease = await runtime.store.leases.create(
-        key, team.name, opening_summary(snapshot), snapshot.events, manager.owner, manager.lease_seconds
-    )
+    lease = await manager.create(snapshot)
     assert lease is not None
     config = RunConfig(team, deps, {"*": ScriptedModel([], name="replay")})
     driver = Driver(manager, lease, snapshot, config, budget, context_type(team, snapshot.started))

@@ -18,7 +18,6 @@ from covey.agents.engine._handoff import no_swarm
 from covey.agents.models._pool import ModelPool, ModelSpec
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._driver import Driver
-from covey.agents.runs._ending import opening_summary
 from covey.agents.runs._initial_state import check_config, first_context, read_history
 from covey.agents.runs._manager import FINAL, RunManager
 from covey.agents.runs._nested import ALONE, enclosing, run_inside
@@ -187,10 +186,7 @@ async def _create(
     manager: RunManager, config: RunConfig, started: RunStarted, budget: Budget, kind: Any, if_busy: IfBusy
 ) -> Run[Any]:
     key, snapshot = RunKey(started.scope, started.run_id), read_snapshot([started])
-    lease = await manager.store.leases.create(
-        key, started.agent, opening_summary(snapshot), [started], manager.owner, manager.lease_seconds
-    )
-    if lease is None:
+    if (lease := await manager.create(snapshot)) is None:
         return await _join(manager, key, config, started)
     if started.conversation is not None:
         await enter(manager, lease, started, if_busy)

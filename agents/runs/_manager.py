@@ -11,6 +11,7 @@ from covey.agents.core._errors import ConversationBusy, RunInterrupted
 from covey.agents.core._events import RunResumed, RunStarted, TextDelta
 from covey.agents.runs._conversation import Conversation
 from covey.agents.runs._driver import Driver
+from covey.agents.runs._ending import opening_summary
 from covey.agents.runs._initial_state import check_config, context_type
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._result import Result
@@ -47,11 +48,17 @@ class RunManager:
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.store, self.owner = runtime, runtime.store, owner_name(runtime.node)
-        self.lease_seconds, self.group_commit = runtime.lease, GroupCommit(self.store)
+        self._seconds, self.group_commit = runtime.lease, GroupCommit(self.store)
         self.live: dict[RunKey, Driver] = {}
         self.hosted: dict[str, RunConfig] = {}
         self.closing = False
         self._lease_task: asyncio.Task[None] | None = None
+
+    async def create(self, snapshot: RunSnapshot) -> Lease | None:
+        """Store a new run, and take its lease. None if its id is taken."""
+        started, summary = snapshot.started, opening_summary(snapshot)
+        key = RunKey(started.scope, started.run_id)
+        return await self.store.leases.create(key, started.agent, summary, snapshot.events, self.owner, self._seconds)
 
     def drive(self, driver: Driver) -> None:
         self.live[driver.key] = driver
@@ -62,9 +69,9 @@ class RunManager:
     async def _keep_leases(self) -> None:
         """Renew the leases of this node's runs and poll their inboxes, for as long as it has any."""
         while self.live:  # A run may be added while the last renewal ends.
-            async with renewing(self._renew, self.lease_seconds):
+            async with renewing(self._renew, self._seconds):
                 while self.live:
-                    await asyncio.sleep(min(POLL, self.lease_seconds / 6))
+                    await asyncio.sleep(min(POLL, self._seconds / 6))
                     try:
                         for key, count in (await self.store.inbox.counts(self.owner)).items():
                             if driver := self.live.get(key):
@@ -74,7 +81,7 @@ class RunManager:
 
     async def _renew(self) -> None:
         held = dict(self.live)
-        for key in await self.store.leases.renew(self.owner, list(held), self.lease_seconds):
+        for key in await self.store.leases.renew(self.owner, list(held), self._seconds):
             held[key].stop(LeaseLost(f'Another node has taken over run "{key.id}".'))
 
     def forget(self, driver: Driver) -> None:
@@ -120,9 +127,7 @@ class RunManager:
             config.member.blueprint.check_journal(snapshot.events)
             check_config(config, snapshot.started)
         gone = is_gone(record.owner)
-        lease = await self.store.leases.claim(
-            key, self.owner, self.lease_seconds, replacing=record.owner if gone else None
-        )
+        lease = await self.store.leases.claim(key, self.owner, self._seconds, replacing=record.owner if gone else None)
         if lease is None:
             return None
         if newer := await self.store.journal.read(key, len(snapshot.events)):

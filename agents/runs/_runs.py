@@ -84,14 +84,10 @@ class Runs:
         kept = _whole_steps([started, *snapshot.events[1 : at - 1]])
         kept.append(RunEnded(agent=started.agent, status="waiting", time=kept[-1].time, kept=len(started.history) + 1))
         events = [replace(event, run_id=key.id, seq=seq) for seq, event in enumerate(kept, 1)]
-        summary, manager = opening_summary(read_snapshot(events)), self._manager
-        lease = await self._store.leases.create(
-            key, started.agent, summary, events, manager.owner, manager.lease_seconds
-        )
-        if lease is None:
+        if (lease := await self._manager.create(fork := read_snapshot(events))) is None:
             raise RunConflict(f'Run "{key.id}" exists. Give the fork another id.')
-        await self._store.leases.release(lease, [], "waiting", summary)
-        return Run(manager, key)
+        await self._store.leases.release(lease, [], "waiting", opening_summary(fork))
+        return Run(self._manager, key)
 
     async def delete(self, run_id: str, *, scope: str = "") -> None:
         """Remove a run that has ended. Its conversation keeps what it said."""
