@@ -226,9 +226,7 @@ async def reopen(
             raise RunConflict(f'Run "{run_id}" has an owner, so its budget cannot be changed. Try again when it stops.')
         if live := manager.live.get(key):
             await live.read_signals()
-            if (
-                live.journal.events[-1].type == "run_ended"
-            ):  # it suspended before the answers came, and is on its way out
+            if live.journal.events[-1].type == "run_ended":  # It was giving the run up when the answers came.
                 await live.done.wait()
                 driver = await manager.take_over(await manager.record(key), config)
     return Run(manager, key, config, driver)

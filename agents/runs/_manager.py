@@ -174,12 +174,11 @@ class RunManager:
         ended, member, conversation = snapshot.ended, config and config.member, self.conversation(snapshot.started)
         assert ended is not None
         earlier = await conversation.messages(snapshot.joined.runs) if conversation and snapshot.joined else []
+        output = member.restore(ended.output, ended.agent) if member and ended.status == "completed" else ended.output
         return Result(
             ended.run_id,
             ended.status,
-            output=member.restore(ended.output, ended.agent)
-            if member and ended.status == "completed"
-            else ended.output,
+            output=output,
             error=rebuild_error(ended.error) if ended.error else None,
             messages=[*earlier, *snapshot.messages],
             last_agent=ended.agent,
@@ -188,12 +187,13 @@ class RunManager:
             events=snapshot.events,
         )
 
-    async def nudge(self, key: RunKey) -> None:
+    async def nudge(self, key: RunKey, config: RunConfig | None = None) -> None:
         """Have a new signal read now, if this node drives the run or could."""
         if driver := self.live.get(key):
             await driver.read_signals()
-        elif (record := await self.record(key)).status == "waiting" and (config := self.hosted.get(record.team)):
-            await self.take_over(record, config)
+        elif (record := await self.record(key)).status == "waiting":
+            if config := config or self.hosted.get(record.team):
+                await self.take_over(record, config)
 
     async def cancel(self, key: RunKey, by: str = "") -> None:
         """Cancel a run that is running or waiting, and wait until it has stopped."""

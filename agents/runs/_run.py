@@ -86,7 +86,7 @@ class Run(Generic[Output, State]):
         await post_answers(
             manager.store, self._key, snapshot, {question_id: answer}, by, config.member if config else None
         )
-        await self._go_on()
+        await manager.nudge(self._key, self._config)
 
     async def pause(self) -> None:
         """Have it wait before its next turn or model call, on a question of kind `paused`."""
@@ -101,12 +101,6 @@ class Run(Generic[Output, State]):
         if (status := (await manager.record(self._key)).status) not in ("running", "waiting"):
             raise RunConflict(f'Run "{self.id}" has ended as {status}, so it takes no more from people.')
         await post_note(manager.store, self._key, note)
-        await manager.nudge(self._key)
-
-    async def _go_on(self) -> None:
-        manager = self._manager
-        if self._config and (record := await manager.record(self._key)).status == "waiting":
-            await manager.take_over(record, self._config)
         await manager.nudge(self._key)
 
     def _current(self) -> Driver | None:

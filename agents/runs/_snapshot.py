@@ -63,10 +63,9 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
         elif isinstance(event, ConversationJoined):
             snapshot.joined, since = event, event.time
             snapshot.context = snapshot.context if event.context is None else event.context
-        elif isinstance(event, RunResumed):
+        elif isinstance(event, RunResumed | RunEnded):
             snapshot.seconds, since = event.seconds, event.time
-        elif isinstance(event, RunEnded):
-            snapshot.seconds, since = event.seconds, event.time
+        if isinstance(event, RunEnded):
             snapshot.messages[event.kept :] = [_message(events, entry) for entry in event.transcript]
     snapshot.seconds += max(0.0, events[-1].time - since)
     return snapshot
