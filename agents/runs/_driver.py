@@ -26,7 +26,7 @@ from covey.agents.engine._turn import Turn
 from covey.agents.runs._ending import Ending, summary
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._owner_log import OwnerLog
-from covey.agents.runs._queueing import leave, wait_in_line
+from covey.agents.runs._queueing import wait_in_line
 from covey.agents.runs._result import Result
 from covey.agents.runs._signals import CANCEL, answer_key, post_answers
 from covey.agents.runs._snapshot import RunSnapshot, abridge, read_snapshot
@@ -70,6 +70,7 @@ class Driver:
             shared, snapshot.started.uid, lease.number, charges(snapshot.events) if len(snapshot.events) > 1 else ()
         )
         self.steps = OwnerLog(manager.runtime, self.journal, ledger, snapshot)
+        self._conversation = manager.conversation(snapshot.started)
         self._earlier: list[Message] | None = None
         self._variables = copy_context()
         self._request: TurnRequest | None = None
@@ -122,8 +123,8 @@ class Driver:
                 return self._reason
             config = self._config
             assert config is not None, "a run is driven without its team only to be cancelled"
-            if self._earlier is None and self._snapshot.started.conversation is not None:
-                self._earlier = await wait_in_line(self.manager, self, self._snapshot, config)
+            if self._earlier is None and self._conversation:
+                self._earlier = await wait_in_line(self, self._conversation, self._snapshot, config)
             while True:
                 try:
                     await self._replay(config)
@@ -238,8 +239,10 @@ class Driver:
         if not await self.journal.release([ended], ended.status, self._summary(ended), due_in, signals):
             await self.read_signals()
             return
-        if self._snapshot.started.conversation is not None:
-            self._earlier = await leave(self.manager, read_snapshot(self.journal.events), self._earlier)
+        if self._conversation and ended.status != "waiting":
+            await self._conversation.leave(self.key.id, read_snapshot(self.journal.events))
+        if self._conversation and self._earlier is None and self._snapshot.joined:
+            self._earlier = await self._conversation.messages(self._snapshot.joined.runs)
         self.result = Result(
             self.key.id,
             ended.status,

@@ -188,8 +188,8 @@ async def _create(
     key, snapshot = RunKey(started.scope, started.run_id), read_snapshot([started])
     if (lease := await manager.create(snapshot)) is None:
         return await _join(manager, key, config, started)
-    if started.conversation is not None:
-        await enter(manager, lease, started, if_busy)
+    if conversation := manager.conversation(started):
+        await enter(manager, conversation, lease, started, if_busy)
     manager.drive(driver := Driver(manager, lease, snapshot, config, budget, kind))
     return Run(manager, key, config, driver)
 

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from covey.agents.runs._manager import RunManager
 
 
-async def enter(manager: RunManager, lease: Lease, started: RunStarted, if_busy: IfBusy) -> None:
-    conversation = manager.conversation(started)
-    assert conversation is not None
+async def enter(
+    manager: RunManager, conversation: Conversation, lease: Lease, started: RunStarted, if_busy: IfBusy
+) -> None:
     seeded = None if started.context is None else started.context_class
     try:
         if if_busy == "reject":
@@ -48,10 +48,11 @@ async def clear_head(manager: RunManager, conversation: Conversation) -> RunReco
     return None
 
 
-async def wait_in_line(manager: RunManager, driver: Driver, snapshot: RunSnapshot, config: RunConfig) -> list[Message]:
+async def wait_in_line(
+    driver: Driver, conversation: Conversation, snapshot: RunSnapshot, config: RunConfig
+) -> list[Message]:
     """Wait for a run's turn in its conversation, and return what was said before it."""
-    conversation = manager.conversation(snapshot.started)
-    assert conversation is not None
+    manager = driver.manager
     if snapshot.joined is None:
         while (active := await clear_head(manager, conversation)) and active.id != driver.key.id:
             if active.team == config.member.name and is_abandoned(active):
@@ -66,12 +67,3 @@ async def wait_in_line(manager: RunManager, driver: Driver, snapshot: RunSnapsho
         if snapshot.joined.context is not None:
             driver.steps.context = snapshot.joined.context
     return await conversation.messages(snapshot.joined.runs)
-
-
-async def leave(manager: RunManager, snapshot: RunSnapshot, earlier: list[Message] | None) -> list[Message]:
-    """Let the next run in, unless this one only waits. Returns what was said before it."""
-    conversation = manager.conversation(snapshot.started)
-    assert conversation is not None and snapshot.ended is not None
-    if snapshot.ended.status != "waiting":
-        await conversation.leave(snapshot.started.run_id, snapshot)
-    return earlier or await conversation.messages(snapshot.joined.runs if snapshot.joined else 0)
