@@ -78,8 +78,6 @@ class Guards:
 async def checked_input(turn: Turn, key: str, member: Participant[Any], message: Message) -> Message:
     """`message` as the input guards of `member` leave it."""
     guards = member.guards.input if member.guards else ()
-    if not guards:
-        return message
 
     async def choose() -> dict[str, Any]:
         verdict = await _verdict(turn.context(key), guards, message.text)

@@ -58,11 +58,10 @@ class Sweeper:
         self.paused = False
         """True while the node has more members to host before it resumes runs."""
         self._misfits: set[tuple[str, str]] = set()
-        self._closing = asyncio.Event()
         self._task = runtime.start_task(self._sweep_until_closed())
 
     async def _sweep_until_closed(self) -> None:
-        while not self._closing.is_set():
+        while True:
             busy = False
             try:
                 busy = not self.paused and len(self._manager.live) < _MOST_LIVE and await self._sweep()
@@ -75,7 +74,7 @@ class Sweeper:
         manager, limit = self._manager, _BATCH + len(self._misfits)
         due = await manager.store.index.due(list(manager.hosted), limit)
         for record in due:
-            if (record.scope, record.id) in self._misfits or self._closing.is_set():
+            if (record.scope, record.id) in self._misfits:
                 continue
             try:
                 await manager.take_over(record, manager.hosted[record.team])
@@ -85,6 +84,5 @@ class Sweeper:
         return len(due) == limit
 
     async def close(self, grace: float) -> None:
-        self._closing.set()
         self._task.cancel()
         await asyncio.wait([self._task])

@@ -11,7 +11,7 @@ from covey.agents.core._messages import Task
 from covey.agents.engine._concurrency import resolved
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._launch import start
-from covey.agents.runs._run import Run
+from covey.agents.runs._options import RunOptions
 from covey.runtime._errors import DefinitionError
 from covey.runtime._log import get_logger
 from covey.runtime._runtime import Runtime
@@ -91,15 +91,11 @@ class Starter(Actor):
             return
         # An alarm may come twice. The run's id makes the second one find the first one's run.
         run_id = f"{alarm.name}@{alarm.time:%Y-%m-%dT%H:%M:%SZ}"
-        await _start(self._member, trigger, trigger.task, self.runtime, run_id)
+        await start(self._member, trigger.task, _options(trigger, self.runtime, run_id))
 
 
-async def _start(
-    member: Definition[Any], trigger: OnTopic | OnSchedule, task: Task, runtime: Runtime, run_id: str | None
-) -> Run[Any]:
-    return await start(
-        member, task, {"runtime": runtime, "budget": trigger.budget, "scope": trigger.scope, "run_id": run_id}
-    )
+def _options(trigger: OnTopic | OnSchedule, runtime: Runtime, run_id: str | None) -> RunOptions:
+    return {"runtime": runtime, "budget": trigger.budget, "scope": trigger.scope, "run_id": run_id}
 
 
 def _watcher(member: Definition[Any], trigger: OnTopic) -> type[Actor]:
@@ -107,7 +103,7 @@ def _watcher(member: Definition[Any], trigger: OnTopic) -> type[Actor]:
         if (task := await resolved(trigger.task(message)) if trigger.task else message) is None:
             return
         run_id = f"{member.name}/{trigger.key(message)}" if trigger.key else None
-        run = await _start(member, trigger, task, self.runtime, run_id)
+        run = await start(member, task, _options(trigger, self.runtime, run_id))
         if (result := await run.wait()).error:
             log.warning("a triggered run did not complete", run_id=result.id, error=str(result.error))
 

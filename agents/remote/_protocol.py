@@ -36,18 +36,15 @@ class Revoke(Request):
 
 
 @dataclass(slots=True)
-class Begin(Request):
-    intent: bytes
-    accounts: tuple[Account, ...]
-    claim: Claim
-    wait: bool
-
-
-@dataclass(slots=True)
 class WaitForRoom(Request):
     intent: bytes
     accounts: tuple[Account, ...]
     claim: Claim
+
+
+@dataclass(slots=True)
+class Begin(WaitForRoom):
+    wait: bool
 
 
 @dataclass(slots=True)

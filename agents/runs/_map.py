@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import AsyncExitStack, aclosing
 from hashlib import blake2b
+from itertools import count
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -65,7 +66,7 @@ async def _as_they_end(
     items: Iterable[Any] | AsyncIterable[Any], work: Callable[[int, Any], Coroutine[Any, Any, T]], window: int
 ) -> AsyncGenerator[T, None]:
     """Results as they come. An item is taken only when fewer than `window` are at work or waiting to be read."""
-    room = asyncio.Semaphore(window - 1)
+    room, positions = asyncio.Semaphore(window - 1), count()
     ended: asyncio.Queue[T | Exception | None] = asyncio.Queue()
 
     async def do(position: int, item: Any) -> None:
@@ -76,8 +77,8 @@ async def _as_they_end(
 
     async def feed() -> None:
         async with anyio.create_task_group() as group:
-            async for position, item in _numbered(items):
-                group.start_soon(do, position, item)
+            async for item in items if isinstance(items, AsyncIterable) else _each(items):
+                group.start_soon(do, next(positions), item)
                 await room.acquire()
 
     feeder = asyncio.create_task(feed())  # A generator cannot keep a task group open while it yields.
@@ -138,12 +139,6 @@ async def _run_item(member: Definition[Any], item: Any, runtime: Runtime, option
         return Result(run_id, "failed", error=error)
 
 
-async def _numbered(items: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[tuple[int, Any]]:
-    if isinstance(items, AsyncIterable):
-        position = 0
-        async for item in items:
-            yield position, item
-            position += 1
-    else:
-        for entry in enumerate(items):
-            yield entry
+async def _each(items: Iterable[Any]) -> AsyncIterator[Any]:
+    for item in items:
+        yield item
