@@ -138,17 +138,12 @@ class Balance:
                 return False
         return True
 
-    def hold(self, amounts: Amounts) -> None:
+    def hold(self, amounts: Amounts, sign: int = 1) -> None:
+        """Reserve `amounts`, or with a `sign` of -1 release them."""
         free = self.free
         for quantity in amounts:
             if quantity in free:
-                free[quantity] -= amounts[quantity]
-
-    def release(self, amounts: Amounts) -> None:
-        free = self.free
-        for quantity in amounts:
-            if quantity in free:
-                free[quantity] += amounts[quantity]
+                free[quantity] -= sign * amounts[quantity]
 
     def spend(self, amounts: Amounts, sign: int = 1) -> None:
         free, spent = self.free, self.spent

@@ -156,7 +156,7 @@ class Ledger:
             if grant.units < most.units:
                 wanted, hold.amounts = hold.amounts, claim.amounts(grant.units)
                 for balance in hold.balances:
-                    balance.release(wanted)
+                    balance.hold(wanted, -1)
                     balance.hold(hold.amounts)
             return grant
         hold.receipt = None
@@ -169,7 +169,7 @@ class Ledger:
             return
         for balance in hold.balances:
             if not hold.prepaid:
-                balance.release(hold.amounts)
+                balance.hold(hold.amounts, -1)
                 balance.spend(spent)
             elif spent != hold.amounts:
                 balance.spend(hold.amounts, -1)
