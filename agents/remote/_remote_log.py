@@ -16,6 +16,7 @@ from covey.runtime._errors import ActorStopped, LeaseLost, NodeLost, NotHosted
 from covey.runtime._events import Event, StepFailed, StepFinished, StepStarted, decode_events, encode_events
 from covey.runtime._runtime import Runtime
 from covey.runtime.runs._accounts import Account, Claim, Grant, spendable
+from covey.runtime.runs._journal import StepIndex
 
 
 async def ask_owner(runtime: Runtime, owner: str, request: protocol.Request) -> protocol.Response:
@@ -28,7 +29,7 @@ async def ask_owner(runtime: Runtime, owner: str, request: protocol.Request) -> 
     return response
 
 
-class RemoteLog:
+class RemoteLog(StepIndex):
     """Reads from a copy of what the turn has recorded, and writes through the owner's `RunService`.
 
     `undelivered` has the events that the owner has not yet confirmed.
@@ -37,6 +38,7 @@ class RemoteLog:
     offline = False
 
     def __init__(self, runtime: Runtime, delegation: Delegation, context_type: Any) -> None:
+        super().__init__()
         self._runtime, self._token = runtime, delegation.token
         self._owner, self._run_id = delegation.run["owner"], delegation.run["run_id"]
         self._context_type = context_type
@@ -44,8 +46,6 @@ class RemoteLog:
         self.version, self.untrusted = -1, False
         self.undelivered: list[Event] = []
         self.has_signals = False
-        self._outcomes: dict[str, StepFinished] = {}
-        self._failures: dict[str, list[StepFailed]] = {}
         self._delivery: asyncio.Task[None] | None = None
         self._error: Exception | None = None
         self._learn(delegation.state)
@@ -53,10 +53,7 @@ class RemoteLog:
             self.context = {}  # only this node knows that the run has a context, so it starts from the defaults
 
     def outcome(self, path: str) -> StepFinished | None:
-        return self._outcomes.get(path)
-
-    def failures(self, path: str) -> Sequence[StepFailed]:
-        return self._failures.get(path, ())
+        return self.outcomes.get(path)
 
     async def begin(self, intent: StepStarted, accounts: Sequence[Account], claim: Claim, wait: bool) -> Grant | None:
         try:
@@ -141,8 +138,5 @@ class RemoteLog:
         return decode_events(response.events, self._run_id) if response.events else []
 
     def _index(self, event: Event) -> None:
-        if isinstance(event, StepFailed):
-            self._failures.setdefault(event.path, []).append(event)
-        elif isinstance(event, StepFinished):
-            self._outcomes[event.path] = event
-            self.untrusted |= isinstance(event, ToolFinished) and event.untrusted
+        super()._index(event)
+        self.untrusted |= isinstance(event, ToolFinished) and event.untrusted

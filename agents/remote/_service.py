@@ -68,7 +68,8 @@ class RunService(Actor, concurrency=1_000_000):
         response.token = os.urandom(12).hex()
         delegation = self._delegations[response.token] = _Delegated(driver, request.path + "/")
         if driver.journal.events[-1].path != request.path:  # else the turn has only just been given
-            response.events = encode_events(driver.journal.ends_below(delegation.below))
+            ends = (event for event in driver.journal.events if isinstance(event, StepFinished | StepFailed))
+            response.events = encode_events(end for end in ends if end.path.startswith(delegation.below))
         return delegation
 
     async def _answer(self, request: protocol.Request, delegation: _Delegated, response: protocol.Response) -> None:

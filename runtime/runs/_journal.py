@@ -53,7 +53,29 @@ class GroupCommit:
         """For streamed text, which comes in many small pieces, and for a journal in memory that nobody follows."""
 
 
-class Journal:
+class StepIndex:
+    """What became of each step, by its path: its outcome, its failed attempts, and its intent if it is in flight."""
+
+    def __init__(self) -> None:
+        self.outcomes: dict[str, StepFinished] = {}
+        self.in_flight: dict[str, StepStarted] = {}
+        self._failures: dict[str, list[StepFailed]] = {}
+
+    def failures(self, path: str) -> Sequence[StepFailed]:
+        return self._failures.get(path, ())
+
+    def _index(self, event: Event) -> None:
+        if isinstance(event, StepFinished):
+            self.outcomes[event.path] = event
+            self.in_flight.pop(event.path, None)
+        elif isinstance(event, StepStarted):
+            self.in_flight[event.path] = event
+        elif isinstance(event, StepFailed):
+            self._failures.setdefault(event.path, []).append(event)
+            self.in_flight.pop(event.path, None)
+
+
+class Journal(StepIndex):
     """A run's events. `append` adds one in memory, to be written in the background, and `flush` waits for the store.
 
     `listeners` get events once they are committed. If a write fails, `on_failure` is called and no more are made.
@@ -67,11 +89,9 @@ class Journal:
         listeners: Sequence[Listener],
         on_failure: Callable[[StoreError], None],
     ) -> None:
+        super().__init__()
         self.lease, self.events = lease, list(events)
         self.committed, self._run_id = len(events), lease.run.id
-        self.outcomes: dict[str, StepFinished] = {}
-        self.in_flight: dict[str, StepStarted] = {}
-        self.failures: dict[str, list[StepFailed]] = {}
         self._group_commit, self._store = group_commit, group_commit.store
         self._listeners, self._is_followed = listeners, bool(listeners)
         self._on_failure: Callable[[StoreError], None] | None = on_failure
@@ -88,14 +108,6 @@ class Journal:
         if self._writing is None:
             is_awaited = urgent if self._store.shared else self._is_followed
             (self._group_commit.soon if is_awaited else self._group_commit.later).add(self)
-
-    def ends_below(self, prefix: str) -> list[Event]:
-        """The outcomes and failures of the steps under a path."""
-        return [
-            event
-            for event in self.events
-            if isinstance(event, StepFinished | StepFailed) and event.path.startswith(prefix)
-        ]
 
     def write(self) -> None:
         """Start writing the uncommitted events. If a write is under way, they are written when it ends."""
@@ -159,16 +171,6 @@ class Journal:
         """Break the reference cycle with the run's driver, so that both are freed without the garbage collector."""
         self._on_failure = None
         self.wake()
-
-    def _index(self, event: Event) -> None:
-        if isinstance(event, StepFinished):
-            self.outcomes[event.path] = event
-            self.in_flight.pop(event.path, None)
-        elif isinstance(event, StepStarted):
-            self.in_flight[event.path] = event
-        elif isinstance(event, StepFailed):
-            self.failures.setdefault(event.path, []).append(event)
-            self.in_flight.pop(event.path, None)
 
     def _written(self, error: BaseException | None) -> None:
         batch, self._writing = self._writing, None

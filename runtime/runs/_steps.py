@@ -89,10 +89,7 @@ class LocalStepLog:
 
     def __init__(self, journal: Journal, ledger: Ledger) -> None:
         self.journal, self.ledger = journal, ledger
-        self.outcome, self.flush = journal.outcomes.get, journal.flush
-
-    def failures(self, path: str) -> Sequence[StepFailed]:
-        return self.journal.failures.get(path, ())
+        self.outcome, self.failures, self.flush = journal.outcomes.get, journal.failures, journal.flush
 
     async def begin(self, intent: StepStarted, accounts: Sequence[Account], claim: Claim, wait: bool) -> Grant | None:
         ledger, path = self.ledger, intent.path
