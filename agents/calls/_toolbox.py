@@ -62,9 +62,9 @@ class Toolbox:
         to = None
         for call in reply.calls:
             to = to or (finished[call.id].handoff if call.id in finished else transfers[call.name])
-        turn.say(
-            *[finished[call.id].message if call.id in finished else _transferred(call, to) for call in reply.calls]
-        )
+        for call in reply.calls:
+            done = finished.get(call.id)
+            turn.say(done.message if done else Message("tool", transferred(str(to)), call.name, call_id=call.id))
         return to
 
     async def _run(self, turn: Turn, work: dict[str, ToolCall]) -> dict[str, ToolFinished]:
@@ -84,7 +84,3 @@ class Toolbox:
 def _finished(turn: Turn, work: dict[str, ToolCall]) -> dict[str, ToolFinished]:
     outcomes = {call.id: turn.recorded(key, ToolFinished) for key, call in work.items()}
     return {call_id: outcome for call_id, outcome in outcomes.items() if outcome}
-
-
-def _transferred(call: ToolCall, to: str | None) -> Message:
-    return Message("tool", transferred(str(to)), call.name, call_id=call.id)

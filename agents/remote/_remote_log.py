@@ -52,9 +52,6 @@ class RemoteLog(StepIndex):
         if self.context is None and context_type is not None:
             self.context = {}  # only this node knows that the run has a context, so it starts from the defaults
 
-    def outcome(self, path: str) -> StepFinished | None:
-        return self.outcomes.get(path)
-
     async def begin(self, intent: StepStarted, accounts: Sequence[Account], claim: Claim, wait: bool) -> Grant | None:
         try:
             response = await self._ask(protocol.Begin, encode_events([intent]), tuple(accounts), claim, wait)

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from time import time
 from typing import Any
 
@@ -49,9 +49,7 @@ async def run(member: Definition[Any], task: Task, options: RunOptions) -> Resul
 
 def run_sync(member: Definition[Any], task: Task, options: RunOptions) -> Result[Any]:
     async def main() -> Result[Any]:
-        if (runtime := options.get("runtime")) is None:
-            return await run(member, task, options)
-        async with runtime:
+        async with options.get("runtime") or nullcontext():
             return await run(member, task, options)
 
     if enclosing(options):

@@ -190,10 +190,10 @@ class RunManager:
     async def nudge(self, key: RunKey, config: RunConfig | None = None) -> None:
         """Have a new signal read now, if this node drives the run or could."""
         if driver := self.live.get(key):
-            await driver.read_signals()
-        elif (record := await self.record(key)).status == "waiting":
-            if config := config or self.hosted.get(record.team):
-                await self.take_over(record, config)
+            return await driver.read_signals()
+        record = await self.record(key)
+        if record.status == "waiting" and (config := config or self.hosted.get(record.team)):
+            await self.take_over(record, config)
 
     async def cancel(self, key: RunKey, by: str = "") -> None:
         """Cancel a run that is running or waiting, and wait until it has stopped."""

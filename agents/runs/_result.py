@@ -46,8 +46,7 @@ class Result(Generic[Output, State]):
     def output(self) -> Output:
         """The answer. If the run did not complete, reading it raises the reason."""
         if self.status == "completed":
-            output: Output = self._output
-            return output
+            return cast("Output", self._output)
         if self.error is not None:
             raise self.error
         asked = " ".join(f"[{question.id}] {question.prompt}" for question in self.pending)

@@ -58,6 +58,7 @@ class StepIndex:
 
     def __init__(self) -> None:
         self.outcomes: dict[str, StepFinished] = {}
+        self.outcome: Callable[[str], StepFinished | None] = self.outcomes.get
         self.in_flight: dict[str, StepStarted] = {}
         self._failures: dict[str, list[StepFailed]] = {}
 

@@ -42,8 +42,7 @@ class Ledger:
         self.holds: dict[str, Hold] = {}
         self._queues: dict[str, WaitQueue] = {}
         self._accounts: Sequence[Account] = ()
-        self._own: list[Balance] = []
-        self._named: list[Account] = []
+        self._own_and_named: tuple[list[Balance], list[Account]] = [], []
         self._settling: set[asyncio.Task[None]] = set()
 
     def balance(self, account: Account) -> Balance:
@@ -57,29 +56,27 @@ class Ledger:
 
     def reserve_now(self, key: str, accounts: Sequence[Account], claim: Claim) -> Grant | None:
         """The fast path of `reserve`. None unless the whole claim fits and the store is not needed."""
-        if accounts is not self._accounts:
-            self._look_up(accounts)
-        if self._named:
+        own, named = self._look_up(accounts)
+        if named:
             return None
         amounts = claim.amounts(claim.most)
-        for balance in self._own:
+        for balance in own:
             if not balance.has_room(amounts) or not balance.free.keys().isdisjoint(claim.unknown):
                 return None
             if claim.usual is not None and balance.takes_half(amounts):
                 return None
-        self._take(key, self._own, amounts, claim.prepaid)
+        self._take(key, own, amounts, claim.prepaid)
         return Grant(claim.most)
 
     def charge_now(self, accounts: Sequence[Account], amounts: Amounts) -> bool:
         """Reserve and settle in one go, if there is room and the store is not needed."""
-        if accounts is not self._accounts:
-            self._look_up(accounts)
-        if self._named:
+        own, named = self._look_up(accounts)
+        if named:
             return False
-        for balance in self._own:
+        for balance in own:
             if not balance.has_room(amounts):
                 return False
-        for balance in self._own:
+        for balance in own:
             balance.spend(amounts)
         return True
 
@@ -87,8 +84,7 @@ class Ledger:
         self, key: str, accounts: Sequence[Account], claim: Claim, agent: str, *, wait: bool = True
     ) -> Grant | None:
         """Raises `BudgetExceeded` if the claim cannot fit. If others hold the room, waits or returns None."""
-        self._look_up(accounts)
-        balances, shared = self._own, self._named
+        balances, shared = self._look_up(accounts)
         woken_from: WaitQueue | None = None
         try:
             while True:
@@ -108,14 +104,12 @@ class Ledger:
             if woken_from is not None:
                 woken_from.advance()
 
-    def _look_up(self, accounts: Sequence[Account]) -> None:
-        """One step's accounts are nearly always those of the step before, so the last are remembered."""
-        self._accounts, self._own, self._named = accounts, [], []
-        for account in accounts:
-            if account.shared:
-                self._named.append(account)
-            else:
-                self._own.append(self.balance(account))
+    def _look_up(self, accounts: Sequence[Account]) -> tuple[list[Balance], list[Account]]:
+        """The run's own balances, and the named accounts. The last are remembered, since steps mostly share them."""
+        if accounts is not self._accounts:
+            own = [self.balance(account) for account in accounts if not account.shared]
+            self._accounts, self._own_and_named = accounts, (own, [account for account in accounts if account.shared])
+        return self._own_and_named
 
     def _hold(self, key: str, balances: list[Balance], claim: Claim, agent: str) -> Grant | WaitQueue:
         grant = Grant(claim.most)

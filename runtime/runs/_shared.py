@@ -45,7 +45,12 @@ class SharedBudgets:
         def edit(documents: dict[str, Any], now: float) -> Grant | str:
             grant, balances = Grant(most.units, most.shortage), []
             for account in accounts:
-                document = documents[account.name] = documents[account.name] or _new(account)
+                if not (documents[account.name] or account.limits):
+                    raise DefinitionError(
+                        f'There is no budget named "{account.name}". Give it a limit where you name it, or create it '
+                        "with Budgets(runtime).set(...)."
+                    )
+                document = documents[account.name] = documents[account.name] or _document(account)
                 _expire_holds_of_earlier_owners(document, receipt, now)
                 balances.append(balance := _balance(account.name, document, now))
                 balance.fit(claim, grant, agent)
@@ -101,15 +106,6 @@ class SharedBudgets:
     async def delete(self, name: str) -> None:
         await self._records.change(SPACE, [name], lambda documents, _: documents.update({name: None}))
         self._queues.pop(name, None)
-
-
-def _new(account: Account) -> dict[str, Any]:
-    if not account.limits:
-        raise DefinitionError(
-            f'There is no budget named "{account.name}". Give it a limit where you name it, or create it with '
-            "Budgets(runtime).set(...)."
-        )
-    return _document(account)
 
 
 def _document(account: Account) -> dict[str, Any]:

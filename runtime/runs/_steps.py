@@ -89,7 +89,7 @@ class LocalStepLog:
 
     def __init__(self, journal: Journal, ledger: Ledger) -> None:
         self.journal, self.ledger = journal, ledger
-        self.outcome, self.failures, self.flush = journal.outcomes.get, journal.failures, journal.flush
+        self.outcome, self.failures, self.flush = journal.outcome, journal.failures, journal.flush
 
     async def begin(self, intent: StepStarted, accounts: Sequence[Account], claim: Claim, wait: bool) -> Grant | None:
         ledger, path = self.ledger, intent.path
