@@ -81,6 +81,8 @@ class StepFailed(Event):
     spent: Amounts = field(default_factory=dict)
     error: str = ""
     interrupted: bool = False
+    raised: dict[str, Any] | None = None
+    """The error as data, if the step's caller was given it and so must be given it again on a replay."""
 
 
 @dataclass(kw_only=True)

@@ -236,6 +236,9 @@ class Runtime:
         task.add_done_callback(self._task_ended)
         return task
 
+    def _shares_store_with(self, other: Runtime) -> bool:
+        return self._store is other._store or (self._store.shared and self._store.url == other._store.url)
+
     def _task_ended(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()) is not None:

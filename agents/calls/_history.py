@@ -103,7 +103,7 @@ class Summarize(HistoryPolicy):
         return 0, ""
 
     async def _keep(self, turn: Turn, key: str, summary: dict[str, Any]) -> None:
-        await turn.context(f"{key}/summary")._note(SUMMARIES, lambda: summary)
+        await turn.note(f"{key}/summary/note/0", SUMMARIES, lambda: summary)
         if turn.run.conversation is not None:
             name = _record_key(turn)
             await turn.run.runtime.store.records.change(SUMMARIES, [name], lambda kept, _: kept.update({name: summary}))

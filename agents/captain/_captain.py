@@ -25,7 +25,7 @@ from covey.agents.models._pool import ModelSpec
 from covey.agents.runs._result import Result
 from covey.agents.teams._arguments import check_texts
 from covey.agents.teams._speaker import RECENT
-from covey.agents.teams._views import request_of
+from covey.agents.teams._task import request_of
 from covey.agents.tools._tool import Tool, Toolset, as_tool, tool
 from covey.runtime._errors import BudgetExceeded, DefinitionError, did_you_mean
 from covey.runtime._events import Decided

@@ -126,7 +126,7 @@ async def review(turn: Turn, key: str, captain: "Captain", subject: Plan | StepR
             ruling.replacement = finding.text
         elif finding.verdict != "pass":
             ruling.block = reason
-    await turn.context(key)._note("observer", lambda: ruling.note(step))
+    await turn.note(f"{key}/note/0", "observer", lambda: ruling.note(step))
     return ruling
 
 

@@ -23,7 +23,7 @@ from covey.agents.core._messages import Message
 from covey.agents.core._questions import Approve, Reject
 from covey.agents.engine._guards import Blocked
 from covey.agents.engine._turn import Turn
-from covey.agents.teams._views import SpeakerViews
+from covey.agents.engine._views import SpeakerViews
 from covey.agents.tools._tool import Tool
 from covey.runtime._errors import DefinitionChanged
 
@@ -125,7 +125,7 @@ class Planner:
         if tuple(written) != plan.new_tools:
             plan = plan.model_copy(update={"new_tools": tuple(written)})
             await self._validate(f"{key}/edited", plan, finished)
-        await turn.context(key)._note("plan", lambda: plan)
+        await turn.note(f"{key}/note/0", "plan", lambda: plan)
         return plan
 
     async def _validate(self, key: str, plan: Plan, finished: Collection[str]) -> None:

@@ -1,6 +1,7 @@
 """Budgets as users write them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -175,6 +176,21 @@ def renewed(old: Budget, new: Budget) -> Budget:
     """The budget of a resumed run: what `new` leaves out stays as it was."""
     own = ({} if old.name else old.given) | ({} if new.name else new.given)
     return Budget(**own, within=new if new.name else new.within or (old if old.name else old.within))
+
+
+def charged_to(budget: Budget | None, accounts: Sequence[Account]) -> Budget | None:
+    """The budget of a child run: its own, and then within each of the named ones among its parent's `accounts`."""
+    chain: list[Budget] = []
+    while budget is not None:
+        chain.append(budget)
+        budget = budget.within
+    for account in accounts:
+        if account.shared and all(link.name != account.name for link in chain):
+            chain += [Budget()] if not chain else []
+            chain.append(Budget(name=account.name, per=account.per, **_in_dollars(account.limits)))
+    for link in reversed(chain):
+        budget = Budget(**link.given, name=link.name, per=link.per, within=budget)
+    return budget
 
 
 def write_budget(budget: Budget) -> dict[str, Any]:

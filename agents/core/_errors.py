@@ -1,6 +1,6 @@
 """The errors of agents and runs."""
 
-from covey.runtime._errors import CoveyError
+from covey.runtime._errors import CoveyError, DefinitionChanged
 
 
 class ToolError(CoveyError):
@@ -16,7 +16,7 @@ class ConversationBusy(CoveyError):
 
 
 class RunWaiting(CoveyError):
-    """The run has no output yet: it waits for a person."""
+    """The run has no output yet: it waits for a person, a signal or a time."""
 
 
 class RunCancelled(CoveyError):
@@ -25,3 +25,10 @@ class RunCancelled(CoveyError):
 
 class RunInterrupted(CoveyError):
     """The runtime closed before the run ended. On a shared store the run can be resumed."""
+
+
+def changed_in_replay(difference: str) -> DefinitionChanged:
+    """The error for code that no longer fits its records. It is marked `in_replay`, so its run is left as it was."""
+    error = DefinitionChanged(f"{difference} Resume it with the code that started it, or cancel it.")
+    vars(error)["in_replay"] = True
+    return error

@@ -1,10 +1,12 @@
 """The events of agents and teams. They are stored, so a field is never renamed and its default never changes."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from covey.agents.core._checkpoints import Entry
+from covey.agents.core._contexts import with_changes
 from covey.agents.core._messages import Message
-from covey.agents.core._questions import Question
+from covey.agents.core._questions import Question, Wait
 from covey.agents.core._usage import Usage, usage_of
 from covey.runtime._events import Event, StepFinished, StepStarted
 from covey.runtime._store import Status
@@ -51,6 +53,7 @@ class RunEnded(Event):
     output: Any = None
     error: dict[str, Any] | None = None
     pending: tuple[Question, ...] = ()
+    waits: tuple[Wait, ...] = ()
     seconds: float = 0.0
     kept: int = 0
     transcript: list[int | Message] = field(default_factory=list)
@@ -101,11 +104,16 @@ class ModelFinished(StepFinished):
 
 @dataclass(kw_only=True)
 class Replied(StepFinished):
-    """What a `CustomAgent` answered. `output` is its plain data, unless that is just the text of `message`."""
+    """What a `CustomAgent` or a workflow answered.
+
+    `output` is its plain data, unless that is just the text of `message`. Its members `said` the rest, before it.
+    """
 
     message: Message | None = None
     output: Any = None
     handoff: str | None = None
+    said: tuple[Message, ...] = ()
+    is_workflow: bool = False
 
 
 @dataclass(kw_only=True)
@@ -140,6 +148,8 @@ class ToolFinished(StepFinished):
     message: Message
     handoff: str | None = None
     untrusted: bool = False
+    value: dict[str, Any] | None = None
+    """For `ctx.step`, the whole result in its stored form."""
 
     @property
     def result(self) -> str:
@@ -181,6 +191,7 @@ class QuestionAnswered(StepFinished):
     question_id: str
     answer: dict[str, Any]
     by: str = ""
+    sent: float | None = None
 
 
 @dataclass(kw_only=True)
@@ -192,5 +203,63 @@ class Interjected(StepFinished):
     pause: bool = False
 
 
+@dataclass(kw_only=True)
+class Checkpoint(StepFinished):
+    """What a user's function did and was given since its last checkpoint, in order."""
+
+    entries: tuple[Entry, ...]
+
+
+@dataclass(kw_only=True)
+class Progress(StepFinished):
+    """What a function reported with `ctx.emit`."""
+
+    name: str
+    data: Any = None
+
+
+@dataclass(kw_only=True)
+class ChildStarted(StepFinished):
+    """`ctx.start` began the run with the id `child`, of the member called `team`."""
+
+    child: str
+    team: str
+
+
+@dataclass(kw_only=True)
+class WaitStarted(StepFinished):
+    """A function began to sleep, or to wait for a signal whose value has this JSON `schema`."""
+
+    wait: Wait
+    schema: dict[str, Any] | None = None
+
+
+@dataclass(kw_only=True)
+class WaitEnded(StepFinished):
+    wait: Wait
+    reason: Literal["signal", "time", "cancelled"]
+
+
+@dataclass(kw_only=True)
+class SignalReceived(StepFinished):
+    """The wait whose id is `wait` took a signal, which was `sent` at that Unix time."""
+
+    name: str
+    id: str
+    wait: str
+    sent: float
+    value: Any = None
+    by: str = ""
+
+
+@dataclass(kw_only=True)
+class SignalRejected(StepFinished):
+    """A signal was not of the type that its wait takes, so it was set aside and the wait goes on."""
+
+    name: str
+    id: str
+    error: str
+
+
 def apply_update(context: Any, update: ContextUpdated) -> dict[str, Any]:
-    return {name: value for name, value in ((context or {}) | update.changed).items() if name not in update.removed}
+    return with_changes(context, update.changed, update.removed)

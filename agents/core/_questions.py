@@ -1,7 +1,8 @@
-"""What a run asks a person, and the answers it takes."""
+"""What a run waits for: questions to people, with the answers that they take, and signals and timers."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from covey.agents.core._values import to_data
@@ -71,12 +72,31 @@ class Approval:
     default: Approve | Reject = Reject("Nobody approved it in time.")
 
 
-class Suspended(BaseException):
-    """Unwinds a run that cannot go on without answers. Like a cancellation, `except Exception` lets it pass."""
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """A wait for the `signal` of that name, or with none a sleep. It ends at the Unix time `until`, if it has one."""
 
-    def __init__(self, questions: Sequence[Question]) -> None:
-        super().__init__("It stopped to wait for a person, and can only start again. Mark such a tool idempotent=True.")
-        self.questions = list(questions)
+    id: str
+    signal: str = ""
+    until: float | None = None
+
+    def __str__(self) -> str:
+        when = "" if self.until is None else f"until {datetime.fromtimestamp(self.until, UTC):%Y-%m-%d %H:%M:%S} UTC"
+        return f'waits for the signal "{self.signal}" {when}'.strip() if self.signal else f"sleeps {when}"
+
+
+class Suspended(BaseException):
+    """Unwinds a run that has to wait. Like a cancellation, `except Exception` lets it pass."""
+
+    def __init__(self, questions: Sequence[Question], waits: Sequence[Wait] = ()) -> None:
+        super().__init__("It stopped to wait, and can only start again. Mark such a tool idempotent=True.")
+        self.questions, self.waits = list(questions), list(waits)
+
+    @property
+    def due(self) -> float | None:
+        """When the first of its deadlines and sleeps ends."""
+        times = [*(question.deadline for question in self.questions), *(wait.until for wait in self.waits)]
+        return min((time for time in times if time is not None), default=None)
 
 
 _TAKES: dict[Kind, tuple[type, ...]] = {

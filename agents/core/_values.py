@@ -1,5 +1,6 @@
 """Users' typed values (outputs, contexts, tasks) as the plain data that a journal holds, and back."""
 
+import json
 import sys
 from functools import lru_cache
 from typing import Any
@@ -9,22 +10,33 @@ from pydantic_core import to_json, to_jsonable_python
 
 from covey.runtime._errors import DefinitionError
 
+LARGEST_PAYLOAD = 1_000_000
+
 
 @lru_cache(maxsize=1024)
 def adapter_for(kind: Any) -> "pydantic.TypeAdapter[Any]":
     return pydantic.TypeAdapter(kind)
 
 
-def to_data(value: Any, what: str) -> Any:
+def to_data(value: Any, what: str, *, binary: bool = False) -> Any:
+    """With `binary`, bytes are written as base64, which is for showing only: it is not read back."""
     if value is None or type(value) is str:
         return value
     try:
-        return to_jsonable_python(value, round_trip=True)
+        return to_jsonable_python(value, round_trip=True, bytes_mode="base64" if binary else "utf8")
     except ValueError as error:
         raise DefinitionError(
             f"{what} cannot be stored: {error}. Use types that pydantic can write as JSON, and pass clients and "
             "connections as deps."
         ) from None
+
+
+def checked_payload(value: Any, what: str) -> Any:
+    """A signal's or an event's value as plain data."""
+    data = to_data(value, what)
+    if (size := len(json.dumps(data))) > LARGEST_PAYLOAD:
+        raise DefinitionError(f"{what} takes {size:,} bytes as JSON, and the most is {LARGEST_PAYLOAD:,}.")
+    return data
 
 
 def from_data(kind: Any, data: Any) -> Any:

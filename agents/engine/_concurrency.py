@@ -47,13 +47,18 @@ async def gather(
     return endings
 
 
-def raise_first(endings: Collection[object]) -> None:
-    """Raise the first error among `endings`. If they are all waits for people, wait for all their questions."""
+def first_error(endings: Collection[object]) -> BaseException | None:
+    """The first error among `endings`. If they are all waits, it is one wait for all that they wait for."""
     errors = [ending for ending in endings if isinstance(ending, BaseException)]
-    questions = []
+    together = Suspended(())
     for error in errors:
         if not isinstance(error, Suspended):
-            raise error
-        questions += error.questions
-    if errors:
-        raise Suspended(questions)
+            return error
+        together.questions += error.questions
+        together.waits += error.waits
+    return together if errors else None
+
+
+def raise_first(endings: Collection[object]) -> None:
+    if error := first_error(endings):
+        raise error

@@ -1,12 +1,13 @@
 """What a turn needs from its run, wherever the turn takes place."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from covey.agents.core._events import ContextUpdated, Interjected, QuestionAnswered
-from covey.agents.core._questions import Question
+from covey.agents.core._events import ContextUpdated, Interjected, QuestionAnswered, SignalReceived
+from covey.agents.core._questions import Question, Wait
+from covey.agents.engine._call import Call
 from covey.agents.models._pool import ModelSpec
 from covey.runtime._events import Event
 from covey.runtime._runtime import Runtime
@@ -37,8 +38,23 @@ class RunLog(StepLog, Protocol):
     async def interjection(self, before: str) -> Interjected | None:
         """What people asked to have happen before the step at this path."""
 
+    async def take_signal(self, path: str, wait: Wait) -> SignalReceived | None:
+        """Record at `path` that `wait` has taken the oldest free signal that it waits for, if there is one."""
+
+    async def until_ready(self, questions: Sequence[Question], waits: Sequence[Wait]) -> None:
+        """Wait until one of these has its answer or its signal, or is due."""
+
     async def find(self, kind: type[E]) -> list[E]:
         """The run's events of one class, so far."""
+
+
+class PreparedStep(Protocol):
+    """A call of `ctx.step`. Tools are in a higher layer, which provides this."""
+
+    name: str
+    given: dict[str, Any]
+
+    async def perform(self, turn: Any, call: Call) -> Any: ...
 
 
 @dataclass(slots=True)
@@ -47,12 +63,15 @@ class RunEnvironment:
 
     runtime: Runtime
     steps: RunLog
+    prepare_step: Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], PreparedStep]
     owner: str
     run_id: str
     uid: str
     scope: str
     team: str
     conversation: str | None = None
+    failures: int = 0
+    """How many times the run has ended with an error, and been resumed."""
     context_type: Any = None
     deps: Any = None
     models: Mapping[str, ModelSpec] = field(default_factory=dict)

@@ -67,7 +67,7 @@ class Guards:
             verdict = await judge(turn, "guard/output", self.output, output)
             if "block" not in verdict:
                 return _pass_output(turn, output, verdict)
-            if not verdict["retry"] or attempt == self.retries:
+            if not verdict["retry"] or attempt == self.retries or turn.member.is_workflow:
                 break
             turn.say(Message("user", f"Your answer was not accepted: {verdict['block']}\nAnswer again."))
             await turn.again("guard")

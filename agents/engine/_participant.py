@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from covey.agents.core._budget import Budget
+from covey.agents.core._messages import Message, Task
 
 if TYPE_CHECKING:
     from covey.agents.engine._guards import Guards
@@ -22,12 +23,22 @@ class Participant(Protocol[Output]):
     budget: Budget | None
     guards: Guards | None
     starts_unrecorded: bool
+    is_workflow: bool
 
     @property
     def members(self) -> Sequence[Participant[Any]]: ...
 
     async def act(self, turn: Turn) -> Any: ...
 
+    def read_task(self, task: Task) -> Message: ...
+
     def store(self, output: Any, last_agent: str) -> Any: ...
 
     def restore(self, data: Any, last_agent: str) -> Output: ...
+
+
+class Startable(Participant[Output], Protocol):
+    """One that can also be given a run of its own."""
+
+    @property
+    def start(self) -> Callable[..., Awaitable[Any]]: ...

@@ -30,7 +30,7 @@ async def perform(request: TurnRequest) -> TurnResult:
         else:
             raise DefinitionError(no_swarm(member.name, output.to))
     except Suspended as suspended:
-        result.questions = suspended.questions
+        result.questions, result.waits = suspended.questions, suspended.waits
     except Exception as error:
         result.error = error
     finally:

@@ -11,7 +11,7 @@ from pydantic_core import core_schema
 
 from covey.agents.core._budget import Budget
 from covey.agents.core._messages import Message
-from covey.agents.core._questions import Question, Suspended
+from covey.agents.core._questions import Question, Suspended, Wait
 from covey.agents.core._transcript import Transcript
 from covey.agents.core._values import to_text
 from covey.agents.engine._environment import RunEnvironment
@@ -45,7 +45,7 @@ _AS_DATA = _SentAs(
 
 @dataclass(slots=True)
 class TurnResult:
-    """What a member returns from a turn: an `output` or a `handoff`, or else `questions` or an `error`.
+    """What a member returns from a turn: an `output` or a `handoff`, or else what it waits for or an `error`.
 
     `history` is the conversation as `agent` left it, and its own part begins at `start`. From a worker, the first
     `omitted` messages are left out. `path` is that of its last attempt at the turn.
@@ -61,6 +61,7 @@ class TurnResult:
     questions: Sequence[Question] = ()
     error: Annotated[Exception | None, _AS_DATA] = None
     omitted: int = 0
+    waits: Sequence[Wait] = ()
 
     @property
     def said(self) -> list[Message]:
@@ -76,8 +77,8 @@ class TurnResult:
         return Message("assistant", text, self.agent)
 
     def raise_if_unfinished(self) -> None:
-        if self.questions:
-            raise Suspended(self.questions)
+        if self.questions or self.waits:
+            raise Suspended(self.questions, self.waits)
         if self.error is not None:
             raise self.error
 

@@ -10,6 +10,7 @@ import anyio.to_thread
 from covey.agents.engine._context import calling_tool
 from covey.agents.engine._turn import Turn
 from covey.runtime._runtime import Runtime
+from covey.runtime.runs._path import StepPath
 
 T = TypeVar("T")
 
@@ -22,15 +23,16 @@ def _permits_by_depth(runtime: Runtime) -> defaultdict[int, asyncio.Semaphore]:
     return defaultdict(lambda: asyncio.Semaphore(THREADS))
 
 
-def thread_permit(turn: Turn) -> asyncio.Semaphore:
+def thread_permit(turn: Turn, key: str) -> asyncio.Semaphore:
     """Enter this before `in_thread`, and before any timeout starts."""
-    return turn.run.runtime.service(_permits_by_depth)[_depth(turn)]
+    return turn.run.runtime.service(_permits_by_depth)[_depth(turn, key)]
 
 
-def _depth(turn: Turn) -> int:
+def _depth(turn: Turn, key: str) -> int:
     """A run that a tool starts to stand alone counts as below that tool, which may be waiting for it."""
     caller = turn.run.variables.get(calling_tool)
-    return turn.request.depth + (_depth(caller._turn) + 1 if caller else 0)
+    steps = StepPath.parse(f"{turn.path}/{key}").count("step")
+    return turn.request.depth + steps + (_depth(caller._turn, caller._calls.key) + 1 if caller else 0)
 
 
 async def in_thread(function: Callable[[], T]) -> T:

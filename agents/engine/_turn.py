@@ -8,7 +8,7 @@ from time import time
 from typing import Any
 
 from covey.agents.core._budget import Budget
-from covey.agents.core._events import QuestionAnswered, TextDelta, TurnStarted
+from covey.agents.core._events import Noted, QuestionAnswered, TextDelta, TurnStarted
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Answer, Kind, Question, Suspended, read_answer, write_answer
 from covey.agents.core._transcript import Transcript
@@ -97,6 +97,13 @@ class Turn:
             decided = self.settle(key, to_data(await resolved(choose()), f'What "{self.member.name}" returned'))
         return decided.value
 
+    async def note(self, key: str, topic: str, compute: Callable[[], Any]) -> Any:
+        """Like `decide`, and the rest of the run can look the data up by its `topic`."""
+        if (noted := self.recorded(key, Noted)) is None:
+            value = to_data(await resolved(compute()), f"A note on {topic}")
+            self.finish(key, noted := Noted(topic=topic, value=value))
+        return noted.value
+
     async def record(self, key: str, event: StepFinished) -> bool:
         """Charge and record a step that has no effect. False if the run has recorded it before."""
         event.path = f"{self.path}/{key}"
@@ -148,7 +155,8 @@ class Turn:
         """
         own, place = self.request, f"{branch}/{member.slug}" if branch else member.slug
         speaker = "" if aside or self._given else own.speaker
-        key, taken = self._next_key(place), None
+        number = self._given[place] = self._given.get(place, -1) + 1
+        key, taken = f"{place}/{number}", None
         seen = history if history is None or isinstance(history, Transcript) else Transcript(history)
         if self.run.steps.has_signals and not aside:
             added, taken = await receive_signals(self, key, member)
@@ -179,15 +187,18 @@ class Turn:
         `changes` replace fields of the run's environment, such as `deps`.
         """
         place = f"{key}/{member.slug}"
-        key = self._next_key(place)
-        request = self._request(member, place, key, Transcript(history), budget)
+        request = self._request(member, place, f"{place}/0", Transcript(history), budget)
         request.position, request.run = f"{self.path}/{place}", replace(self.run, **changes) if changes else self.run
         request.for_user = request.main = False
         return await self._send(request, place)
 
-    def _next_key(self, place: str) -> str:
-        number = self._given[place] = self._given.get(place, 0) + 1
-        return f"{place}/{number - 1}"
+    def below(self, key: str, history: Transcript) -> "Turn":
+        """This turn at a numbered `key` of its own, on a copy of the transcript, for one `ctx.turn`."""
+        own, place = self.request, StepPath.parse(key).parent
+        position = f"{own.position}/{ANY_TURN}/{place}" if own.depth else f"{own.position}/{place}/{ANY_TURN}"
+        inner = Turn(replace(own, path=f"{self.path}/{key}", position=position, history=history), self.accounts)
+        inner._hired = self._hired
+        return inner
 
     def _request(
         self, member: Participant[Any], place: str, key: str, history: Transcript, budget: Budget | None

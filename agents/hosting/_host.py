@@ -18,6 +18,7 @@ from covey.runtime._errors import CoveyError, DefinitionChanged, DefinitionError
 from covey.runtime._leases import POLL
 from covey.runtime._log import get_logger
 from covey.runtime._runtime import Runtime
+from covey.runtime._store import RunKey
 
 log = get_logger("runs")
 
@@ -57,7 +58,6 @@ class Sweeper:
         self._manager = runtime.service(RunManager)
         self.paused = False
         """True while the node has more members to host before it resumes runs."""
-        self._misfits: set[tuple[str, str]] = set()
         self._task = runtime.start_task(self._sweep_until_closed())
 
     async def _sweep_until_closed(self) -> None:
@@ -71,15 +71,15 @@ class Sweeper:
 
     async def _sweep(self) -> bool:
         """Resume a batch of due runs. Return True if there may be more."""
-        manager, limit = self._manager, _BATCH + len(self._misfits)
+        manager, limit = self._manager, _BATCH + len(self._manager.misfits)
         due = await manager.store.index.due(list(manager.hosted), limit)
         for record in due:
-            if (record.scope, record.id) in self._misfits:
+            if (key := RunKey(record.scope, record.id)) in manager.misfits:
                 continue
             try:
                 await manager.take_over(record, manager.hosted[record.team])
             except (DefinitionChanged, DefinitionError, RunConflict) as error:
-                self._misfits.add((record.scope, record.id))
+                manager.misfits.add(key)
                 log.warning("run left for a node with its definition", run_id=record.id, error=str(error))
         return len(due) == limit
 

@@ -3,20 +3,19 @@
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar, Unpack, cast, get_type_hints, overload
+from typing import Any, TypeVar, Unpack, cast, overload
 
 from typing_extensions import TypeForm
 
-from covey.agents.core._events import Replied
 from covey.agents.core._messages import Message
-from covey.agents.core._values import to_data, to_text
 from covey.agents.engine._concurrency import resolved
-from covey.agents.engine._context import Context, calling_tool
+from covey.agents.engine._context import Context
 from covey.agents.engine._handoff import Handoff
 from covey.agents.engine._threads import in_thread, thread_permit
-from covey.agents.engine._turn import Turn
-from covey.agents.members._member import Member, MemberOptions
+from covey.agents.members._code import CodeMember, output_type_of
+from covey.agents.members._member import MemberOptions
 from covey.agents.runs._result import Output
+from covey.agents.tools._signature import source_of
 from covey.runtime._errors import DefinitionError
 
 T = TypeVar("T")
@@ -25,7 +24,7 @@ _Other = Handoff | Message
 """Replies that do not become the output as they are."""
 
 
-class CustomAgent(Member[Output]):
+class CustomAgent(CodeMember[Output]):
     """An agent with no model. Override `reply`, or pass a function with the same arguments.
 
     A reply is recorded, so a resumed run does not ask for it again, but one that a crash cut short is started anew.
@@ -59,50 +58,20 @@ class CustomAgent(Member[Output]):
         if reply is None and type(self).reply is CustomAgent.reply:
             raise DefinitionError(f'CustomAgent "{name}" needs `async def reply(self, messages, ctx)`, or a function.')
         self.function, self._is_async = reply, inspect.iscoroutinefunction(reply)
-        self.output_type = output or _return_type(reply or self.reply)
+        self.output_type = output or output_type_of(reply or self.reply)
+        self._code = getattr(source_of(reply or self.reply), "__code__", None)
 
     async def reply(self, messages: Sequence[Message], ctx: Context[Any]) -> Output | Handoff:
         """Answer the conversation with text, a typed value, or a `Handoff`."""
         assert self.function is not None
         if self._is_async:
             return cast(Output, await self.function(messages, ctx))
-        async with thread_permit(ctx._turn):
+        async with thread_permit(ctx._turn, "reply"):
             answer = await in_thread(partial(self.function, messages, ctx))
         return cast(Output, await resolved(answer))
 
-    async def act(self, turn: Turn) -> Any:
-        if (replied := turn.recorded("reply", Replied)) is None:
-            token = calling_tool.set(ctx := turn.context("reply"))
-            try:
-                value = await self.reply(turn.history, ctx)
-            finally:
-                ctx._open = False
-                calling_tool.reset(token)
-            turn.finish("reply", replied := self._as_event(value))
-        if replied.message:
-            turn.speak("reply", replied.message)
-        if replied.handoff is not None:
-            return Handoff(replied.handoff)
-        data = replied.message.text if replied.message and replied.output is None else replied.output
-        return self.restore(data, self.name)
-
-    def _as_event(self, value: Any) -> Replied:
-        replied = Replied()
-        if isinstance(value, Handoff):
-            replied.handoff, value = value.to, value.result
-        data = to_data(value.text if isinstance(value, Message) else value, f'What "{self.name}" returned')
-        if data is not None:
-            replied.message = Message("assistant", to_text(data), self.name)
-            replied.output = None if isinstance(data, str) else data
-        return replied
+    async def answer(self, ctx: Context[Any]) -> Any:
+        return await self.reply(ctx.messages, ctx)
 
     def shape(self) -> str:
         return "CustomAgent"
-
-
-def _return_type(function: Callable[..., Any]) -> Any:
-    try:
-        kind = get_type_hints(function).get("return")
-    except (NameError, TypeError):
-        return None
-    return None if kind is Message or Handoff in (kind, *getattr(kind, "__args__", ())) else kind

@@ -99,7 +99,11 @@ class Member(Definition[Output]):
         **options: Unpack[ToolOptions],
     ) -> Tool:
         """A tool that gives this member a task, within the caller's run, and returns its output."""
+        return self._as_tool(str, name, description, budget, options)
 
+    def _as_tool(
+        self, kind: Any, name: str | None, description: str | None, budget: Budget | None, options: ToolOptions
+    ) -> Tool:
         async def ask(ctx: Context[Any], task: str) -> Any:
             """Give the agent a task.
 
@@ -108,7 +112,7 @@ class Member(Definition[Output]):
             """
             return await ctx.run(self, task, budget=budget)
 
-        ask.delegate = self  # type: ignore[attr-defined]
+        ask.delegate, ask.__annotations__["task"] = self, kind  # type: ignore[attr-defined]
         about = description or self.description or f"Give {self.name} a task."
         defaults: ToolOptions = {"idempotent": True, "timeout": None}
         return tool(ask, name=name or self.name, description=about, **defaults | options)

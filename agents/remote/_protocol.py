@@ -7,7 +7,7 @@ so once that is revoked a worker that was only slow can start nothing more. Even
 from dataclasses import dataclass
 from typing import Any
 
-from covey.agents.core._questions import Question
+from covey.agents.core._questions import Question, Wait
 from covey.agents.engine._request import RunState
 from covey.runtime._errors import CoveyError
 from covey.runtime.runs._accounts import Account, Claim, Grant
@@ -79,6 +79,18 @@ class Interject(Request):
 
 
 @dataclass(slots=True)
+class TakeSignal(Request):
+    path: str
+    wait: Wait
+
+
+@dataclass(slots=True)
+class UntilReady(Request):
+    questions: list[Question]
+    waits: list[Wait]
+
+
+@dataclass(slots=True)
 class Flush(Request):
     """Answered once all that the owner has recorded is in the store."""
 
@@ -106,4 +118,4 @@ def worker_kind(name: str) -> str:
     return f"agent:{name}"
 
 
-RUN_FIELDS = ("owner", "run_id", "uid", "scope", "team", "conversation")
+RUN_FIELDS = ("owner", "run_id", "uid", "scope", "team", "conversation", "failures")

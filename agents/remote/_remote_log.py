@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from covey.agents.core._events import ContextUpdated, Interjected, QuestionAnswered, ToolFinished
-from covey.agents.core._questions import Question
+from covey.agents.core._events import ContextUpdated, Interjected, QuestionAnswered, SignalReceived, ToolFinished
+from covey.agents.core._questions import Question, Wait
 from covey.agents.core._values import from_data, to_data
 from covey.agents.engine._environment import E
 from covey.agents.engine._request import Delegation, RunState
@@ -91,6 +91,13 @@ class RemoteLog(StepIndex):
     async def interjection(self, before: str) -> Interjected | None:
         notes = self._events(await self._ask(protocol.Interject, before))
         return next((note for note in notes if isinstance(note, Interjected)), None)
+
+    async def take_signal(self, path: str, wait: Wait) -> SignalReceived | None:
+        await self._ask(protocol.TakeSignal, path, wait)
+        return received if isinstance(received := self.outcome(path), SignalReceived) else None
+
+    async def until_ready(self, questions: Sequence[Question], waits: Sequence[Wait]) -> None:
+        await self._ask(protocol.UntilReady, list(questions), list(waits))
 
     async def find(self, kind: type[E]) -> list[E]:
         return [event for event in self._events(await self._ask(protocol.Find, kind.type)) if isinstance(event, kind)]

@@ -98,6 +98,11 @@ class RunService(Actor, concurrency=1_000_000):
             case protocol.Interject():
                 if interjection := await steps.interjection(request.before):
                     response.events = encode_events([interjection])
+            case protocol.TakeSignal():
+                if received := await steps.take_signal(request.path, request.wait):
+                    response.events = encode_events([received])
+            case protocol.UntilReady():
+                await self._unless_revoked(request.token, steps.until_ready(request.questions, request.waits))
             case protocol.Flush():
                 await steps.flush()
             case protocol.Find():

@@ -5,6 +5,7 @@ from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field, replace
 
+from covey.agents.calls._step_call import StepCall
 from covey.agents.core._transcript import Transcript, shared_length
 from covey.agents.engine._environment import RunEnvironment
 from covey.agents.engine._perform import perform
@@ -66,7 +67,7 @@ class Worker:
         context_type = config.member.blueprint.context_type
         steps = RemoteLog(self._runtime, delegation, context_type)
         own = {"context_type": context_type, "deps": config.deps, "models": config.models or {}}
-        run = RunEnvironment(self._runtime, steps, token=delegation.token, **own, **delegation.run)
+        run = RunEnvironment(self._runtime, steps, StepCall, token=delegation.token, **own, **delegation.run)
         # What this node finished after it lost touch with the owner need not be done, or asked about, again.
         for outcome in position.unconfirmed:
             if isinstance(outcome, StepFinished) and not steps.outcome(outcome.path):
@@ -86,7 +87,7 @@ class Worker:
     def _as_data(self, result: TurnResult, given: Transcript) -> TurnResult:
         """The result as another node would get it, even if this node is the owner, without the history it has."""
         try:
-            if not (result.error or result.questions or result.handoff):
+            if not (result.error or result.questions or result.waits or result.handoff):
                 result.output = self._config.member.store(result.output, result.last_agent)
         except Exception as unstorable:
             result.output, result.error = None, unstorable

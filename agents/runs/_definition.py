@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Generic, TypedDict, Unpack, cast
 
 from covey.agents.core._budget import Budget
+from covey.agents.core._messages import Message, Task, task_message
 from covey.agents.core._questions import Question
 from covey.agents.core._values import from_data, to_data
 from covey.agents.engine._guards import Guards
@@ -45,6 +46,9 @@ class Definition(ABC, Generic[Output]):
     starts_unrecorded = False
     """True if it runs user code before it records anything, so that the journal must be flushed first."""
 
+    is_workflow = False
+    """True if acting once more within a turn would repeat its effects, so that it is never asked to."""
+
     def __init__(self, name: str, **options: Unpack[MemberOptions]) -> None:
         kind = type(self).__name__
         if not isinstance(name, str) or not name.strip() or len(name) > LONGEST_NAME or name == "*":
@@ -59,6 +63,10 @@ class Definition(ABC, Generic[Output]):
     @abstractmethod
     async def act(self, turn: Turn) -> Any:
         """Take a turn: add messages to it, and return an output or a `Handoff`."""
+
+    def read_task(self, task: Task) -> Message:
+        """A task as the message that this member gets. Raises `DefinitionError` if it cannot take it."""
+        return task_message(task)
 
     def check(self) -> None:
         """Raise `DefinitionError` if something that it needs, other than a chat model, is missing."""

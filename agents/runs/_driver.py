@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
 from time import time
 from typing import TYPE_CHECKING, Any
 
+from covey.agents.calls._step_call import StepCall
 from covey.agents.calls._tool_call import UNTRUSTED
 from covey.agents.core._budget import Budget, run_accounts
 from covey.agents.core._errors import RunCancelled, RunInterrupted
@@ -24,14 +24,16 @@ from covey.agents.engine._request import TurnRequest
 from covey.agents.engine._signals import receive_signals
 from covey.agents.engine._turn import Turn
 from covey.agents.runs._ending import Ending, summary
+from covey.agents.runs._hand_back import hand_back
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._owner_log import OwnerLog
 from covey.agents.runs._queueing import wait_in_line
 from covey.agents.runs._result import Result
-from covey.agents.runs._signals import CANCEL, answer_key, post_answers
-from covey.agents.runs._snapshot import RunSnapshot, abridge, read_snapshot
+from covey.agents.runs._signals import CANCEL, post_answers
+from covey.agents.runs._snapshot import RunSnapshot, abridge, ran_a_workflow, read_snapshot
 from covey.runtime._errors import BudgetExceeded, LeaseLost, StoreError
-from covey.runtime._store import Lease
+from covey.runtime._log import get_logger
+from covey.runtime._store import Lease, RunRecord
 from covey.runtime.runs._accounts import Shortage
 from covey.runtime.runs._journal import Journal
 from covey.runtime.runs._ledger import Ledger
@@ -40,6 +42,9 @@ from covey.runtime.runs._steps import charges
 
 if TYPE_CHECKING:
     from covey.agents.runs._manager import RunManager
+
+
+log = get_logger("runs")
 
 
 class Driver:
@@ -56,7 +61,9 @@ class Driver:
         config: RunConfig | None,
         budget: Budget,
         context_type: Any,
+        taken_from: RunRecord | None = None,
     ) -> None:
+        self._taken_from = taken_from
         self.key, self.done = lease.run, asyncio.Event()
         self.result: Result[Any] | None = None
         self.failure: Exception | None = None
@@ -153,10 +160,7 @@ class Driver:
             return answer is not None
 
         async def answered_otherwise(question: Question) -> bool:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(None if question.deadline is None else question.deadline - time()):
-                    while answer_key(question.id) not in self.steps.signals:
-                        await self.journal.changed()
+            await self.steps.until_ready([question], ())
             return True
 
         for question in questions:
@@ -184,7 +188,10 @@ class Driver:
                 # A message that came too late for the last agent would otherwise go unread.
                 turn = Turn(request, self._accounts)
                 turn.path, turn.history = result.path, result.history
-                if not (self.steps.signals and (await receive_signals(turn, "end"))[0]):
+                if not (self.steps.has_signals and (await receive_signals(turn, "end"))[0]):
+                    return
+                if ran_a_workflow(self.journal.events):
+                    result.history = turn.history
                     return
                 await turn.again("message")
                 request = self._request = replace(
@@ -200,6 +207,8 @@ class Driver:
         run = RunEnvironment(
             runtime=runtime,
             steps=self.steps,
+            prepare_step=StepCall,
+            failures=self._snapshot.failures,
             owner=runtime.node,
             run_id=self.key.id,
             uid=started.uid,
@@ -225,16 +234,22 @@ class Driver:
         durable = self.manager.store.shared
         if isinstance(stopped, StoreError) and stopped is self._reason:
             raise stopped
+        if self._taken_from and isinstance(stopped, Exception) and getattr(stopped, "in_replay", False):
+            await hand_back(self.journal, self._taken_from, self._snapshot)
+            self.manager.misfits.add(self.key)
+            log.warning("run left for a node with its definition", run_id=self.key.id, error=str(stopped))
+            raise stopped
         if isinstance(stopped, RunInterrupted) and durable:
             await self.journal.release([], "running", self._summary(None), due_in=0, letters=None)
             raise stopped
         ending = Ending(self._snapshot, self._request, len(self._earlier or ()), stopped)
         ended, ending.event.seconds = ending.event, self._seconds
-        if ended.pending and (self._reason or any(answer_key(each.id) in self.steps.signals for each in ended.pending)):
+        due = stopped.due if isinstance(stopped, Suspended) else None
+        if ended.status == "waiting" and (self._reason or self.steps.has_news(ended.pending, ended.waits)):
             return
         if durable:
             ended.transcript = abridge(ending.messages[ended.kept :], self.journal.events)
-        due_in = min([each.deadline - time() for each in ended.pending if each.deadline is not None], default=None)
+        due_in = None if due is None else due - time()
         signals = None if ending.error else len(self.steps.signals)
         if not await self.journal.release([ended], ended.status, self._summary(ended), due_in, signals):
             await self.read_signals()

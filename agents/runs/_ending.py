@@ -40,7 +40,7 @@ class Ending:
                 stopped = unstorable
         self.error = stopped if isinstance(stopped, Exception) else None
         if isinstance(stopped, Suspended):
-            event.status, event.pending = "waiting", tuple(stopped.questions)
+            event.status, event.pending, event.waits = "waiting", tuple(stopped.questions), tuple(stopped.waits)
         elif self.error:
             event.status, event.error = _status(self.error), describe_error(self.error)
             self.messages = mended(self.messages, f"The call did not finish: the run ended as {event.status}.")

@@ -14,6 +14,8 @@ from covey.agents.core._errors import RunCancelled, RunInterrupted
 from covey.agents.core._events import RunStarted
 from covey.agents.core._messages import Task, task_message
 from covey.agents.core._questions import Answer, Question
+from covey.agents.engine._calls import for_thread
+from covey.agents.engine._context import calling_tool
 from covey.agents.engine._handoff import no_swarm
 from covey.agents.models._pool import ModelPool, ModelSpec
 from covey.agents.runs._definition import Definition
@@ -52,8 +54,9 @@ def run_sync(member: Definition[Any], task: Task, options: RunOptions) -> Result
         async with options.get("runtime") or nullcontext():
             return await run(member, task, options)
 
-    if enclosing(options):
-        return anyio.from_thread.run(run, member, task, options)
+    caller = calling_tool.get()
+    if enclosing(options) or (caller and options.get("runtime") is caller.runtime):
+        return anyio.from_thread.run(for_thread, run(member, task, options))
     if (given := options.get("runtime")) and given._used:
         raise CoveyError(
             "run_sync opens and closes its runtime, so each call needs a new one. To keep a conversation between "
@@ -65,7 +68,7 @@ def run_sync(member: Definition[Any], task: Task, options: RunOptions) -> Result
 async def start(member: Definition[Any], task: Task, options: RunOptions) -> Run[Any]:
     check_options(options)
     if enclosing(options):
-        raise DefinitionError(f"Inside a tool, use run or ctx.run, which keep to the budget of the tool's run. {ALONE}")
+        raise DefinitionError(f"Inside a tool, use ctx.start, or use run or ctx.run to wait for it. {ALONE}")
     if runtime := options.get("runtime"):
         return await begin(member, task, runtime, options, streaming=True)
     runtime = await Runtime().__aenter__()
@@ -151,7 +154,7 @@ async def begin(
         seq=1,
         time=time(),
         agent=member.name,
-        task=task_message(task),
+        task=member.read_task(task),
         uid=uid,
         scope=key.scope,
         history=read_history(options.get("history")),

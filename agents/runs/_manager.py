@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from covey.agents.core._budget import Budget, renewed, write_budget
 from covey.agents.core._errors import ConversationBusy, RunInterrupted
-from covey.agents.core._events import RunResumed, RunStarted, TextDelta
+from covey.agents.core._events import Checkpoint, RunResumed, RunStarted, TextDelta
 from covey.agents.runs._conversation import Conversation
 from covey.agents.runs._driver import Driver
 from covey.agents.runs._ending import opening_summary
@@ -51,6 +51,8 @@ class RunManager:
         self._seconds, self.group_commit = runtime.lease, GroupCommit(self.store)
         self.live: dict[RunKey, Driver] = {}
         self.hosted: dict[str, RunConfig] = {}
+        self.misfits: set[RunKey] = set()
+        """Runs that do not fit this node's definitions, which it does not take up by itself."""
         self.closing = False
         self._lease_task: asyncio.Task[None] | None = None
 
@@ -144,11 +146,14 @@ class RunManager:
             await self._hand_back(lease, ended.status if ended else "running")
             raise
         budget = snapshot.budget if budget is None else renewed(snapshot.budget, budget)
-        driver = Driver(self, lease, snapshot, config, budget, config and context_type(config.member, snapshot.started))
+        kind = config and context_type(config.member, snapshot.started)
+        driver = Driver(self, lease, snapshot, config, budget, kind, record)
+        await driver.read_signals()
         driver.journal.append(RunResumed(agent=record.team, budget=write_budget(budget), seconds=snapshot.seconds))
         maybe = "" if gone else " That process may still be alive, and the call may still be under way."
         driver.steps.abandon("", f"The process that made it lost the run.{maybe}")
-        await driver.read_signals()
+        if any(isinstance(event, Checkpoint) for event in snapshot.events):
+            driver.journal.make_provisional()  # in case the replay finds that the code has changed
         self.drive(driver)
         return driver
 

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import anyio
 
 from covey.agents.core._budget import DEFAULTS, Budget, Budgets
-from covey.agents.core._messages import task_message
 from covey.agents.runs import _launch
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._nested import enclosing, run_inside
@@ -123,7 +122,7 @@ async def _run_item(member: Definition[Any], item: Any, runtime: Runtime, option
     run_id = options["run_id"] or ""
     stopped = RunFailed("Its map was stopped before it had finished.")  # not cancelled, which a rerun would skip
     try:
-        task = task_message(item)
+        task = member.read_task(item)
     except DefinitionError as error:
         return Result(run_id, "failed", error=error)
     try:

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from covey.agents.core._budget import charged_to
 from covey.agents.core._events import ModelFinished
-from covey.agents.core._messages import Task, task_message
+from covey.agents.core._messages import Task
 from covey.agents.engine._context import Context, calling_tool
+from covey.agents.engine._operations import delegate
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._initial_state import read_history
 from covey.agents.runs._options import RunOptions
@@ -16,11 +18,12 @@ ALONE = "To have it stand alone, with a budget of its own, give it a run_id."
 
 
 def enclosing(options: RunOptions) -> Context[Any] | None:
-    """The tool whose run a new one is part of, if any. One that stands alone takes only the tool's scope."""
-    if (caller := calling_tool.get()) is None or not caller._open:
+    """The tool whose run a new one is part of, if any. One that stands alone takes its scope and named budgets."""
+    if (caller := calling_tool.get()) is None or not (caller._calls.is_open or caller._calls.ending):
         return None
     scope = options.setdefault("scope", caller.scope)
     if options.get("run_id") is not None or options.get("conversation") is not None:
+        _inherit_budgets(caller, options)
         return None
     if scope != caller.scope or options.get("context") is not None:
         raise DefinitionError(
@@ -29,13 +32,24 @@ def enclosing(options: RunOptions) -> Context[Any] | None:
     return caller
 
 
+def _inherit_budgets(caller: Context[Any], options: RunOptions) -> None:
+    """Named budgets are in a store, so this needs the run to use that of the tool's run."""
+    if any(account.shared for account in caller._turn.accounts):
+        runtime = options["runtime"] = options.get("runtime") or caller.runtime
+        if runtime is caller.runtime or runtime._shares_store_with(caller.runtime):
+            options["budget"] = charged_to(options.get("budget"), caller._turn.accounts)
+
+
 async def run_inside(caller: Context[Any], member: Definition[Any], task: Task, options: RunOptions) -> Result[Any]:
-    run, history = caller._turn.run, [*read_history(options.get("history")), task_message(task)]
+    run, history = caller._turn.run, read_history(options.get("history"))
     deps, models = run.deps if options.get("deps") is None else options["deps"], options.get("models") or run.models
+    member.read_task(task)
     try:
-        turn = await caller._delegate(member, history, options.get("budget"), deps=deps, models=models)
+        turn = await delegate(
+            caller._calls, member, history, task, options.get("budget"), None, deps=deps, models=models
+        )
     except Exception as error:
-        if caller._turn.is_fatal(error) or caller._stopped:
+        if caller._turn.is_fatal(error) or caller._calls.replayer.is_stopping:
             raise
         return Result(run.run_id, "exhausted" if isinstance(error, BudgetExceeded) else "failed", error=error)
     context, messages = (run.context_type, run.steps.context), list(turn.history)

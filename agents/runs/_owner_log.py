@@ -1,6 +1,9 @@
 """The step log of a run on the node that owns it."""
 
+import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
 from time import time
 from typing import Any
 
@@ -10,13 +13,16 @@ from covey.agents.core._events import (
     Interjected,
     QuestionAnswered,
     QuestionAsked,
+    SignalReceived,
     ToolFinished,
+    WaitEnded,
     apply_update,
 )
 from covey.agents.core._messages import Message
-from covey.agents.core._questions import Question
+from covey.agents.core._questions import Question, Suspended, Wait
 from covey.agents.engine._environment import E
-from covey.agents.runs._signals import NOTE, answer_key, post_default
+from covey.agents.runs._signal_queues import SIGNAL_EVENTS, SignalQueues
+from covey.agents.runs._signals import NOTE, SIGNAL, answer_key, post_default
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._events import StepFailed, StepFinished
 from covey.runtime._runtime import Runtime
@@ -31,6 +37,7 @@ HANDOFFS = "covey.handoffs"
 
 class OwnerLog(LocalStepLog):
     offline = False
+    _news: asyncio.Event | None = None
 
     def __init__(self, runtime: Runtime, journal: Journal, ledger: Ledger, snapshot: RunSnapshot) -> None:
         super().__init__(journal, ledger)
@@ -43,13 +50,21 @@ class OwnerLog(LocalStepLog):
         self._notes_taken, self.has_signals = snapshot.notes_taken, bool(snapshot.notes_taken)
 
     def receive(self, signals: Iterable[tuple[str, Any]]) -> None:
-        self.signals.update(signals)
-        self.has_signals = self.has_signals or bool(self.signals)
+        for key, signal in signals:
+            if key.startswith(SIGNAL) and key not in self.signals:
+                self._queues.add(key.removeprefix(SIGNAL), signal)
+            self.signals[key] = signal
+            self.has_signals = self.has_signals or key.startswith(NOTE)
+        self._wake()
 
     def finish(self, end: StepFinished | StepFailed) -> None:
         LocalStepLog.finish(self, end)
         if type(end) is ToolFinished and end.untrusted:
             self.untrusted = True
+        elif type(end) in SIGNAL_EVENTS:
+            self._queues.apply(end)
+            if type(end) is WaitEnded and end.reason == "cancelled":
+                self._wake()
 
     def record(self, outcome: StepFinished, accounts: Sequence[Account]) -> Coroutine[Any, Any, None]:
         if type(outcome) is HandedOff and self._bus.has_audience(HANDOFFS):
@@ -96,6 +111,40 @@ class OwnerLog(LocalStepLog):
             note := Interjected(path=path, count=len(notes), messages=messages, pause=len(messages) < len(notes))
         )
         return note
+
+    async def take_signal(self, path: str, wait: Wait) -> SignalReceived | None:
+        if wait.until is not None and wait.until <= time():  # One that came just in time may not have been read yet.
+            letters = await self._store.inbox.letters(self.journal.lease.run)
+            self.receive(letter for letter in letters if letter[0].startswith(SIGNAL))
+        if (found := self._queues.next(wait)) is None:
+            return None
+        self.finish(received := SignalReceived(path=path, id=found[0], wait=wait.id, **found[1]))
+        return received
+
+    def has_news(self, questions: Sequence[Question], waits: Sequence[Wait]) -> bool:
+        """Whether one of these has its answer or its signal."""
+        answered = any(answer_key(question.id) in self.signals for question in questions)
+        return answered or any(self._queues.next(wait) for wait in waits)
+
+    async def until_ready(self, questions: Sequence[Question], waits: Sequence[Wait]) -> None:
+        due = Suspended([self.asked[question.id].question for question in questions], waits).due
+        while not self.has_news(questions, waits) and (due is None or due > time()):
+            self._news = self._news or asyncio.Event()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if due is None else max(0.001, due - time())):
+                    await self._news.wait()
+
+    def _wake(self) -> None:
+        if self._news:
+            self._news.set()
+            self._news = None
+
+    @cached_property
+    def _queues(self) -> SignalQueues:
+        queues = SignalQueues()
+        for event in self.journal.events:
+            queues.apply(event)
+        return queues
 
     async def find(self, kind: type[E]) -> list[E]:
         return [event for event in self.journal.events if isinstance(event, kind)]

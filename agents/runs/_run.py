@@ -7,10 +7,10 @@ from typing import Any, Generic
 from covey.agents.core._messages import task_message
 from covey.agents.core._questions import Answer
 from covey.agents.runs._driver import Driver
-from covey.agents.runs._manager import RunManager
+from covey.agents.runs._manager import FINAL, RunManager
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._result import Output, Result, State
-from covey.agents.runs._signals import post_answers, post_note
+from covey.agents.runs._signals import SIGNAL, post_answers, post_note, post_signal
 from covey.runtime._errors import CoveyError, RunConflict
 from covey.runtime._events import Event
 from covey.runtime._leases import POLL
@@ -36,7 +36,7 @@ class Run(Generic[Output, State]):
         return result
 
     async def wait(self) -> Result[Output, State]:
-        """Wait until it ends or waits for a person. Cancelling this call leaves the run alone."""
+        """Wait until it ends, or waits for a person, a signal or a time. Cancelling this call leaves the run alone."""
         result = await driver.outcome() if (driver := self._current()) else None
         if self._closer:
             await asyncio.wait([self._closer])
@@ -44,7 +44,7 @@ class Run(Generic[Output, State]):
         return self._result
 
     async def events(self, after: int = 0) -> AsyncIterator[Event]:
-        """Its events with a `seq` above `after`, past and to come, until it ends or waits for a person.
+        """Its events with a `seq` above `after`, past and to come, until it ends or waits.
 
         They are read from the journal, so a slow reader misses nothing and holds nothing up.
         """
@@ -86,6 +86,21 @@ class Run(Generic[Output, State]):
         await post_answers(
             manager.store, self._key, snapshot, {question_id: answer}, by, config.member if config else None
         )
+        await manager.nudge(self._key, self._config)
+
+    async def signal(self, name: str, value: Any = None, *, id: str | None = None, by: str = "") -> None:
+        """Send a value for `ctx.wait_for(name)`. It is kept until a wait takes it.
+
+        A value of the wrong type is refused if the run already waits for it. One with the `id` of an earlier one is
+        dropped, so it is safe to send again.
+        """
+        manager = self._manager
+        snapshot = await manager.snapshot(self._key)
+        if snapshot.ended and snapshot.ended.status in FINAL:
+            if id is not None and SIGNAL + str(id) in dict(await manager.store.inbox.letters(self._key)):
+                return
+            raise RunConflict(f'Run "{self.id}" has ended as {snapshot.ended.status}, so it takes no more signals.')
+        await post_signal(manager.store, snapshot, name, value, id, by)
         await manager.nudge(self._key, self._config)
 
     async def pause(self) -> None:

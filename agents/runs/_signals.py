@@ -1,4 +1,4 @@
-"""What any process can send to a run, through its durable inbox: answers, messages, a pause, a cancellation."""
+"""What any process can send to a run, through its durable inbox: answers, signals, messages and the like."""
 
 import os
 from collections.abc import Mapping
@@ -6,8 +6,10 @@ from time import time
 from typing import Any
 
 from covey.agents.core._errors import ToolError
-from covey.agents.core._events import QuestionAnswered, QuestionAsked
+from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunEnded, WaitEnded, WaitStarted
 from covey.agents.core._questions import Answer, Approve, Question, check_answer, write_answer
+from covey.agents.core._values import checked_payload
+from covey.agents.engine._calls import checked_name
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import DefinitionError, RunConflict, UnknownQuestion, did_you_mean
@@ -15,6 +17,8 @@ from covey.runtime._store import RunKey, Store
 
 CANCEL = "cancel"
 NOTE = "note:"
+SIGNAL = "signal:"
+MOST_SIGNALS = 10_000
 
 
 def answer_key(question_id: str) -> str:
@@ -25,8 +29,46 @@ async def post_note(store: Store, run: RunKey, note: dict[str, Any]) -> None:
     await store.inbox.post(run, NOTE + os.urandom(8).hex(), note)
 
 
+async def post_signal(store: Store, snapshot: RunSnapshot, name: str, value: Any, id: str | None, by: str) -> None:
+    """Refuse a value that does not fit the waits for `name` that are open now. A later wait checks it for itself."""
+    run, data = RunKey(snapshot.started.scope, snapshot.started.run_id), checked_payload(value, "The signal")
+    signal = {"name": checked_name(name, "signal's name"), "value": data, "by": by, "sent": time()}
+    problems = [_misfit(started.schema, data) for started in _open_waits(snapshot) if started.wait.signal == name]
+    if problems and all(problems):
+        raise DefinitionError(f'Run "{run.id}" waits for a signal "{name}" of another type: {problems[0]}')
+    key = SIGNAL + (os.urandom(8).hex() if id is None else checked_name(id, "signal's id"))
+    if len(sent := dict(await store.inbox.letters(run))) >= MOST_SIGNALS and key not in sent:
+        raise RunConflict(f'Run "{run.id}" has been sent {MOST_SIGNALS:,} signals, which is the most that one may be.')
+    first = await store.inbox.post(run, key, signal)
+    if (first["name"], first["value"]) != (name, data):
+        raise RunConflict(f'Run "{run.id}" has already been sent another signal with the id "{id}".')
+
+
+def _open_waits(snapshot: RunSnapshot) -> list[WaitStarted]:
+    started: dict[str, WaitStarted] = {}
+    for event in snapshot.events:
+        if isinstance(event, WaitStarted):
+            started[event.wait.id] = event
+        elif isinstance(event, WaitEnded):
+            started.pop(event.wait.id, None)
+        elif isinstance(event, RunEnded) and not event.error:
+            started = {wait.id: started[wait.id] for wait in event.waits if wait.id in started}
+    return list(started.values())
+
+
+def _misfit(schema: dict[str, Any] | None, data: Any) -> str:
+    from jsonschema import Draft202012Validator  # slow to import
+    from jsonschema.exceptions import best_match
+    from referencing import Registry
+
+    error = best_match(Draft202012Validator(schema or {}, registry=Registry()).iter_errors(data))
+    return f"{error.json_path}: {error.message:.400}" if error else ""
+
+
 async def post_default(store: Store, run: RunKey, asked: QuestionAsked) -> Any:
-    return await store.inbox.post(run, answer_key(asked.question.id), {"answer": asked.default, "by": "deadline"})
+    return await store.inbox.post(
+        run, answer_key(asked.question.id), {"answer": asked.default, "by": "deadline", "sent": asked.question.deadline}
+    )
 
 
 async def post_answers(
@@ -44,7 +86,7 @@ async def post_answers(
         check_answer(question, answer)
         if member and isinstance(answer, Approve) and answer.arguments:
             _check_edit(member, question, answer.arguments)
-        signals[question_id] = {"answer": write_answer(answer), "by": by}
+        signals[question_id] = {"answer": write_answer(answer), "by": by, "sent": time()}
     for question_id, signal in signals.items():
         asked = snapshot.asked[question_id]
         if asked.question.deadline is not None and asked.question.deadline <= time():

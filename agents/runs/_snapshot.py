@@ -20,6 +20,7 @@ from covey.agents.core._events import (
 )
 from covey.agents.core._messages import Message
 from covey.runtime._events import Event
+from covey.runtime.runs._path import StepPath
 
 
 @dataclass(slots=True)
@@ -35,6 +36,7 @@ class RunSnapshot:
     seconds: float = 0.0
     notes_taken: int = 0
     untrusted: bool = False
+    failures: int = 0
 
     @property
     def ended(self) -> RunEnded | None:
@@ -66,9 +68,16 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
         elif isinstance(event, RunResumed | RunEnded):
             snapshot.seconds, since = event.seconds, event.time
         if isinstance(event, RunEnded):
+            snapshot.failures += event.error is not None
             snapshot.messages[event.kept :] = [_message(events, entry) for entry in event.transcript]
     snapshot.seconds += max(0.0, events[-1].time - since)
     return snapshot
+
+
+def ran_a_workflow(events: Sequence[Event]) -> bool:
+    """Whether a workflow has had a turn, other than as a tool, so that the team's acting again would repeat it."""
+    replies = (event for event in events if isinstance(event, Replied) and event.is_workflow)
+    return any("tool" not in StepPath.parse(reply.path)[1:] for reply in replies)
 
 
 def abridge(messages: Sequence[Message], events: Sequence[Event]) -> list[int | Message]:

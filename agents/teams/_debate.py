@@ -15,8 +15,8 @@ from covey.agents.engine._turn import Turn
 from covey.agents.members._member import Member, MemberOptions
 from covey.agents.teams._arguments import check_counts, check_functions
 from covey.agents.teams._speaker import read_name
+from covey.agents.teams._task import ask_judge
 from covey.agents.teams._team import Team, name_of
-from covey.agents.teams._views import ask_judge
 from covey.runtime._errors import DefinitionError
 
 _OPENING = 'Give your reasons, then end with a line "Answer: " and your answer.'

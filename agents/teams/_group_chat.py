@@ -10,14 +10,15 @@ from covey.agents.core._messages import Message
 from covey.agents.core._values import to_text
 from covey.agents.engine._context import Context
 from covey.agents.engine._turn import Turn
+from covey.agents.engine._views import LISTENER, SpeakerViews
 from covey.agents.members._human import last_word
 from covey.agents.members._member import Member, MemberOptions
 from covey.agents.models._pool import ModelSpec
 from covey.agents.teams._arguments import check_counts, check_functions, check_texts
 from covey.agents.teams._speaker import INSTRUCTIONS, RECENT, ask_model, ask_person
+from covey.agents.teams._task import request_of
 from covey.agents.teams._team import Team, decide_by, name_of
 from covey.agents.teams._until import Condition, as_until
-from covey.agents.teams._views import LISTENER, SpeakerViews, request_of
 from covey.runtime._errors import DefinitionError
 
 Select = Literal["auto", "round_robin", "random", "human"] | Callable[[Context[Any]], Any]

@@ -16,8 +16,8 @@ from covey.agents.engine._request import TurnResult
 from covey.agents.engine._turn import Turn
 from covey.agents.members._member import Member, MemberOptions
 from covey.agents.teams._arguments import check_counts, check_functions
+from covey.agents.teams._task import ask_judge, request_of
 from covey.agents.teams._team import Team, decide_by
-from covey.agents.teams._views import ask_judge, request_of
 from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Decided
 

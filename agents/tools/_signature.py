@@ -84,13 +84,7 @@ class Signature:
         if parameter.annotation is parameter.empty:
             example = "Context" if parameter.name == "ctx" else "str"
             raise DefinitionError(f"{where} has no type. Annotate it, as in `{parameter.name}: {example}`.")
-        try:
-            return _resolved(parameter.annotation, source)
-        except (NameError, AttributeError, SyntaxError) as error:
-            raise DefinitionError(
-                f"{where} has a type that cannot be found: {error}. Define or import it at the top of the module, "
-                "outside `if TYPE_CHECKING`."
-            ) from None
+        return parameter_type(where, parameter, source)
 
     def _build(self, fields: dict[str, Any]) -> tuple[type[pydantic.BaseModel], dict[str, Any]]:
         try:
@@ -115,6 +109,25 @@ def source_of(function: Any) -> Any:
     if inspect.ismethod(function):
         return source_of(function.__func__)
     return function if inspect.isroutine(function) or inspect.isclass(function) else type(function).__call__
+
+
+def parameter_type(where: str, parameter: inspect.Parameter, function: Any) -> Any:
+    try:
+        return _resolved(parameter.annotation, source_of(function))
+    except (NameError, AttributeError, SyntaxError) as error:
+        raise DefinitionError(
+            f"{where} has a type that cannot be found: {error}. Define or import it at the top of the module, "
+            "outside `if TYPE_CHECKING`."
+        ) from None
+
+
+def return_type(function: Any) -> Any:
+    """None if the function declares none, or one that cannot be found."""
+    try:
+        source = source_of(function)
+        return source if inspect.isclass(source) else _resolved(inspect.get_annotations(source)["return"], source)
+    except (NameError, AttributeError, SyntaxError, TypeError, KeyError):
+        return None
 
 
 def _parameters(name: str, function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -4,8 +4,9 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from functools import partial
-from types import MethodType
+from types import CodeType, MethodType
 from typing import Any, Generic, TypeAlias, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
@@ -25,6 +26,8 @@ from covey.runtime._errors import DefinitionError
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any)
+MOST_RETRIES = 1000
+
 ApprovalRule: TypeAlias = "bool | Callable[..., Any] | Approval"
 
 
@@ -33,6 +36,7 @@ class ToolOptions(TypedDict, total=False):
     idempotent: bool
     timeout: float | None
     untrusted: bool
+    retries: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +44,8 @@ class Tool(Generic[P, R]):
     """A function with the schema that a model sees. Make one with `@tool` or `Tool.from_schema`.
 
     `approval` makes a person approve calls first. `idempotent` says that a call may safely be made twice. `timeout`
-    is in seconds. `untrusted` says that outsiders can write what it returns. Calling it calls the plain function.
+    is in seconds. `untrusted` says that outsiders can write what it returns. A call that raises is made again up to
+    `retries` times, with backoff. Calling the tool calls the plain function.
     """
 
     name: str
@@ -55,9 +60,15 @@ class Tool(Generic[P, R]):
     _context_name: str | None = None
     _positional: tuple[str, ...] = ()
     _needs_instance: bool = False
+    retries: int = 0
     _is_async: bool = field(init=False)
+    _code: CodeType | None = field(init=False)
 
     def __post_init__(self) -> None:
+        if isinstance(self.timeout, timedelta):
+            object.__setattr__(self, "timeout", self.timeout.total_seconds())
+        if type(self.retries) is not int or not 0 <= self.retries <= MOST_RETRIES:
+            raise DefinitionError(f'Tool "{self.name}" has retries={self.retries!r}. Give 0 to {MOST_RETRIES:,}.')
         if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
             raise DefinitionError(f'Tool "{self.name}" has timeout={self.timeout!r}. Give seconds above 0, or None.')
         if inspect.isasyncgenfunction(source := source_of(self.function)) or inspect.isgeneratorfunction(source):
@@ -66,6 +77,7 @@ class Tool(Generic[P, R]):
             type(self.function).__call__
         )
         object.__setattr__(self, "_is_async", is_async)
+        object.__setattr__(self, "_code", getattr(source, "__code__", None))
         object.__setattr__(self, "__doc__", self.schema.description)
 
     @staticmethod
@@ -176,7 +188,7 @@ def tool(
     if function is None:
         return partial(tool, name=name, description=description, **options)
     if name is None:
-        name = function.name if isinstance(function, Tool) else _name_of(function)
+        name = function.name if isinstance(function, Tool) else name_of(function)
     _check_definition(name, function)
     base = function if isinstance(function, Tool) else _from_function(name, function)
     description = base.schema.description if description is None else description
@@ -207,9 +219,9 @@ def _from_function(name: str, function: Callable[..., Any]) -> Tool:
     )
 
 
-def _name_of(function: object) -> str:
+def name_of(function: object) -> str:
     if isinstance(function, partial) and not hasattr(function, "__name__"):
-        return _name_of(function.func)
+        return name_of(function.func)
     return getattr(function, "__name__", type(function).__name__)
 
 

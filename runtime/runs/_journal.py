@@ -13,6 +13,10 @@ Listener = Callable[[Sequence[Event]], None]
 """Gets each batch of a run's events once it is committed. It never raises."""
 
 
+_PROVISIONAL: list[Event] = []
+"""Stands in for a write in progress, so that none starts."""
+
+
 class WriteTimer:
     """Calls `write` on each journal within about `seconds` of its being added, unless it is discarded first.
 
@@ -109,6 +113,19 @@ class Journal(StepIndex):
         if self._writing is None:
             is_awaited = urgent if self._store.shared else self._is_followed
             (self._group_commit.soon if is_awaited else self._group_commit.later).add(self)
+        elif self._writing is _PROVISIONAL:
+            self._written(None)
+
+    def make_provisional(self) -> None:
+        """Write the events so far only once another is appended. Until then `discard` can take them back."""
+        self._writing = _PROVISIONAL
+
+    def discard(self) -> bool:
+        if self._writing is not _PROVISIONAL:
+            return False
+        del self.events[self.committed :]
+        self._writing = None
+        return True
 
     def write(self) -> None:
         """Start writing the uncommitted events. If a write is under way, they are written when it ends."""
@@ -123,7 +140,7 @@ class Journal(StepIndex):
             self._written(error)
 
     async def flush(self) -> None:
-        target = len(self.events)
+        target = self.committed if self._writing is _PROVISIONAL else len(self.events)
         self.write()
         while self.committed < target:
             if self._error:
@@ -148,6 +165,8 @@ class Journal(StepIndex):
         self, last: Sequence[Event], status: Status, summary: dict[str, Any], due_in: float | None, letters: int | None
     ) -> bool:
         """Append `last` and give up the lease. If the inbox has over `letters` signals, do neither and return False."""
+        if self._writing is _PROVISIONAL:
+            self._written(None)
         while self.committed < len(self.events):
             await self.flush()
         self._writing = last  # Blocks other writes until the store has accepted or refused the release.

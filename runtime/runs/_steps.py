@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from covey.runtime._errors import DefinitionChanged
 from covey.runtime._events import Amounts, Event, StepFailed, StepFinished, StepStarted
@@ -45,11 +45,12 @@ class NoRoom(Exception):
 
 @dataclass(slots=True)
 class Attempt:
-    """Passed to an effect: its `grant`, and the `cost` and `interrupted` to record if it raises, which it may set."""
+    """Passed to an effect: its `grant`, and the fields of the `StepFailed` to record if it raises, which it may set."""
 
     grant: Grant
     cost: Amounts
     interrupted: bool = False
+    raised: dict[str, Any] | None = None
 
 
 def recorded(steps: StepLog, path: str, kind: type[Outcome]) -> Outcome | None:
@@ -77,7 +78,9 @@ async def step(
     try:
         outcome = await effect(attempt)
     except BaseException as error:
-        steps.finish(_failure(intent, attempt.cost, str(error) or type(error).__name__, attempt.interrupted))
+        failure = _failure(intent, attempt.cost, str(error) or type(error).__name__, attempt.interrupted)
+        failure.raised = attempt.raised
+        steps.finish(failure)
         raise
     outcome.agent, outcome.path = intent.agent, intent.path
     steps.finish(outcome)

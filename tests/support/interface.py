@@ -16,6 +16,7 @@ from cyclopts import App
 from starlette.routing import Mount
 
 from covey import Actor, Agent, Event, Member, Model, Runtime
+from covey.agents.core._questions import Wait
 from covey.agents.hosting import _host
 from covey.agents.models._model import Schema
 from covey.agents.teams._parallel import Branches
@@ -48,6 +49,7 @@ INTERNAL = {
     "Memory": "embedder",
     "ModelStarted": "receipt reserved",
     "Price": "worst",
+    "QuestionAnswered": "sent",
     "QuestionAsked": "default",
     "RateLimit": "concurrency enter requests_per_minute tokens_per_minute",
     "ResponseCache": "get put",
@@ -60,8 +62,11 @@ INTERNAL = {
     "Schema": "size",
     "Server": "runtime team",
     "Speaker": "cost retries",
+    "SignalReceived": "sent wait",
+    "StepFailed": "raised",
     "Summarize": "instructions keep max_tokens model model_specs tokens window",
     "Tool": "bind context_type invoke parameter_names",
+    "ToolFinished": "value",
     "ToolStarted": "receipt reserved",
     "Transcriber": "cost retries",
     "Until": "conditions holds needs_all",
@@ -71,11 +76,11 @@ INTERNAL = {
 HANDED_OUT = """
     ActorRef Alarm Branches BudgetBalance Call Citation Comparison Context Cost DeadLetter Execution Findings Hit
     Instrumentation Member Metric Node Outcome Passage Question Relation Report Request Result Run RunInfo Sandbox
-    Schedule Schema Shelf StepResult Subscription Sweep SyncReport Timer Tool Trial Variant Verdict
+    Schedule Schema Shelf StepResult Subscription Sweep SyncReport Timer Tool Trial Variant Verdict Wait Workflow
 """
 """Covey builds these, as it does events and errors, so their constructors are free to change."""
 RAISED_BY_USERS = {"ModelError"}
-REACHED = {"covey.Request.tools[0]": Schema, "covey.Parallel().run().output": Branches}
+REACHED = {"covey.Request.tools[0]": Schema, "covey.Parallel().run().output": Branches, "covey.WaitStarted.wait": Wait}
 """Values that programs are given, whose classes have no public name."""
 
 

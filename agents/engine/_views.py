@@ -1,12 +1,16 @@
 """One conversation, as each of its speakers sees it."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._messages import Message
 from covey.agents.core._transcript import Transcript
+from covey.agents.engine._participant import Participant
 from covey.agents.engine._request import TurnResult
-from covey.agents.engine._turn import Turn
-from covey.agents.members._member import Member
+
+if TYPE_CHECKING:
+    from covey.agents.engine._turn import Turn
 
 LISTENER = "*"
 """The viewpoint of a non-member, who sees every answer and no tool call. No member can have this name."""
@@ -37,7 +41,7 @@ class SpeakerViews:
         self._views[name] = view, len(lines)
         return view
 
-    async def give(self, member: Member[Any], *, for_user: bool = True) -> TurnResult:
+    async def give(self, member: Participant[Any], *, for_user: bool = True) -> TurnResult:
         """Give `member` a turn. Keep its answer and tool calls, but not rejected drafts or a nested team's messages."""
         turn, before, name = self._turn, self._turn.history, member.name
         # `keep` leaves an agent's partial work in the transcript if its turn does not finish.
@@ -45,7 +49,7 @@ class SpeakerViews:
         if not member.members and len(turn.history) == len(self._lines) + 1:
             last = turn.history[-1]
             if last.role == "assistant" and last.name == name and last.text and last.text is done.output:
-                self._lines.append((name, last, _heard(last)))  # the usual turn: one plain answer
+                self._lines.append((name, last, as_heard(last)))  # the usual turn: one plain answer
                 return done
         said, answer = done.said, done.answer
         interjected = turn.history[len(before) : len(turn.history) - (0 if member.members else len(said))]
@@ -60,27 +64,11 @@ class SpeakerViews:
             elif message.role != "assistant":
                 lines.append(("", message, message))
             else:
-                heard = _heard(message) if message.text and not message.calls else None
+                heard = as_heard(message) if message.text and not message.calls else None
                 lines.append((message.name or "assistant", message, heard))
 
 
-def request_of(turn: Turn) -> tuple[list[Message], Message]:
-    """Return the messages before the task of `turn`, and the task. Tool calls, such as a handoff, are skipped."""
-    given = turn.history[: len(turn.request.history)]
-    spoken = (each for each in given if each.role != "tool" and not each.calls and (each.text or each.media))
-    heard = [_heard(each) if each.role == "assistant" else each for each in spoken]
-    *earlier, task = heard or [Message("user", "")]
-    return earlier, task
-
-
-async def ask_judge(turn: Turn, judge: Member[Any], *paragraphs: str) -> TurnResult:
-    """Give `judge` the task and `paragraphs` as one message, because a person who judges is shown only the last."""
-    earlier, task = request_of(turn)
-    case = Message("user", "\n\n".join([task.text, *paragraphs]), media=task.media)
-    return await turn.give(judge, [*earlier, case], aside=True)
-
-
-def _heard(message: Message) -> Message:
+def as_heard(message: Message) -> Message:
     return Message("user", message.text, message.name or "assistant", media=message.media)
 
 

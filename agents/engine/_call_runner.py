@@ -1,0 +1,88 @@
+"""Performing a function's calls, each in a task of its own, and keeping those that have to wait."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from covey.agents.core._questions import Suspended
+from covey.agents.engine._call import Call
+from covey.agents.engine._concurrency import first_error
+from covey.runtime._error_data import rebuild_error
+from covey.runtime.actors._envelope import detached, outlast
+
+if TYPE_CHECKING:
+    from covey.agents.engine._turn import Turn
+
+
+class CallRunner:
+    """`on_change` is told when a call finishes or meets an obstacle.
+
+    A call that waits is performed again as soon as it can get further, so it does not depend on its siblings. If
+    `hides_fatal`, an error that must end the turn is an obstacle too, and the function never sees it.
+    """
+
+    def __init__(self, turn: Turn, key: str, hides_fatal: bool, on_change: Callable[[Call], None]) -> None:
+        self._turn, self._key, self._hides_fatal, self._on_change = turn, key, hides_fatal, on_change
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.working: set[Call] = set()
+        self.checking: set[Call] = set()
+        """The waits that are finding out whether they are over. Which ended first is known once they all have."""
+
+    def start(self, call: Call, failures: Mapping[str, Any]) -> None:
+        """`failures` has the errors of calls that format 1 recorded, by key."""
+        call.key = f"{self._key}/{call.key}"
+        if failure := failures.get(call.key):
+            call.error, call.is_finished = rebuild_error(failure), True
+            return self._on_change(call)
+        self._set_to_work(call)
+        # Not `create_task`, because an eager task factory would perform it in the middle of the replayer's own work.
+        call.task = asyncio.Task(self._perform(call), context=detached(self._turn.run.variables))
+        self._tasks.add(call.task)
+        call.task.add_done_callback(partial(self._ended, call))
+
+    def obstacle(self, calls: Collection[Call]) -> BaseException | None:
+        """What keeps all of `calls` from going on: the first error, or else all their waits."""
+        return first_error([call.obstacle for call in calls])
+
+    async def wait(self) -> None:
+        for task in list(self._tasks):
+            await outlast(task)
+
+    async def _perform(self, call: Call) -> None:
+        try:
+            while True:
+                try:
+                    call.value, call.is_finished = await call.perform(call), True
+                    return
+                except Suspended as suspended:
+                    if call.answer.done():
+                        return
+                    call.obstacle = waiting = suspended
+                self._rest(call)
+                await self._turn.run.steps.until_ready(waiting.questions, waiting.waits)
+                self._set_to_work(call)
+        except Exception as error:
+            if self._hides_fatal and self._turn.is_fatal(error) and not getattr(error, "in_replay", False):
+                call.obstacle = error
+            else:
+                call.error, call.is_finished, call.obstacle = error, True, None
+
+    def _ended(self, call: Call, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if task.cancelled():
+            call.answer.cancel()
+        self._rest(call)
+
+    def _set_to_work(self, call: Call) -> None:
+        call.obstacle = None
+        self.working.add(call)
+        if call.is_wait:
+            self.checking.add(call)
+
+    def _rest(self, call: Call) -> None:
+        self.working.discard(call)
+        self.checking.discard(call)
+        self._on_change(call)

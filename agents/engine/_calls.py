@@ -1,0 +1,142 @@
+"""How the calls of a user's function reach its `Replayer`, from whichever task or thread they are made in."""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import ContextVar
+from types import CodeType
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import anyio.from_thread
+from pydantic_core import to_json
+
+from covey.agents.core._checkpoints import CallKind, CallSignature
+from covey.agents.core._values import shown
+from covey.agents.engine._call import Call
+from covey.agents.engine._fingerprint import branch_label, code_digest, fingerprint
+from covey.agents.engine._replayer import Replayer
+from covey.runtime._errors import DefinitionError
+
+if TYPE_CHECKING:
+    from covey.agents.engine._turn import Turn
+
+T = TypeVar("T")
+
+LONGEST_NAME = 200
+_PREVIEW = 200
+
+_branch: ContextVar[tuple[Any, Any, str]] = ContextVar("branch")
+"""Weak references to a function's `Calls` and to one of its tasks, and that task's label. Its children inherit it."""
+_for_thread: ContextVar[bool] = ContextVar("for_thread", default=False)
+
+
+class Calls:
+    """The calls of one execution of one function. Most tools make none, so the replayer is made at the first."""
+
+    __slots__ = ("__weakref__", "_code", "_replayer", "_retrying", "is_open", "key", "strict", "task", "turn")
+
+    def __init__(self, turn: Turn, key: str, code: CodeType | None, strict: bool, retrying: bool) -> None:
+        self.turn, self.key, self.strict, self._code, self._retrying = turn, key, strict, code, retrying
+        self.task: asyncio.Task[Any] | None = None
+        self.is_open = True
+        self._replayer: Replayer | None = None
+
+    @property
+    def replayer(self) -> Replayer:
+        if self._replayer is None:
+            self._replayer = Replayer(self.turn, self.key, strict=self.strict, retrying=self._retrying)
+            self._replayer.function = self.task
+        return self._replayer
+
+    @property
+    def ending(self) -> BaseException | None:
+        """Why the function was unwound, if it was."""
+        return self._replayer.ending if self._replayer else None
+
+    async def make(
+        self,
+        kind: CallKind,
+        perform: Callable[[Call], Awaitable[T]],
+        name: str = "",
+        given: Any = None,
+        key: str | None = None,
+        on_cancel: Callable[[Call], None] | None = None,
+    ) -> T:
+        """Make a call, which a replay knows by its `kind`, its `name`, and its `key` or else the input `given`."""
+        if not (self.is_open or self.ending):
+            raise DefinitionError("A Context was used after its function had returned. Finish the work inside it.")
+        signature = CallSignature(
+            kind,
+            name,
+            "" if given is None else fingerprint(given),
+            "" if key is None else checked_name(key, "key"),
+            self._label(),
+            "" if given is None else _preview(given),
+            code_digest(self._code) if self._code and kind in ("run", "ask") else "",
+        )
+        result: T = await self.replayer.call(Call(signature, perform, on_cancel, _for_thread.get()))
+        return result
+
+    def stop(self, *, must_finish: bool) -> None:
+        self.replayer.stop(must_finish=must_finish)
+
+    async def close(self, error: BaseException | None) -> BaseException | None:
+        """Call this when the function has ended. Returns what counts in place of its own result, if anything."""
+        self.is_open = False
+        if self._replayer or self.strict:
+            await self.replayer.close(error if isinstance(error, Exception) else None)
+        return self.ending
+
+    def _label(self) -> str:
+        task = asyncio.current_task()
+        if task is None or task is self.task or _for_thread.get():
+            return ""
+        calls, labelled, label = _branch.get((None, None, ""))
+        is_known = calls is not None and calls() is self
+        if is_known and labelled() is task:
+            return label
+        if self.task or is_known:
+            label = branch_label(label if is_known else "", task)
+            self.replayer.branches.add(task)
+            task.add_done_callback(self.replayer.branches.discard)
+        else:
+            label = ""  # A guard runs in the task of its turn.
+        _branch.set((weakref.ref(self), weakref.ref(task), label))
+        return label
+
+
+def checked_name(name: object, what: str) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= LONGEST_NAME:
+        raise DefinitionError(f"A {what} is text of 1 to {LONGEST_NAME} characters, not {name!r:.80}.")
+    return name
+
+
+def on_the_loop(coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+    """The call, to be awaited. A sync tool cannot await, so for one it is made at once and this is its result."""
+    if is_on_the_loop():
+        return coroutine
+    return cast("Coroutine[Any, Any, T]", anyio.from_thread.run(for_thread, coroutine))
+
+
+async def for_thread(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Await on behalf of a sync function's thread."""
+    _for_thread.set(True)
+    return await coroutine
+
+
+def is_on_the_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _preview(given: Any) -> str:
+    try:
+        text = to_json(given[:_PREVIEW] if isinstance(given, str) else given, fallback=shown).decode()
+    except ValueError:
+        text = ascii(given)
+    return text[:_PREVIEW]

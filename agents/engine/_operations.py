@@ -1,0 +1,147 @@
+"""What each of a function's calls on its `Context` does. Each `perform` may run many times, and has its effect once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+from covey.agents.core._budget import Budget, charged_to
+from covey.agents.core._errors import changed_in_replay
+from covey.agents.core._events import ChildStarted, QuestionAnswered
+from covey.agents.core._exact import pack_value, unpack_value
+from covey.agents.core._messages import Message, Task
+from covey.agents.engine._call import Call
+from covey.agents.engine._calls import Calls
+from covey.agents.engine._concurrency import resolved
+from covey.agents.engine._participant import Participant, Startable
+from covey.agents.engine._request import TurnResult
+from covey.agents.engine._views import SpeakerViews
+from covey.agents.engine._waits import cancel_wait, wait
+from covey.runtime._errors import DefinitionError
+from covey.runtime._events import Decided
+
+if TYPE_CHECKING:
+    from covey.agents.engine._turn import Turn
+
+
+async def ask(calls: Calls, prompt: str, deadline: float | None, default: str, key: str | None) -> str:
+    async def perform(call: Call) -> str:
+        answer = await calls.turn.ask(call.key, "input", str(prompt), deadline=deadline, default=default)
+        if answered := calls.turn.recorded(call.key, QuestionAnswered):
+            call.finished_at = answered.sent
+        return str(answer)
+
+    return await calls.make("ask", perform, "", prompt, key)
+
+
+async def run(calls: Calls, member: Participant[Any], task: Task, budget: Budget | None, key: str | None) -> Any:
+    return (await delegate(calls, member, (), task, budget, key)).output
+
+
+async def delegate(
+    calls: Calls,
+    member: Participant[Any],
+    history: Sequence[Message],
+    task: Task,
+    budget: Budget | None,
+    key: str | None,
+    **changes: Any,
+) -> TurnResult:
+    messages = [*history, _checked(member).read_task(task)]
+
+    async def perform(call: Call) -> TurnResult:
+        return await calls.turn.delegate(member, messages, call.key, budget, **changes)
+
+    return await calls.make("run", perform, member.name, [*history, task] if history else task, key)
+
+
+async def give_turn(calls: Calls, member: Participant[Any]) -> Any:
+    turn, history = calls.turn, calls.turn.history
+    if calls.key != "reply":
+        raise DefinitionError("ctx.turn is for a workflow or a CustomAgent. In a tool or a guard, use ctx.run.")
+
+    async def perform(call: Call) -> tuple[list[Message], Any]:
+        inner = turn.below(call.key, history)
+        result = await SpeakerViews(inner).give(member)
+        return inner.history[len(history) :], result.output
+
+    said, output = await calls.make("turn", perform, _checked(member).name)
+    turn.say(*said)
+    return output
+
+
+async def start(calls: Calls, member: Startable[Any], task: Task, budget: Budget | None, key: str | None) -> str:
+    turn, run, message = calls.turn, calls.turn.run, _checked(member).read_task(task)
+
+    async def perform(call: Call) -> str:
+        if started := turn.recorded(call.key, ChildStarted):
+            return started.child
+        # The child's id follows from the call's path, so starting it again after a crash finds the same run.
+        unique = blake2b(f"{run.uid}/{turn.path}/{call.key}".encode(errors="replace"), digest_size=8).hexdigest()
+        child, names = f"{member.name}/{unique}", {"*", *_names_in(member)}
+        await turn.record(f"{call.key}/charged", Decided(agent=turn.member.name, spent={"agents": 1}))
+        await run.steps.flush()
+        if not run.steps.offline:
+            await member.start(
+                message,
+                runtime=run.runtime,
+                scope=run.scope,
+                run_id=child,
+                budget=charged_to(budget, turn.accounts),
+                deps=run.deps,
+                models={name: model for name, model in run.models.items() if name in names} or None,
+            )
+        turn.finish(call.key, ChildStarted(child=child, team=member.name))
+        return child
+
+    return await calls.make("start", perform, member.name, task, key)
+
+
+async def step(
+    calls: Calls, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], key: str | None
+) -> Any:
+    prepared = calls.turn.run.prepare_step(function, args, kwargs)
+    return await calls.make("step", partial(prepared.perform, calls.turn), prepared.name, prepared.given or None, key)
+
+
+async def record(calls: Calls, function: Callable[..., Any], args: tuple[Any, ...], key: str | None) -> Any:
+    if not callable(function):
+        raise DefinitionError(f"ctx.record takes a function, as in ctx.record(uuid4), not its result {function!r:.80}.")
+    turn, name = calls.turn, getattr(function, "__name__", type(function).__name__)
+
+    async def perform(call: Call) -> Any:
+        if (decided := turn.recorded(call.key, Decided)) is None:
+            decided = turn.settle(call.key, pack_value(await resolved(function(*args)), None, f"What {name} returned"))
+        try:
+            return unpack_value(decided.value, None)
+        except ValueError as error:
+            raise changed_in_replay(f"What {name} returned can no longer be read: {error}") from error
+
+    return await calls.make("record", perform, name, args or None, key)
+
+
+async def wait_for(calls: Calls, signal: str, kind: Any, seconds: float | None) -> Any:
+    """The time is no part of what a replay compares, since it is often worked out from the clock."""
+    perform = partial(wait, calls.turn, signal=signal, kind=kind, seconds=seconds)
+    on_cancel = partial(cancel_wait, calls.turn)
+    return await calls.make("wait_for" if signal else "sleep", perform, signal, on_cancel=on_cancel)
+
+
+async def note(turn: Turn, topic: str, compute: Callable[[], Any], call: Call) -> Any:
+    return await turn.note(call.key, topic, compute)
+
+
+def _checked(member: Participant[Any]) -> Participant[Any]:
+    if not hasattr(member, "act"):
+        raise DefinitionError(
+            f"An agent, a team or a workflow is needed, not {member!r:.80}. For a function, use step."
+        )
+    return member
+
+
+def _names_in(member: Participant[Any]) -> Iterator[str]:
+    yield member.name
+    for inner in member.members:
+        yield from _names_in(inner)

@@ -1,0 +1,313 @@
+"""Makes a user's function come the same way each time that it runs, however its tasks interleave."""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+from time import time
+from typing import TYPE_CHECKING, Any
+
+from covey.agents.core._checkpoints import Entry
+from covey.agents.core._contexts import changes, with_changes
+from covey.agents.core._errors import RunCancelled, changed_in_replay
+from covey.agents.core._exact import pack_error, unpack_error
+from covey.agents.engine._call import Call
+from covey.agents.engine._call_log import CallLog
+from covey.agents.engine._call_runner import CallRunner
+
+if TYPE_CHECKING:
+    from covey.agents.engine._turn import Turn
+
+_SETTLING = 8
+"""Turns of the event loop that a function gets to act on one result before the next. Each nested `gather` takes two."""
+PATIENCE = 1.0
+"""Seconds given to a task of the function that is in none of its calls, and so may be about to make one."""
+
+
+class Replayer:
+    """Hands a function the results of its calls one at a time, and logs the order.
+
+    A replay follows that log first. It gives each call its own record, returns results in the logged order, and holds
+    back new calls until the log has run out, so a function that has changed is found out before it does anything.
+    When every open call is waiting, the function is cancelled and `ending` says why.
+
+    A `strict` function, a workflow, must repeat all its calls. Any other may leave some out or add some.
+    """
+
+    def __init__(self, turn: Turn, key: str, *, strict: bool, retrying: bool) -> None:
+        self.log, self._turn, self._strict = CallLog(turn, key, retrying=retrying), turn, strict
+        self.function: asyncio.Task[Any] | None = None
+        """The function's own task. A guard has none, so a wait is raised in it as an exception."""
+        self.branches: set[asyncio.Task[Any]] = set()
+        """The function's other tasks, as far as they have made calls and are still alive."""
+        self.ending: BaseException | None = None
+        self.is_stopping = False
+        self._runner, self._loop = CallRunner(turn, key, strict, self._on_change), turn.run.runtime.system.loop
+        self._began, self._cursor, self._made = self._loop.time(), 0, 0
+        self._open: dict[Call, None] = {}
+        self._claimed: dict[int, Call] = {}
+        self._held: dict[Call, None] = {}
+        self._ready: list[tuple[float, int, Call]] = []
+        self._state: dict[str, Any] | None = None
+        self._has_read = False
+        self._ticks = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self._advance()
+
+    @property
+    def is_replaying(self) -> bool:
+        return self._cursor < len(self.log.past)
+
+    def state(self) -> Any:
+        """The shared context as the function sees it now. For a workflow it changes only when a call returns."""
+        if self._state is not None and (self.is_replaying or (self._strict and self._has_read)):
+            return self._state
+        data = self.log.seen.get(f"state/{self._made}") or self._turn.run.steps.context
+        if data is not self._state and data is not None and not self.is_replaying:
+            entry = self._see(Entry(what="read"), data)
+            if entry.changed or entry.removed:
+                self.log.add(entry)
+        self._has_read = True
+        return data
+
+    async def call(self, call: Call) -> Any:
+        if self.is_stopping and not (self.ending or call.is_free):
+            raise _stopping()
+        if self.ending:
+            await asyncio.sleep(0)  # Code that swallows this and calls again must not block the event loop.
+            raise self.ending if call.in_thread or not self.function else asyncio.CancelledError()
+        self._open[call], self._held[call], self._made = None, None, self._made + 1
+        if record := self.log.claim(call.signature, any_branch=self.log.has_varied):
+            self._attach(call, record)
+        self._stir()
+        try:
+            return await call.answer
+        except asyncio.CancelledError:
+            self._cancel(call)
+            if not self.function:
+                await self._runner.wait()
+            raise
+
+    def stop(self, *, must_finish: bool) -> None:
+        """The run is stopping, so the function may spend no more. What it does now is not its own doing to replay."""
+        if self._strict:
+            return self._halt(asyncio.CancelledError())
+        self.is_stopping, self._cursor = True, len(self.log.past)
+        for call in [call for call in self._open if not call.is_free]:
+            self._drop(call, _stopping() if must_finish or call.in_thread else None)
+        self._advance()
+
+    async def close(self, error: BaseException | None) -> None:
+        """The function has ended. Cancel the calls that it left open, and wait until their steps have unwound."""
+        if self._strict and self.log.unclaimed and not self.ending:
+            now = f"it raises {error!r:.200}" if error else "it returns"
+            self.ending = changed_in_replay(self._difference(next(iter(self.log.unclaimed.values())), now))
+            self.ending.__cause__ = error
+        self._cursor, self._held = len(self.log.past), {}
+        for call in list(self._open):
+            self._cancel(call)
+        if error and not (self.ending or self.is_stopping):
+            self.log.fail()
+        self._set_timer(None)
+        await self._runner.wait()
+
+    def _attach(self, call: Call, record: Entry) -> None:
+        """A call that had not ended is held until the log has run out, since it may have effects."""
+        call.number, call.key, call.retries = record.number, record.key, self.log.retries[record.number]
+        self._claimed[call.number], end = call, self.log.ends.get(call.number)
+        if end is None or (end.what == "cancel" and not self.is_replaying):
+            return
+        del self._held[call]
+        if end.error:
+            call.error, call.is_finished = unpack_error(end.error), True
+            self._on_change(call)
+        elif end.what == "return":
+            self._runner.start(call, self.log.seen)
+
+    def _on_change(self, call: Call) -> None:
+        if getattr(call.error, "in_replay", False):
+            return self._halt(call.error)
+        if call.is_finished:
+            heapq.heappush(self._ready, (call.finished_at or time(), call.number, call))
+        self._advance()
+
+    def _stir(self) -> None:
+        """Something has set the function going. Nothing more is returned to it until it has settled."""
+        if not self._ticks:
+            self._loop.call_soon(self._tick)
+        self._ticks = _SETTLING
+        self._set_timer(None)
+        self._advance()
+
+    def _tick(self) -> None:
+        self._ticks -= 1
+        if self._ticks:
+            self._loop.call_soon(self._tick)
+        else:
+            self._advance()
+
+    @property
+    def _may_return(self) -> bool:
+        return not self._ticks or (len(self._open) == 1 and not self.branches)
+
+    def _advance(self) -> None:
+        while self.is_replaying and not self.ending:
+            if not self._follow(self.log.past[self._cursor]):
+                return
+        if self._held and not self.ending and not (self._ticks and self.log.unclaimed):
+            self._release()
+        while self._ready and self._ready[0][2].answer.done():
+            heapq.heappop(self._ready)
+        if self.ending or not self._open:
+            return
+        if self._ready and self._may_return and not self._runner.checking:
+            self._return(heapq.heappop(self._ready)[2])
+        elif self._ticks or self._ready or self._runner.working:
+            self._set_timer(None)
+        elif self._timer is None and (obstacle := self._runner.obstacle(self._open)):
+            # Other tasks of the function may be busy unseen. A sleep that is soon due leaves them half of its time.
+            patience = min(PATIENCE, (due - time()) / 2) if (due := getattr(obstacle, "due", None)) else PATIENCE
+            self._set_timer(patience if self.branches else 0, self._halt, obstacle)
+
+    def _follow(self, entry: Entry) -> bool:
+        """Do what the log's next entry says and move past it. False if the function or a step has to act first."""
+        call, is_end = self._claimed.get(entry.number), self.log.ends.get(entry.number) is entry
+        if entry.what == "call" and self.log.unclaimed.get(entry.number) is entry:
+            return self._stall(entry)
+        if is_end and call and not call.answer.done():
+            if entry.what == "cancel" or call.obstacle:
+                return self._stall(entry)
+            if not (call.is_finished and self._may_return):
+                return False
+        self._cursor += 1
+        self._set_timer(None)
+        if entry.changed is not None:
+            self._state = with_changes(self._state, entry.changed, entry.removed)
+        if is_end and call and not call.answer.done():
+            self._return(call, entry)
+        return True
+
+    def _stall(self, entry: Entry) -> bool:
+        """Wait for the function to make or cancel the call in `entry`. A timer of its own may have to run out first."""
+        if self._timer is None and self._open and not self._ticks:
+            new = [call for call in self._held if call.number < 0]
+            is_own = entry.signature and not entry.signature.branch and any(not c.signature.branch for c in new)
+            since = self.log.past[self._cursor - 1].at if new and self._cursor else 0
+            is_certain = is_own or (self.log.has_varied and not self._strict and entry.what == "call")
+            self._set_timer(0 if is_certain else PATIENCE + max(0, entry.at - since), self._diverge, entry)
+        return False
+
+    def _diverge(self, entry: Entry) -> None:
+        self._timer, self.log.has_varied = None, True
+        if self._match() or self.ending:
+            return self._advance()
+        call = self._claimed.get(entry.number)
+        if self._strict:
+            new = next((f"it makes {each.signature}" for each in self._held if each.number < 0), "it does not")
+            return self._halt(changed_in_replay(self._difference(entry, new)))
+        if entry.what == "cancel" and call:
+            self._held[call] = None
+        self._cursor += 1
+        self._advance()
+
+    def _match(self) -> bool:
+        """Look for a record for each new call once more, and less strictly. Return whether any was found."""
+        new = [call for call in self._held if call.number < 0]
+        for call in new:
+            if record := self.log.claim(call.signature, any_branch=True):
+                self._attach(call, record)
+        for call in () if self._strict else new:
+            if call.number >= 0 or not (namesake := self.log.namesake(call.signature)):
+                continue
+            if call.signature.kind not in ("run", "ask"):
+                self._halt(changed_in_replay(self._difference(namesake, f"it makes {call.signature}")))
+            elif record := self.log.stand_in(call.signature, namesake, self._elapsed):
+                self._attach(call, record)
+        return any(call.number >= 0 for call in new)
+
+    def _release(self) -> None:
+        if self.log.unclaimed:
+            self._match()
+        held, self._held = self._held, {}
+        for call in () if self.ending else held:
+            if call.number < 0:
+                record = self.log.add_call(call.signature, self._elapsed)
+                call.number, call.key = record.number, record.key
+            # Keys alone tell the updates of a tool that has no branches apart, which saves most tools a checkpoint.
+            if self._strict or self.branches or call.signature.kind not in ("update", "note"):
+                self.log.write()
+            self._runner.start(call, self.log.seen)
+
+    def _return(self, call: Call, logged: Entry | None = None) -> None:
+        self._open.pop(call)
+        is_update = call.signature.kind == "update" and not call.error
+        if not (logged or self.is_stopping or (call.error and self._turn.is_fatal(call.error))):
+            entry = Entry(what="raise" if call.error else "return", number=call.number, at=self._elapsed)
+            entry.error = pack_error(call.error) if call.error else None
+            self.log.add(self._see(entry, call.value) if is_update else entry)
+        if call.error:
+            call.answer.set_exception(call.error)
+        else:
+            call.answer.set_result(self._state if is_update and logged else call.value)
+        self._has_read = False
+        self._stir()
+
+    def _see(self, entry: Entry, state: dict[str, Any]) -> Entry:
+        entry.changed, entry.removed = changes(self._state or {}, state)
+        self._state = state
+        return entry
+
+    def _cancel(self, call: Call) -> None:
+        """The function no longer wants the call's answer, even one that it was about to get."""
+        self._drop(call, None)
+        if self.ending or self.is_stopping or not self.function:
+            return
+        was_logged = (end := self.log.ends.get(call.number)) is not None and (end.what == "cancel" or self.is_replaying)
+        if call.number >= 0 and not was_logged:
+            self.log.add(Entry(what="cancel", number=call.number, at=self._elapsed))
+            if call.task:
+                self.log.write()
+                if call.on_cancel:
+                    call.on_cancel(call)
+        self._stir()
+
+    def _drop(self, call: Call, error: BaseException | None) -> None:
+        self._open.pop(call, None)
+        self._held.pop(call, None)
+        if call.task:
+            call.task.cancel()
+        if error is None:
+            call.answer.cancel()
+        elif not call.answer.done():
+            call.answer.set_exception(error)
+
+    def _halt(self, ending: BaseException | None) -> None:
+        """Unwind the function. No call that it makes from now on is performed, and its own result is ignored."""
+        if self.ending:
+            return
+        self.ending = ending
+        if self.function and not any(call.in_thread for call in self._open):
+            self.function.cancel()
+        for call in list(self._open):
+            self._drop(call, self.ending if call.in_thread or not self.function else None)
+
+    def _set_timer(self, seconds: float | None, *callback: Any) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None if seconds is None else self._loop.call_later(seconds, *callback)
+
+    @property
+    def _elapsed(self) -> float:
+        return round(self._loop.time() - self._began, 3)
+
+    def _difference(self, entry: Entry, now: str) -> str:
+        made = next(each.signature for each in self.log.past if each.signature and each.number == entry.number)
+        did = {"call": "made", "cancel": "cancelled"}.get(entry.what, "had the result of")
+        return (
+            f'Run "{self._turn.run.run_id}" cannot go on, because "{self._turn.member.name}" has changed or is not '
+            f"deterministic. Before, it {did} {made} here, and now {now}."
+        )
+
+
+def _stopping() -> RunCancelled:
+    return RunCancelled("The run is stopping, so its tools can start nothing more.")

@@ -1,0 +1,68 @@
+"""Reading and updating the shared context from a user's function."""
+
+from collections.abc import Callable
+from typing import Any
+
+from covey.agents.core._contexts import changes, read_context, updated_context
+from covey.agents.core._events import ContextUpdated, apply_update
+from covey.agents.core._values import to_text
+from covey.agents.engine._call import Call
+from covey.agents.engine._calls import Calls
+from covey.agents.engine._concurrency import resolved
+from covey.runtime._errors import DefinitionError
+from covey.runtime._log import get_logger
+
+log = get_logger("runs")
+
+_WATCHED = 8
+"""How many of a function's snapshots are checked for changes when it ends."""
+
+
+class StateReader:
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        self._given: list[tuple[Any, Any]] = []
+
+    def read(self) -> Any:
+        calls = self._calls
+        data = calls.replayer.state() if calls.is_open else calls.turn.run.steps.context
+        state = read_context(calls.turn.run.context_type, data)
+        if len(self._given) < _WATCHED:
+            self._given.append((state, data))
+        return state
+
+    def warn_of_lost_changes(self) -> None:
+        """A snapshot that was changed and then stored with `update` has lost nothing."""
+        kind, latest = self._calls.turn.run.context_type, self._calls.turn.run.steps.context
+        for state, data in self._given:
+            if all(to_text(state) != to_text(read_context(kind, each)) for each in (data, latest)):
+                return self.warn()
+
+    def warn(self) -> None:
+        turn = self._calls.turn
+        log.warning(
+            "ctx.state is a snapshot, so assigning to it changes nothing. Use ctx.update",
+            agent=turn.member.name,
+            run_id=turn.run.run_id,
+        )
+
+
+async def update(calls: Calls, change: Callable[[Any], Any]) -> Any:
+    turn = calls.turn
+    steps, kind = turn.run.steps, turn.run.context_type
+
+    async def perform(call: Call) -> dict[str, Any]:
+        while (done := turn.recorded(call.key, ContextUpdated)) is None:
+            version, before = steps.version, steps.context
+            returned = await resolved(change(state := read_context(kind, before)))
+            after = updated_context(kind, before, state, returned, strict=calls.strict)
+            changed, removed = changes(before, after)
+            path = f"{turn.path}/{call.key}"
+            event = ContextUpdated(agent=turn.member.name, path=path, changed=changed, removed=removed)
+            if await steps.update(event, version):
+                return after
+        return apply_update(steps.context, done)
+
+    if steps.context is None:
+        raise DefinitionError("This run has no shared context. Pass context=... to run, or give a context_type.")
+    return read_context(kind, await calls.make("update", perform))

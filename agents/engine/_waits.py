@@ -1,0 +1,77 @@
+"""Sleeping, and waiting for a signal, as steps."""
+
+from __future__ import annotations
+
+from itertools import count
+from time import time
+from typing import TYPE_CHECKING, Any
+
+import pydantic
+
+from covey.agents.core._errors import changed_in_replay
+from covey.agents.core._events import SignalReceived, SignalRejected, WaitEnded, WaitStarted
+from covey.agents.core._questions import Suspended, Wait
+from covey.agents.core._values import adapter_for, from_data
+from covey.agents.engine._call import Call
+from covey.runtime._errors import DefinitionError
+from covey.runtime.runs._path import AGAIN
+
+if TYPE_CHECKING:
+    from covey.agents.engine._turn import Turn
+
+
+async def wait(turn: Turn, call: Call, signal: str, kind: Any, seconds: float | None) -> Any:
+    """Return the value of the next `signal` that is a `kind`, or without a signal sleep. `seconds` counts once."""
+    key = _key(call)
+    if (started := turn.recorded(key, WaitStarted)) is None:
+        until = None if seconds is None else time() + seconds
+        started = WaitStarted(wait=Wait(f"{turn.path}/{key}", signal, until), schema=_schema(kind))
+        turn.finish(key, started)
+    ended, until = turn.recorded(f"{key}/end", WaitEnded), started.wait.until
+    is_due = until is not None and until <= time()  # Read first: a signal that was in time is then surely seen.
+    for number in count() if signal else ():
+        place = f"{key}/signal/{number}"
+        received = turn.recorded(place, SignalReceived)
+        if not (received or ended):
+            received = await turn.run.steps.take_signal(f"{turn.path}/{place}", started.wait)
+        if received is None:
+            break
+        if turn.recorded(f"{place}/rejected", SignalRejected):
+            continue
+        try:
+            value = from_data(kind, received.value)
+        except (ValueError, TypeError) as error:
+            if ended:
+                raise changed_in_replay(
+                    f'The signal "{signal}" that the run received no longer fits: {error}'
+                ) from None
+            turn.finish(f"{place}/rejected", SignalRejected(name=signal, id=received.id, error=str(error)[:2000]))
+            continue
+        call.finished_at = received.sent
+        if not ended:
+            turn.finish(f"{key}/end", WaitEnded(wait=started.wait, reason="signal"))
+        return value
+    if not (ended or is_due):
+        raise Suspended((), [started.wait])
+    call.finished_at = until
+    if not ended:
+        turn.finish(f"{key}/end", WaitEnded(wait=started.wait, reason="time"))
+    if signal:
+        raise TimeoutError(f'No signal "{signal}" came in time.')
+
+
+def cancel_wait(turn: Turn, call: Call) -> None:
+    """A signal that the wait took, and that its function never got, is then free for the next wait."""
+    if started := turn.recorded(key := _key(call), WaitStarted):
+        turn.finish(f"{key}/cancelled", WaitEnded(wait=started.wait, reason="cancelled"))
+
+
+def _key(call: Call) -> str:
+    return f"{call.key}/{AGAIN}{call.retries}" if call.retries else call.key
+
+
+def _schema(kind: Any) -> dict[str, Any] | None:
+    try:
+        return None if kind is Any else adapter_for(kind).json_schema()
+    except (pydantic.PydanticUserError, TypeError) as error:
+        raise DefinitionError(f"A signal has a type that pydantic can read from JSON, not {kind!r:.80}.") from error

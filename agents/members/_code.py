@@ -1,0 +1,72 @@
+"""What the members that are a user's function have in common: `CustomAgent` and workflows."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+from covey.agents.core._events import Replied
+from covey.agents.core._messages import Message
+from covey.agents.core._values import to_data, to_text
+from covey.agents.engine._context import Context
+from covey.agents.engine._execution import Execution
+from covey.agents.engine._handoff import Handoff
+from covey.agents.engine._turn import Turn
+from covey.agents.members._member import Member
+from covey.agents.runs._result import Output
+from covey.agents.tools._signature import return_type
+from covey.runtime._errors import RunFailed
+
+
+class CodeMember(Member[Output]):
+    """Its answer is recorded, so a resumed run does not call the function again once it has returned."""
+
+    _code: CodeType | None = None
+
+    @abstractmethod
+    async def answer(self, ctx: Context[Any]) -> Any:
+        """Call the user's function."""
+
+    async def act(self, turn: Turn) -> Any:
+        if replied := turn.recorded("reply", Replied):
+            turn.say(*replied.said)
+        else:
+            replied = await self._execute(turn)
+        # An answer that only passes on what a member has just said is not said twice.
+        if replied.message and not (replied.said and replied.said[-1].text == replied.message.text):
+            turn.speak("reply", replied.message)
+        if replied.handoff is not None:
+            return Handoff(replied.handoff)
+        data = replied.message.text if replied.message and replied.output is None else replied.output
+        return self.restore(data, self.name)
+
+    async def _execute(self, turn: Turn) -> Replied:
+        ctx, start = Context(turn, "reply", self._code, self.is_workflow), len(turn.history)
+        await (execution := Execution(ctx)).run(self.answer, timeout=None, must_finish=False)
+        if execution.error is None and not execution.was_stopped:
+            replied = self._as_event(execution.value)
+            replied.said, replied.is_workflow = tuple(turn.history[start:]), self.is_workflow
+            turn.finish("reply", replied)
+        if execution.cancelled:
+            raise asyncio.CancelledError
+        if isinstance(execution.error, asyncio.CancelledError):
+            raise RunFailed(f'"{self.name}" let a cancellation of its own escape, such as that of a task it awaited.')
+        if execution.error is not None:
+            raise execution.error
+        return replied
+
+    def _as_event(self, value: Any) -> Replied:
+        replied = Replied()
+        if isinstance(value, Handoff):
+            replied.handoff, value = value.to, value.result
+        data = to_data(value.text if isinstance(value, Message) else value, f'What "{self.name}" returned')
+        if data is not None:
+            replied.message = Message("assistant", to_text(data), self.name)
+            replied.output = None if isinstance(data, str) else data
+        return replied
+
+
+def output_type_of(function: Callable[..., Any]) -> Any:
+    kind = return_type(function)
+    return None if kind is Message or Handoff in (kind, *getattr(kind, "__args__", ())) else kind
