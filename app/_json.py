@@ -5,6 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+from covey.agents.core._events import RunEnded
 from covey.agents.core._usage import Usage
 
 
@@ -26,3 +27,8 @@ def _plain(value: object) -> str:
 def usage_view(usage: Usage) -> dict[str, Any]:
     fields = ("input_tokens", "output_tokens", "tokens", "usd", "model_calls", "tool_calls", "estimated")
     return {field: getattr(usage, field) for field in fields}
+
+
+def waits_view(ended: RunEnded | None) -> list[dict[str, Any]]:
+    """The signals that a run waits for. One with no name is a sleep."""
+    return [{"signal": wait.signal or None, "until": wait.until} for wait in ended.waits] if ended else []

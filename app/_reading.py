@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Container
 from datetime import datetime
 from typing import Any
 
-from covey.agents.core._events import QuestionAnswered
+from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunEnded
 from covey.agents.core._questions import Question
 from covey.agents.runs._runs import RunInfo, Runs
 from covey.agents.runs._signals import answer_key
@@ -28,8 +28,15 @@ def open_questions(snapshot: RunSnapshot) -> list[Question]:
     """As the journal has them. A run that is in progress can have some too: one branch asks while another works."""
     if snapshot.ended:
         return list(snapshot.ended.pending)
-    answered = {event.question_id for event in snapshot.events if isinstance(event, QuestionAnswered)}
-    return [asked.question for id, asked in snapshot.asked.items() if id not in answered]
+    still_open: dict[str, Question] = {}
+    for event in snapshot.events:
+        if isinstance(event, QuestionAsked):
+            still_open[event.question.id] = event.question
+        elif isinstance(event, QuestionAnswered):
+            still_open.pop(event.question_id, None)
+        elif isinstance(event, RunEnded) and not event.error:  # It has no question that its asker has given up on.
+            still_open = {question.id: question for question in event.pending}
+    return list(still_open.values())
 
 
 async def unanswered(store: Store, snapshot: RunSnapshot) -> list[Question]:

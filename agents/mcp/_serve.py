@@ -63,7 +63,8 @@ def _tool(member: Member[Any], options: dict[str, Any]) -> Callable[..., Awaitab
         if result.status == "waiting":
             # The caller is a model, and must not be able to approve for a person.
             prompts = " ".join(question.prompt for question in result.pending)
-            raise ToolError(f'Run "{result.id}" waits for a person, and has no answer yet. {prompts}')
+            what = "a person" if result.pending else "a signal or a time"
+            raise ToolError(f'Run "{result.id}" waits for {what}, and has no answer yet. {prompts}')
         if result.status == "exhausted":
             raise ToolError(str(result.error))
         # An error's text may reveal the server's internals.

@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 from covey.agents.core._errors import RunWaiting
 from covey.agents.core._events import ModelFinished, ModelStarted, RunEnded
 from covey.agents.core._messages import Message
-from covey.agents.core._questions import Question
+from covey.agents.core._questions import Question, Wait
 from covey.agents.core._usage import Usage, usage_of
 from covey.agents.core._values import from_data, to_text
 from covey.runtime._events import Amounts, Event
@@ -49,13 +49,16 @@ class Result(Generic[Output, State]):
             return cast("Output", self._output)
         if self.error is not None:
             raise self.error
-        ended = self._events[-1] if self._events else None
-        if not self.pending and isinstance(ended, RunEnded) and ended.waits:
-            raise RunWaiting(f'Run "{self.id}" {ended.waits[0]}. A host wakes it, and so does resume(run_id).')
+        if self._waits and not self.pending:
+            raise RunWaiting(f'Run "{self.id}" {self._waits[0]}. A host wakes it, and so does resume(run_id).')
         asked = " ".join(f"[{question.id}] {question.prompt}" for question in self.pending)
         raise RunWaiting(
             f'Run "{self.id}" waits for a person: {asked} Answer with resume(run_id, answers={{id: ...}}).'
         )
+
+    @property
+    def _waits(self) -> Sequence[Wait]:
+        return last.waits if self._events and isinstance(last := self._events[-1], RunEnded) else ()
 
     @cached_property
     def context(self) -> State:

@@ -21,6 +21,7 @@ from covey.agents.core._events import (
     ToolStarted,
     TurnStarted,
 )
+from covey.agents.core._questions import Suspended
 from covey.runtime._events import Amounts, Decided, Event, StepFailed, StepFinished, StepStarted
 from covey.runtime.runs._accounts import add
 from covey.runtime.runs._path import StepPath, slug
@@ -184,6 +185,8 @@ class Timeline:
             if asking := [id for id, asker in self._questions.items() if span in asker.lineage()]:
                 span.status = "waiting"
                 self._questions |= dict.fromkeys(asking, span.parent or span)
+            elif outcome.error == str(Suspended(())):  # It sleeps, or waits for a signal.
+                span.set_status("waiting")
             elif outcome.error == "CancelledError":
                 span.set_status("cancelled")
             else:

@@ -111,7 +111,8 @@ async def conclude(runtime: Runtime, result: Result[Any], team: str, setup: Setu
     elif result.status == "completed":
         say(to_text(result.output))
     if result.status != "completed":
-        lines = [f"covey: The run is {result.status}. {result.error or 'It needs an answer from a person.'}"]
+        waits = " ".join(f"It {wait}." for wait in result._waits if not result.pending)
+        lines = [f"covey: The run is {result.status}. {result.error or waits or 'It needs an answer from a person.'}"]
         if runtime.store.shared and result.status != "cancelled":
             how = "Add a higher limit to go on" if result.status == "exhausted" else "To go on"
             lines.append(f"{how}: {suggestion('run', common, team, *setup.words, f'--run-id={result.id}')}")

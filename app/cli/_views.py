@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
-from covey._json import usage_view
+from covey._json import usage_view, waits_view
 from covey._reading import unanswered
 from covey.agents.core._events import ModelFinished, QuestionAnswered, RunEnded, ToolFinished
 from covey.agents.core._messages import Message
@@ -55,6 +55,7 @@ class RunView:
             "output": snapshot.ended and snapshot.ended.output,
             "error": self._error,
             "pending": [asdict(question) for question in self.pending],
+            "waits": waits_view(snapshot.ended),
             "answers": [{"question_id": each.question_id, "by": each.by, **each.answer} for each in self._answers],
             "context": snapshot.context,
             "seconds": snapshot.seconds,
@@ -71,6 +72,7 @@ class RunView:
             "Team": info.team,
             "Conversation": info.conversation,
             "Status": f"{info.status}, answered and not yet resumed" if answered else info.status,
+            "Waiting": ended and " ".join(f"It {wait}." for wait in ended.waits[:10]),
             "Started": f"{clock(info.created)}, {snapshot.seconds:.1f} s at work",
             "Spent": f"{money(usage.usd)}, {usage.tokens:,} tokens, {count(usage.model_calls, 'model call')}, "
             f"{count(usage.tool_calls, 'tool call')}",

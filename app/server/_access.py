@@ -24,8 +24,8 @@ class Caller:
     """Whom a request comes from. It sees the runs of its `scope` and no others.
 
     Its runs draw on `budget` and start from `context`, and `name` is recorded with what it answers or cancels. Only
-    one that `can_approve` settles questions about tools. A `trusted` one sees every event and error in full, and may
-    send a context and system messages.
+    one that `can_approve` settles questions about tools, and only one that `can_signal` sends signals. A `trusted` one
+    sees every event and error in full, and may send a context and system messages.
     """
 
     scope: str
@@ -34,6 +34,7 @@ class Caller:
     budget: Budget | None = None
     context: Any = None
     can_approve: bool = False
+    can_signal: bool = False
     trusted: bool = False
 
     def __post_init__(self) -> None:
@@ -43,7 +44,7 @@ class Caller:
 
 Identify = Callable[[HTTPConnection], Caller | Awaitable[Caller | None] | None]
 
-OPERATOR = Caller("", can_approve=True, trusted=True)
+OPERATOR = Caller("", can_approve=True, can_signal=True, trusted=True)
 """Whoever is let in where there is no `identify`."""
 
 

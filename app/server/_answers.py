@@ -1,4 +1,4 @@
-"""Answers and feedback, as they come over HTTP."""
+"""Answers, signals and feedback, as they come over HTTP."""
 
 import os
 from time import time
@@ -54,6 +54,19 @@ class Answering(BaseModel):
             await run.answer(self.question_id, self.answer, by=by)
         except DefinitionError as error:
             raise Refused(400, "invalid_answer", str(error)) from None
+
+
+class Signalling(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    name: str
+    value: Annotated[Any, AfterValidator(storable)] = None
+    id: str | None = None
+
+    async def send(self, run: Run[Any], by: str) -> None:
+        try:
+            await run.signal(self.name, self.value, id=self.id, by=by)
+        except DefinitionError as error:
+            raise Refused(400, "invalid_signal", str(error)) from None
 
 
 class Feedback(BaseModel):

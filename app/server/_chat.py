@@ -204,6 +204,8 @@ class Writer:
 def _content(ended: RunEnded) -> str:
     if ended.status != "waiting":
         return to_text(ended.output)
+    if not ended.pending:
+        return "The work is not finished yet, and goes on later."
     return "\n\n".join(q.prompt if q.kind == "input" else f"Waiting for a person. {q.prompt}" for q in ended.pending)
 
 

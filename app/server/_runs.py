@@ -21,7 +21,7 @@ from covey.runtime._errors import CoveyError, UnknownQuestion
 from covey.runtime._leases import POLL
 from covey.runtime._store import Status
 from covey.server._access import Caller, caller_of
-from covey.server._answers import Answering, Feedback, read_feedback
+from covey.server._answers import Answering, Feedback, Signalling, read_feedback
 from covey.server._http import Refused, read_body, read_query, refusal_for, reply, storable
 from covey.server._service import Service, key_of
 from covey.server._streams import frame, send_events, while_connected
@@ -77,6 +77,7 @@ class RunRoutes:
             Route("/runs/{id}/events", self.events),
             WebSocketRoute("/runs/{id}/events", self.socket),
             Route("/runs/{id}/answers", self.answer, methods=["POST"]),
+            Route("/runs/{id}/signals", self.signal, methods=["POST"]),
             Route("/runs/{id}/cancel", self.cancel, methods=["POST"]),
             Route("/runs/{id}/feedback", self.give_feedback, methods=["POST"]),
             Route("/runs/{id}/feedback", self.feedback),
@@ -155,6 +156,13 @@ class RunRoutes:
         await body.give(run, caller.name)
         return await self._reply(run, caller, 202)
 
+    async def signal(self, request: Request) -> Response:
+        caller, run = caller_of(request), await self._find(request)
+        if not caller.can_signal:
+            raise Refused(403, "forbidden", "A signal needs a caller with can_signal.")
+        await (await read_body(request, Signalling, self._most)).send(run, caller.name)
+        return await self._reply(run, caller, 202)
+
     async def cancel(self, request: Request) -> Response:
         caller, run = caller_of(request), await self._find(request)
         await run.cancel(by=caller.name)
@@ -171,8 +179,10 @@ class RunRoutes:
         return await self._service.find(caller_of(connection), connection.path_params["id"])
 
     async def _reply(self, run: Run[Any], caller: Caller, status: int = 200) -> Response:
-        snapshot = await self._service.manager.snapshot(key_of(run))
-        return reply(run_view(snapshot, await unanswered(self._service.runtime.store, snapshot), caller), status)
+        manager, key = self._service.manager, key_of(run)
+        snapshot = await manager.snapshot(key)
+        is_owned = bool(snapshot.ended and snapshot.ended.waits) and (await manager.record(key)).status == "running"
+        return reply(run_view(snapshot, await unanswered(manager.store, snapshot), caller, is_owned), status)
 
     async def _is_over(self, run: Run[Any], after: int) -> bool:
         """Whether it has ended, and has no event after this one."""

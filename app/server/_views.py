@@ -5,7 +5,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from covey._json import usage_view
+from covey._json import usage_view, waits_view
 from covey.agents.core._events import RunEnded, ToolFinished
 from covey.agents.core._questions import Question
 from covey.agents.runs._result import usage_in
@@ -24,6 +24,7 @@ _SHOWN = {
     "tool_finished": ("tool",),
     "question_asked": ("question",),
     "question_answered": ("question_id",),
+    "progress": ("name", "data"),
     "run_ended": ("status", "output", "pending"),
 }
 """Whole replies are left out: they are recorded before a guard has seen them."""
@@ -63,10 +64,10 @@ def error_view(ended: RunEnded, caller: Caller) -> dict[str, Any] | None:
     return view | {"type": error["type"], "message": error["message"]} if caller.trusted else view
 
 
-def run_view(snapshot: RunSnapshot, pending: Sequence[Question], caller: Caller) -> dict[str, Any]:
-    """A run is running from when an answer is stored, a moment before the journal shows it going on."""
+def run_view(snapshot: RunSnapshot, pending: Sequence[Question], caller: Caller, is_owned: bool) -> dict[str, Any]:
+    """A run is running from when an answer is stored or a node takes it up, before the journal shows it going on."""
     started, ended = snapshot.started, snapshot.ended
-    if ended and len(pending) < len(ended.pending):
+    if ended and (is_owned or len(pending) < len(ended.pending)):
         ended = None
     view = {
         "id": started.run_id,
@@ -79,6 +80,7 @@ def run_view(snapshot: RunSnapshot, pending: Sequence[Question], caller: Caller)
         "output": ended and ended.output,
         "error": ended and error_view(ended, caller),
         "pending": [asdict(question) for question in pending],
+        "waits": waits_view(ended),
         "usage": usage_view(usage_in(snapshot.events)),
     }
     return view | {"context": snapshot.context} if caller.trusted else view

@@ -6,6 +6,7 @@ A `type: ignore` marks a line that must be refused: in strict mode, mypy reports
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar, assert_type
+from uuid import UUID, uuid4
 
 from pydantic import BaseModel
 
@@ -26,6 +27,8 @@ from covey import (
     Runtime,
     Swarm,
     Verdict,
+    tool,
+    workflow,
 )
 from covey.testing import make_context
 
@@ -223,3 +226,36 @@ async def mistakes_are_refused(ctx: Context[Ticket, Database]) -> None:
 class Miscounter(CustomAgent[int]):
     async def reply(self, messages: Sequence[Message], ctx: Context) -> str:  # type: ignore[override]
         return ""
+
+
+async def reserve(seats: int) -> Booking:
+    return Booking(seats=seats)
+
+
+@tool(idempotent=True)
+def confirm(ctx: Context[Ticket], booking: Booking) -> bool:
+    return True
+
+
+@workflow
+async def travel(ctx: Context[Ticket], seats: int) -> Booking:
+    assert_type(booking := await ctx.step(reserve, seats), Booking)
+    assert_type(await ctx.step(confirm, booking), bool)
+    assert_type(await ctx.step(reserve, seats, key="again"), Booking)
+    assert_type(await ctx.record(uuid4), UUID)
+    assert_type(await ctx.wait_for("reply", Booking | Refusal), Booking | Refusal)
+    assert_type(await ctx.turn(writer), str)
+    await ctx.step(reserve, "two")  # type: ignore[call-overload]
+    ctx.state = Ticket()  # type: ignore[assignment]
+    return booking
+
+
+@workflow(name="named")
+async def with_options(ctx: Context[Ticket]) -> int:
+    await ctx.start(travel, 1)
+    assert_type((await travel.run(2)).output, Booking)
+    return (await ctx.run(travel, 2)).seats
+
+
+async def a_workflow_with_options_keeps_its_type() -> None:
+    assert_type((await with_options.run("")).output, int)

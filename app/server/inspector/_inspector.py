@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from datetime import datetime
 from functools import cache
 from importlib.resources import files
 from typing import Annotated
@@ -29,7 +30,7 @@ from covey.server.inspector._statistics import role_figures, run_figures
 
 PAGE = 50
 SEARCHED = 10_000
-"""How many runs one request for a text looks through."""
+"""How many runs one request for a text, or for questions, looks through."""
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _POLICY = (
@@ -135,7 +136,7 @@ class Inspector(Site):
 
     async def _inbox(self, request: Request) -> Response:
         query, entries = read_query(request, Filter), []
-        runs = await Runs(self.runtime).list(status="waiting", scope=None, before=query.before, limit=PAGE)
+        runs, following = await self._asking(PAGE, query.before)
         for run in runs:
             try:
                 snapshot = await self._manager.snapshot(key := RunKey(run.scope, run.id))
@@ -143,10 +144,19 @@ class Inspector(Site):
                 continue  # deleted since it was listed
             letters = dict(await self.runtime.store.inbox.letters(key))
             entries.append({"run": asdict(run), "questions": questions(snapshot, letters)})
-        return reply({"entries": entries, "next": runs[-1].created if len(runs) == PAGE else None})
+        return reply({"entries": entries, "next": following})
 
     async def _waiting(self, request: Request) -> Response:
-        return reply(len(await self.runtime.store.index.find(status="waiting", limit=100)))
+        return reply(len((await self._asking(100, None))[0]))
+
+    async def _asking(self, most: int, before: datetime | None) -> tuple[list[RunInfo], datetime | None]:
+        """The newest runs that wait for a person, not those that only sleep, and where the next page starts."""
+        found, looked_at = [], 0
+        async for run in newest(Runs(self.runtime), SEARCHED, before=before, status="waiting", scope=None):
+            found += [run] if run.pending else []
+            if len(found) == most or (looked_at := looked_at + 1) == SEARCHED:
+                return found, run.created
+        return found, None
 
     async def _statistics(self, request: Request) -> Response:
         query = read_query(request, Filter)

@@ -1,4 +1,4 @@
-"""How the page shows a run's calls, questions and messages: as steps, each with its times and its text."""
+"""How the page shows a run's calls, questions, waits and messages: as steps, each with its times and its text."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -15,16 +15,20 @@ from covey.agents.core._events import (
     RunEnded,
     RunResumed,
     RunStarted,
+    SignalReceived,
+    SignalRejected,
     TextDelta,
     ToolFinished,
     ToolStarted,
+    WaitEnded,
+    WaitStarted,
 )
 from covey.agents.core._messages import Message
 from covey.agents.core._usage import dollars
 from covey.agents.members._human import printable
 from covey.agents.tracing._timeline import Span
 from covey.runtime._events import Event, StepFailed
-from covey.runtime.runs._path import StepPath
+from covey.runtime.runs._path import ANY_TURN, StepPath
 
 LONGEST_TEXT = 20_000
 
@@ -77,6 +81,12 @@ def steps(events: Sequence[Event], spans: Sequence[Span], clock: Clock) -> Itera
     calls = {span.first.seq: span for span in spans if span.is_call}
     answers = {event.path: event for event in events if isinstance(event, QuestionAnswered)}
     stops = [event for event in events if isinstance(event, RunEnded) and event.status != "waiting"]
+    waits_ended = {event.wait.id: event for event in events if isinstance(event, WaitEnded)}
+    signals: dict[str, list[str]] = {}
+    for event in events:
+        if isinstance(event, SignalReceived | SignalRejected):
+            taker = StepPath.parse(event.path).without_suffix("rejected").without_suffix("signal", ANY_TURN)
+            signals.setdefault(str(taker), []).append(_signal_text(event))
     requested: dict[str, Any] = {}
 
     def end(step: Step, outcome: Event | None) -> Moment | None:
@@ -101,6 +111,10 @@ def steps(events: Sequence[Event], spans: Sequence[Span], clock: Clock) -> Itera
                 yield replace(step, kind="said", text=shown(event.text))
             case HandedOff():
                 yield replace(step, kind="handoff", title=event.to)
+            case WaitStarted(wait=wait):
+                step.end = end(step, waits_ended.get(wait.id))
+                step.notes = signals.get(wait.id, [])
+                yield replace(step, kind="wait", title=shown(wait.signal) or "sleep", text=shown(f"It {wait}."))
             case QuestionAsked(question=question):
                 answer = answers.get(event.path)
                 step.end, step.notes = end(step, answer), [answer_text(answer.answer, answer.by)] if answer else []
@@ -128,6 +142,12 @@ def _call(step: Step, span: Span, requested: dict[str, Any]) -> Step:
     if outcome:
         step.tokens, step.usd = outcome.spent.get("tokens", 0), float(dollars(outcome.spent.get("usd", 0)))
     return step
+
+
+def _signal_text(event: SignalReceived | SignalRejected) -> str:
+    if isinstance(event, SignalRejected):
+        return shown(f"Set aside: {event.error}")
+    return f"Received{f' from {printable(event.by)}' if event.by else ''}: {as_json(event.value)}"
 
 
 def _message(step: Step, kind: str, message: Message) -> Step:

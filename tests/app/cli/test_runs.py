@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from covey import Agent, Human, Runs, Runtime
+from covey import Agent, Human, Runs, Runtime, workflow
 from covey.testing import ScriptedModel
 from support.commands import Printed, invoke
 from support.serving import Held, support
@@ -156,3 +156,17 @@ async def test_a_models_text_stays_text(covey: Covey, sqlite_url: str) -> None:
         assert "[red]x[/red]" in printed.out
         assert not any(each in printed.out for each in ("\x1b", "\r", "\nStatus        failed"))
     assert (await covey("runs", "show", "r", "--json")).json["output"] == text
+
+
+async def test_a_run_shows_the_signal_that_it_waits_for_and_is_sent_it(covey: Covey, sqlite_url: str) -> None:
+    @workflow
+    async def collect(ctx) -> dict:
+        return await ctx.wait_for("paid", dict[str, int])
+
+    async with Runtime(store=sqlite_url) as runtime:
+        await collect.run("", runtime=runtime, run_id="r")
+        assert 'It waits for the signal "paid".' in (await covey("runs", "show", "r")).out
+        assert "value is JSON" in (await covey("signal", "r", "paid", "{cents: 5}")).err
+        assert "another type" in (await covey("signal", "r", "paid", "5")).err
+        assert (await covey("signal", "r", "paid", '{"cents": 5}')).code == 0
+        assert (await collect.resume("r", runtime=runtime)).output == {"cents": 5}

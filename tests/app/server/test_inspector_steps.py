@@ -2,7 +2,7 @@
 
 import shutil
 
-from covey import Agent, Runs, Runtime, tool
+from covey import Agent, Runs, Runtime, tool, workflow
 from covey.agents.core._events import ModelStarted, RunResumed, RunStarted, TextDelta, TurnStarted
 from covey.agents.core._messages import Message
 from covey.agents.runs._snapshot import read_snapshot
@@ -68,3 +68,26 @@ async def test_runs_of_the_released_version_show_every_model_call(tmp_path):
             calls = [step for step in run["steps"] if step["kind"] == "model"]
             spent = {gauge["quantity"]: gauge["spent"] for gauge in run["spend"]}
             assert (len(calls), sum(step["tokens"] for step in calls)) == (spent["model_calls"], spent["tokens"])
+
+
+async def test_a_wait_shows_its_signals_and_is_not_in_the_inbox():
+    @workflow
+    async def collect(ctx):
+        await ctx.wait_for("open")
+        await ctx.wait_for("paid", int)
+        await ctx.sleep(60)
+
+    async with Runtime() as runtime:
+        await collect.run("go", runtime=runtime, run_id="r")
+        for name, value in (("paid", "five"), ("paid", 5), ("open", None)):
+            await (await Runs(runtime).get("r")).signal(name, value, by="bank")
+        await collect.resume("r", runtime=runtime)
+        _, _, paid, sleep = (await shown(runtime, "r"))["steps"]
+        async with served(Inspector(runtime)) as client:
+            assert (await client.get("/api/inbox")).json()["entries"] == []
+    assert [note[:23] for note in paid["notes"]] == [
+        'Received from bank: "fi',
+        "Set aside: 1 validation",
+        "Received from bank: 5",
+    ]
+    assert paid["end"] and (sleep["title"], sleep["end"]) == ("sleep", None)

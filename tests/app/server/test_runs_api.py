@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 from websockets.asyncio.client import connect
 
-from covey import Agent, Runs, Runtime, ask_user
-from covey.server import Server
+from covey import Agent, Runs, Runtime, ask_user, workflow
+from covey.server import Caller, Server
 from covey.testing import ScriptedModel, ToolCall
 from support.serving import Held, events_in, finished, served, support
 
@@ -252,3 +252,28 @@ async def test_a_run_does_not_go_on_showing_a_question_that_was_answered(sqlite_
         run = (await answer(client, await start(client, "a refund, please"), action="approve")).json()
     assert run["status"] in ("running", "completed")
     assert run["pending"] == []
+
+
+@workflow
+async def collecting(ctx) -> int:
+    ctx.emit("billed", {"cents": 5})
+    return await ctx.wait_for("paid", int)
+
+
+async def test_a_signal_is_taken_from_a_caller_that_may_send_one_and_only_if_it_fits():
+    def identify(request):
+        return Caller("shop", name="bank", can_signal="x-bank" in request.headers)
+
+    async with served(Server(collecting, Runtime(), identify=identify)) as client:
+        run = await start(client, "order 1")
+        assert (run["status"], run["pending"], run["waits"]) == ("waiting", [], [{"signal": "paid", "until": None}])
+        url, bank = f"/v1/runs/{run['id']}", {"x-bank": "yes"}
+        assert (await client.post(f"{url}/signals", json={"name": "paid", "value": 5})).status_code == 403
+        refused = await client.post(f"{url}/signals", json={"name": "paid", "value": "five"}, headers=bank)
+        assert (refused.status_code, refused.json()["error"]["code"]) == (400, "invalid_signal")
+        for _ in range(2):
+            sent = await client.post(f"{url}/signals", json={"name": "paid", "value": 5, "id": "p1"}, headers=bank)
+            assert sent.status_code == 202 and sent.json()["status"] != "waiting"
+            assert (await finished(client, run["id"]))["output"] == 5
+        events = events_in((await client.get(f"{url}/events")).text)
+        assert [event["data"] for event in events if event["type"] == "progress"] == [{"cents": 5}]

@@ -3,7 +3,8 @@
 import { h } from "./dom.js";
 import { duration } from "./format.js";
 
-const KINDS = { model: "model call", tool: "tool call", question: "question", broken: "error" };
+const KINDS = { model: "model call", tool: "tool call", question: "question", wait: "wait", broken: "error" };
+const waits = (step) => step.kind === "question" || step.kind === "wait";
 const PAUSES = { waiting: "waited", interrupted: "no process", failed: "failed", exhausted: "exhausted" };
 const ROW = 24;
 
@@ -13,7 +14,7 @@ export const LEGEND = h(
 );
 
 export function drawTimeline(steps, pauses, now, reveal) {
-  const asking = steps.some((step) => step.kind === "question" && !step.end);
+  const asking = steps.some((step) => waits(step) && !step.end);
   const gaps = pauses.length + asking;
   const gap = Math.min(12, 36 / gaps);
   const at = ([seconds, pausesBefore]) => (seconds / (now[0] || 1)) * (100 - gaps * gap) + pausesBefore * gap;
@@ -21,7 +22,7 @@ export function drawTimeline(steps, pauses, now, reveal) {
   const lanes = new Map();
   steps.forEach((step, index) => {
     if (!(step.kind in KINDS)) return;
-    const [from, to] = [at(step.start), step.end ? at(step.end) : step.kind === "question" ? 100 : at(now)];
+    const [from, to] = [at(step.start), step.end ? at(step.end) : waits(step) ? 100 : at(now)];
     if (!lanes.has(step.agent)) lanes.set(step.agent, { ends: [], bars: [] });
     const { ends, bars } = lanes.get(step.agent);
     const free = ends.findIndex((end) => end <= from);
@@ -54,7 +55,7 @@ export function drawTimeline(steps, pauses, now, reveal) {
 }
 
 function bar(step, from, to, row, onclick) {
-  const title = `${KINDS[step.kind]} ${step.title}${step.end && step.kind !== "question" ? `, ${duration(step.end[0] - step.start[0])}` : ""}`;
+  const title = `${KINDS[step.kind]} ${step.title}${step.end && !waits(step) ? `, ${duration(step.end[0] - step.start[0])}` : ""}`;
   const style = { left: `${from}%`, width: `${to - from}%`, top: `${row * ROW}px` };
   const spec = `button.bar.${step.error ? "broken" : step.kind}.${step.end ? "" : "open"}`;
   return h(spec, { title, "aria-label": title, style, onclick }, to - from > 4 && step.title);
