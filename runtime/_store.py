@@ -46,6 +46,7 @@ class RunRecord:
     owner: str | None = None
     due: float | None = None
     summary: dict[str, Any] = field(default_factory=dict)
+    version: str = ""
 
 
 class JournalStore(Protocol):
@@ -61,7 +62,14 @@ class JournalStore(Protocol):
 
 class LeaseStore(Protocol):
     async def create(
-        self, run: RunKey, team: str, summary: dict[str, Any], events: Sequence[Event], owner: str, seconds: float
+        self,
+        run: RunKey,
+        team: str,
+        summary: dict[str, Any],
+        events: Sequence[Event],
+        owner: str,
+        seconds: float,
+        version: str = "",
     ) -> Lease | None:
         """Add a running run with its first events, leased to `owner`. None if the run exists."""
 
@@ -117,11 +125,12 @@ class RunIndex(Protocol):
         team: str | None = None,
         before: float | None = None,
         limit: int = 100,
+        version: str | None = None,
     ) -> list[RunRecord]:
         """The newest runs created before `before`. No two runs share a `created`, so it serves as a cursor."""
 
-    async def due(self, teams: Collection[str], limit: int) -> list[RunRecord]:
-        """Runs of these teams whose `due` has passed, longest overdue first."""
+    async def due(self, teams: Collection[str], limit: int, version: str = "") -> list[RunRecord]:
+        """Runs of this version of these teams whose `due` has passed, longest overdue first."""
 
     async def delete(self, run: RunKey) -> bool:
         """Remove a run with its journal and inbox. False if it is missing or a live lease holds it."""

@@ -31,6 +31,7 @@ class RunStarted(Event):
     """The names of the members whose models the run replaced."""
     had_deps: bool = False
     traceparent: str = ""
+    version: str = ""
 
 
 @dataclass(kw_only=True)

@@ -20,6 +20,7 @@ from covey.agents.engine._environment import E
 from covey.agents.engine._participant import Participant
 from covey.agents.engine._request import TurnRequest, TurnResult
 from covey.agents.engine._signals import guarding, receive_signals
+from covey.agents.engine._versions import keep_version
 from covey.runtime._errors import BudgetExceeded, DefinitionChanged, StoreError
 from covey.runtime._events import Decided, StepFinished
 from covey.runtime.runs._accounts import Account, Shortage
@@ -190,15 +191,21 @@ class Turn:
         request = self._request(member, place, f"{place}/0", Transcript(history), budget)
         request.position, request.run = f"{self.path}/{place}", replace(self.run, **changes) if changes else self.run
         request.for_user = request.main = False
+        self._admit(request, place)
         return await self._send(request, place)
 
     def below(self, key: str, history: Transcript) -> "Turn":
         """This turn at a numbered `key` of its own, on a copy of the transcript, for one `ctx.turn`."""
         own, place = self.request, StepPath.parse(key).parent
         position = f"{own.position}/{ANY_TURN}/{place}" if own.depth else f"{own.position}/{place}/{ANY_TURN}"
-        inner = Turn(replace(own, path=f"{self.path}/{key}", position=position, history=history), self.accounts)
+        inner = _TurnBelow(replace(own, path=f"{self.path}/{key}", position=position, history=history), self.accounts)
         inner._hired = self._hired
         return inner
+
+    def _admit(self, request: TurnRequest, place: str) -> None:
+        """A function has named the member, so the checks of the team's blueprint may not have covered it."""
+        if not self.run.steps.offline:
+            keep_version(self, place, request)
 
     def _request(
         self, member: Participant[Any], place: str, key: str, history: Transcript, budget: Budget | None
@@ -236,3 +243,13 @@ class Turn:
         if isinstance(error, BudgetExceeded):
             return any(error.budget == (account.name or "run") for account in self.accounts)
         return isinstance(error, StoreError | DefinitionChanged) or not isinstance(error, Exception)
+
+
+class _TurnBelow(Turn):
+    """The turn that `Turn.below` makes."""
+
+    __slots__ = ()
+
+    async def _send(self, request: TurnRequest, place: str) -> TurnResult:
+        self._admit(request, place)
+        return await super()._send(request, place)

@@ -58,7 +58,10 @@ async def replay(team: Member[Any], case: Case, runtime: Runtime, key: RunKey, d
     """Resume a copy of the run, in which whatever succeeded is a recorded step and nothing new may start."""
     recorded, manager = recording(case), runtime.service(RunManager)
     budget = Budget(**({} if recorded.budget.name else recorded.budget.given) | {"seconds": None})
-    events = [replace(recorded.started, scope=key.scope, budget=write_budget(budget)), *_successes(recorded.events[1:])]
+    events = [
+        replace(recorded.started, scope=key.scope, budget=write_budget(budget), version=team._run_version),
+        *_successes(recorded.events[1:]),
+    ]
     snapshot = read_snapshot([replace(event, run_id=key.id, seq=seq) for seq, event in enumerate(events, 1)])
     try:
         team.blueprint.check_journal(snapshot.events)

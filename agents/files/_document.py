@@ -9,7 +9,7 @@ import yaml
 
 from covey.agents.files._errors import TeamFileError, Unsavable
 from covey.agents.files._kinds import KINDS
-from covey.agents.files._parts import MEMBER, NAMED
+from covey.agents.files._parts import MEMBER, NAMED, NUMBER
 from covey.agents.files._reader import Reader, described, parse
 from covey.agents.members._member import Member
 
@@ -18,9 +18,14 @@ VERSION = 1
 
 def read_team(file: Path, trust: bool | Callable[[list[str]], bool]) -> Member[Any]:
     root, checker = parse(file), Reader(file, building=False)
-    if version := checker.entries(root, MEMBER.what).get("version"):
+    # At the top, a number is the version of the file's format. Anything else is the member's, as it is further down.
+    if (version := checker.entries(root, MEMBER.what).get("version")) and NUMBER.takes(version[1]):
         if version[1].value != str(VERSION):
-            raise checker.error(version[1], f"This Covey reads version {VERSION}, and found {described(version[1])}.")
+            raise checker.error(
+                version[1],
+                f"This Covey reads version {VERSION} of the format, and found {described(version[1])}. "
+                f'For the version of the team, use quotes: version: "{version[1].value}".',
+            )
         root.value = [pair for pair in root.value if pair[0] is not version[0]]
     MEMBER.read(root, checker)
     if (actions := list(checker.needs_trust)) and (trust(actions) if callable(trust) else trust) is not True:
@@ -45,7 +50,7 @@ def team_schema() -> dict[str, Any]:
     """The JSON schema of a team file."""
     kinds = {label: record.schema() for label, record in KINDS.items()}
     for kind in kinds.values():
-        kind["properties"]["version"] = {"const": VERSION}
+        kind["properties"]["version"] = {"anyOf": [{"const": VERSION}, kind["properties"]["version"]]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A Covey team file",

@@ -33,7 +33,7 @@ _MEMBERS, _TOOLS = ListOf(MEMBER), ListOf(parts.TOOL)
 
 def _kind(label: str, kind: type, get: Callable[[Any], Mapping[str, Any]] | None = None, /, **own: Codec) -> None:
     shared = {"budget": parts.BUDGET, "context_type": CODE, "guards": parts.GUARDS}
-    fields = {"name": TEXT, "description": TEXT, **own, **shared}
+    fields = {"name": TEXT, "description": TEXT, "version": TEXT, **own, **shared}
     if "members" in fields:
         fields["members"] = fields.pop("members")  # the longest goes last
     what = f"{'an' if label == 'agent' else 'a'} {label}"

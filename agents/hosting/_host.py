@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from covey.agents.engine._actor import AgentActor, turns_topic
-from covey.agents.hosting._triggers import OnSchedule, OnTopic, arm
+from covey.agents.engine._versions import described
+from covey.agents.hosting._triggers import OnSchedule, OnTopic, Triggers
 from covey.agents.models._pool import ModelPool, ModelSpec
-from covey.agents.remote._protocol import worker_kind
 from covey.agents.remote._worker import Worker
 from covey.agents.runs._blueprint import ELSEWHERE
 from covey.agents.runs._definition import Definition
+from covey.agents.runs._hosted import worker_kind
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._options import RunConfig
 from covey.runtime._errors import CoveyError, DefinitionChanged, DefinitionError, RunConflict
@@ -37,20 +38,24 @@ async def host(
     triggers: Sequence[OnTopic | OnSchedule] = (),
 ) -> None:
     manager = runtime.service(RunManager)
-    if hosted := manager.hosted.get(member.name):
+    if hosted := manager.hosted.like(member):
         if hosted.member is member and deps is None and not models and not triggers:
             return
-        raise DefinitionError(f'This runtime already hosts an agent or team named "{member.name}".')
+        raise DefinitionError(
+            f'This runtime already hosts an agent or team named "{member.name}", with '
+            f"{described(member._run_version)}. To host both, give the new one another version."
+        )
     member.blueprint.check(runtime.service(ModelPool), models or {}, ())
     config = RunConfig(member, await deps() if inspect.iscoroutinefunction(deps) else deps, models)
-    manager.hosted[member.name] = config
+    manager.hosted.add(config)
     runtime.service(Sweeper)
     if member.shape() != ELSEWHERE:
-        kind, worker = worker_kind(member.name), Worker(runtime, config)
+        kind, worker = worker_kind(member.name, member._run_version), Worker(runtime, config)
         await runtime.host(AgentActor, kind=kind, factory=lambda: AgentActor(worker.perform), idle=None)
         ref = runtime.ref(AgentActor, "", kind=kind, node=runtime.node)
         await runtime.subscribe(turns_topic(member.name), ref, group=kind)
-    await arm(member, runtime, triggers)
+    if triggers:
+        await runtime.service(Triggers).arm(member, triggers)
 
 
 class Sweeper:
@@ -71,13 +76,17 @@ class Sweeper:
 
     async def _sweep(self) -> bool:
         """Resume a batch of due runs. Return True if there may be more."""
+        return any([await self._take_up(*each) for each in self._manager.hosted.names_by_version().items()])
+
+    async def _take_up(self, version: str, names: list[str]) -> bool:
         manager, limit = self._manager, _BATCH + len(self._manager.misfits)
-        due = await manager.store.index.due(list(manager.hosted), limit)
+        due = await manager.store.index.due(names, limit, version)
         for record in due:
-            if (key := RunKey(record.scope, record.id)) in manager.misfits:
+            key, config = RunKey(record.scope, record.id), manager.hosted.for_run(record)
+            if key in manager.misfits or config is None:
                 continue
             try:
-                await manager.take_over(record, manager.hosted[record.team])
+                await manager.take_over(record, config)
             except (DefinitionChanged, DefinitionError, RunConflict) as error:
                 manager.misfits.add(key)
                 log.warning("run left for a node with its definition", run_id=record.id, error=str(error))

@@ -9,6 +9,7 @@ from typing import Any
 from covey.agents.core._budget import Budget
 from covey.agents.core._messages import Task
 from covey.agents.engine._concurrency import resolved
+from covey.agents.engine._versions import highest
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._launch import start
 from covey.agents.runs._options import RunOptions
@@ -16,6 +17,7 @@ from covey.runtime._errors import DefinitionError
 from covey.runtime._log import get_logger
 from covey.runtime._runtime import Runtime
 from covey.runtime.actors._actor import Actor, handler
+from covey.runtime.actors._topics import Subscription
 from covey.runtime.durable._alarm import Alarm
 from covey.runtime.durable._schedules import Schedules
 
@@ -28,6 +30,7 @@ class OnTopic:
 
     The message is the task, unless `task(message)` makes one, or returns None to let the message go by. Every node
     that hosts the member hears it, so with several, give a `key(message)`: it is the run's id, and one run results.
+    If the member has a version, its hosts share the messages instead.
     Publishers wait once `concurrency` runs are at work and the mailbox is full.
     """
 
@@ -63,35 +66,73 @@ class OnSchedule:
     scope: str = field(default="", kw_only=True)
 
 
-async def arm(member: Definition[Any], runtime: Runtime, triggers: Sequence[OnTopic | OnSchedule]) -> None:
+@dataclass(slots=True)
+class _Armed:
+    member: Definition[Any]
+    schedules: dict[str, OnSchedule]
+    subscriptions: list[Subscription] = field(default_factory=list)
+
+
+class Triggers:
+    """A runtime's triggers. Of a member's versions that are hosted with any, only those of the highest apply."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.armed: dict[str, _Armed] = {}
+
+    async def arm(self, member: Definition[Any], triggers: Sequence[OnTopic | OnSchedule]) -> None:
+        runtime, version, old = self._runtime, member._run_version, self.armed.get(member.name)
+        armed = _Armed(member, _schedules(member, triggers))
+        if old and highest([old.member._run_version, version]) != version:
+            return
+        topics = [(each, await runtime.spawn(_watcher(member, each))) for each in triggers if isinstance(each, OnTopic)]
+        # Nothing is awaited between the old subscriptions and the new, so no message is missed or heard by both.
+        self.armed[member.name] = armed
+        for subscription in old.subscriptions if old else ():
+            subscription.cancel()
+        for trigger, ref in topics:
+            number = sum(each.pattern == trigger.pattern for each in armed.subscriptions)
+            group = _group(member, trigger, number) if version else None
+            armed.subscriptions.append(runtime.system.bus.topics.subscribe(trigger.pattern, ref, group=group))
+        if runtime.system.cluster:
+            await runtime.system.cluster.confirm()
+        kind = f"schedule:{member.name}"
+        if armed.schedules and kind not in runtime.system.hosts:
+            await runtime.host(Starter, kind=kind, factory=partial(Starter, member.name))
+        for name, each in armed.schedules.items():
+            starter = runtime.ref(Starter, each.name, kind=kind)
+            await Schedules(runtime).set(name, starter, cron=each.cron, at=each.at, timezone=each.timezone)
+
+
+def _schedules(member: Definition[Any], triggers: Sequence[OnTopic | OnSchedule]) -> dict[str, OnSchedule]:
     schedules: dict[str, OnSchedule] = {}
     for trigger in triggers:
-        if isinstance(trigger, OnTopic):
-            await runtime.subscribe(trigger.pattern, await runtime.spawn(_watcher(member, trigger)))
-        elif not isinstance(trigger, OnSchedule):
+        if isinstance(trigger, OnSchedule):
+            if schedules.setdefault(f"{member.name}/{trigger.name}", trigger) is not trigger:
+                raise DefinitionError(f'"{member.name}" has two schedules named "{trigger.name}".')
+        elif not isinstance(trigger, OnTopic):
             raise DefinitionError(f"A trigger is an OnTopic or an OnSchedule, not {trigger!r}.")
-        elif schedules.setdefault(f"{member.name}/{trigger.name}", trigger) is not trigger:
-            raise DefinitionError(f'"{member.name}" has two schedules named "{trigger.name}".')
-    if schedules:
-        kind = f"schedule:{member.name}"
-        await runtime.host(Starter, kind=kind, factory=partial(Starter, member, schedules))
-        for name, each in schedules.items():
-            ref = runtime.ref(Starter, each.name, kind=kind)
-            await Schedules(runtime).set(name, ref, cron=each.cron, at=each.at, timezone=each.timezone)
+    return schedules
+
+
+def _group(member: Definition[Any], trigger: OnTopic, number: int) -> str:
+    """The group on the bus in which all versions of a member share a trigger's messages."""
+    return f"trigger:{member.name}/{number}/{trigger.pattern:.800}"
 
 
 class Starter(Actor):
-    def __init__(self, member: Definition[Any], schedules: dict[str, OnSchedule]) -> None:
-        self._member, self._schedules = member, schedules
+    def __init__(self, name: str) -> None:
+        self._name = name
 
     @handler
     async def start(self, alarm: Alarm) -> None:
-        if (trigger := self._schedules.get(alarm.name)) is None:
+        armed = self.runtime.service(Triggers).armed[self._name]
+        if (trigger := armed.schedules.get(alarm.name)) is None:
             log.warning("a stored schedule has no trigger here", schedule=alarm.name)
             return
         # An alarm may come twice. The run's id makes the second one find the first one's run.
         run_id = f"{alarm.name}@{alarm.time:%Y-%m-%dT%H:%M:%SZ}"
-        await start(self._member, trigger.task, _options(trigger, self.runtime, run_id))
+        await start(armed.member, trigger.task, _options(trigger, self.runtime, run_id))
 
 
 def _options(trigger: OnTopic | OnSchedule, runtime: Runtime, run_id: str | None) -> RunOptions:

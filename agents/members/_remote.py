@@ -18,6 +18,9 @@ class Remote(Member[Output]):
 
     It works with that node's `deps` and models, and with this run's budget, journal and context. Its output arrives as
     plain data, or as `output` if that is given.
+
+    With a `version`, only hosts of that version take its turns. With none, a run stays with the version that took its
+    first turn, which is the highest that is hosted at the time.
     """
 
     closed = False
@@ -36,7 +39,7 @@ class Remote(Member[Output]):
             )
 
     async def act(self, turn: Turn) -> Any:
-        result = await send_to_worker(turn)
+        result = await send_to_worker(turn, self._version)
         turn.history, turn.last_agent = result.history, result.last_agent
         result.raise_if_unfinished()
         return Handoff(result.handoff) if result.handoff else self.restore(result.output, self.name)

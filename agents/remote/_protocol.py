@@ -23,11 +23,16 @@ class Request:
 
 @dataclass(slots=True)
 class Delegate(Request):
-    """Asks for `path` to be delegated. `token` is the one that the asker itself works under, if any."""
+    """Asks for `path` to be delegated. `token` is the one that the asker itself works under, if any.
+
+    With a `member`, it also asks which version of that is to take the turn, and says which is `offered` to new runs.
+    """
 
     scope: str
     run_id: str
     path: str
+    member: str = ""
+    offered: str = ""
 
 
 @dataclass(slots=True)
@@ -107,15 +112,11 @@ class Response(RunState):
     grant: Grant | None = None
     token: str = ""
     error: dict[str, Any] | None = None
+    member_version: str = ""
 
 
 class HistoryMissing(CoveyError):
     """The worker does not have the part of the history that was left out, so it did nothing."""
-
-
-def worker_kind(name: str) -> str:
-    """The kind that a hosted member's actors have, which is also the name of their group on the bus."""
-    return f"agent:{name}"
 
 
 RUN_FIELDS = ("owner", "run_id", "uid", "scope", "team", "conversation", "failures")

@@ -2,7 +2,8 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from covey.agents.core._events import RunResumed
 from covey.agents.core._transcript import Transcript
@@ -10,9 +11,11 @@ from covey.agents.engine._actor import AgentActor, turns_topic
 from covey.agents.engine._request import Delegation, TurnResult
 from covey.agents.engine._signals import guarding
 from covey.agents.engine._turn import Turn
-from covey.agents.remote._protocol import RUN_FIELDS, Delegate, HistoryMissing, Response, Revoke, worker_kind
+from covey.agents.engine._versions import highest
+from covey.agents.remote._protocol import RUN_FIELDS, Delegate, HistoryMissing, Response, Revoke
 from covey.agents.remote._remote_log import RemoteLog, ask_owner
 from covey.agents.remote._service import KIND, RunService
+from covey.agents.runs._hosted import offered_versions, worker_kind
 from covey.runtime._errors import ActorStopped, LeaseLost, NodeLost, NotHosted
 from covey.runtime._log import get_logger
 
@@ -24,17 +27,30 @@ MOST_LOSSES = 20
 """A turn that has lost this many workers may be what kills them."""
 
 
-async def send_to_worker(turn: Turn) -> TurnResult:
+@dataclass(slots=True)
+class _Target:
+    """The workers that a turn is for. Unless its `Remote` names a version, the run's owner says which they have."""
+
+    name: str
+    version: str
+    is_named: bool
+
+    @property
+    def kind(self) -> str:
+        return worker_kind(self.name, self.version)
+
+
+async def send_to_worker(turn: Turn, version: str) -> TurnResult:
     """Have a worker take the turn. With a shared store, another carries on from where a lost one stopped."""
     runtime, name, losses, give_up = turn.run.runtime, turn.member.name, 0, 0.0
-    clock = asyncio.get_running_loop().time
+    clock, target = asyncio.get_running_loop().time, _Target(name, version, bool(version))
     if KIND not in runtime.system.hosts:
         await runtime.host(RunService, kind=KIND, idle=None)
     while True:
         try:
-            return await _attempt(turn)
+            return await _attempt(turn, target)
         except (NodeLost, NotHosted, ActorStopped, LeaseLost) as error:
-            if isinstance(error, NotHosted) and not any(worker_kind(name) in node.hosts for node in runtime.nodes()):
+            if isinstance(error, NotHosted) and not any(target.kind in node.hosts for node in runtime.nodes()):
                 # After a restart of everything, the node that takes a run up may be the first that is back.
                 if not give_up and runtime.store.shared and await turn.events(RunResumed):
                     give_up = clock() + PATIENCE * runtime.lease
@@ -50,14 +66,21 @@ async def send_to_worker(turn: Turn) -> TurnResult:
         await asyncio.sleep(min(1.0, 0.05 * losses))
 
 
-async def _attempt(turn: Turn) -> TurnResult:
+async def _attempt(turn: Turn, target: _Target) -> TurnResult:
     run, position, why = turn.run, turn.request.position, "The turn ended before it did."
-    opening = await ask_owner(run.runtime, run.owner, Delegate(run.token, -1, run.scope, run.run_id, turn.path))
+    delegate = Delegate(run.token, -1, run.scope, run.run_id, turn.path)
+    if not target.is_named:
+        find = partial(offered_versions, run.runtime, target.name)
+        offered = find() or await run.runtime.system.wait_for_host(target.kind, find)
+        delegate.member, delegate.offered = target.name, offered[0] if len(offered) == 1 else highest(offered)
+    opening = await ask_owner(run.runtime, run.owner, delegate)
+    if not target.is_named:
+        target.version = opening.member_version
     try:
-        result = await _send(turn, opening)
+        result = await _send(turn, opening, target.kind)
         if isinstance(result.error, HistoryMissing):
             del run.sent[position]
-            result = await _send(turn, opening)
+            result = await _send(turn, opening, target.kind)
     except NodeLost as error:
         why = f"{error} That process may still be alive, and the call may still be under way."
         raise
@@ -74,7 +97,7 @@ async def _attempt(turn: Turn) -> TurnResult:
     return result
 
 
-async def _send(turn: Turn, opening: Response) -> TurnResult:
+async def _send(turn: Turn, opening: Response, group: str) -> TurnResult:
     """Send the turn with only that part of its history which the last worker has not had."""
     request, run = turn.request, turn.run
     after, *known = run.sent.get(request.position, ("",))
@@ -90,6 +113,6 @@ async def _send(turn: Turn, opening: Response) -> TurnResult:
         defers_signals=request.defers_signals or bool(guarding(request)),
         delegation=Delegation(opening.token, fields, opening, omitted, after),
     )
-    topic, group, key = turns_topic(turn.member.name), worker_kind(turn.member.name), f"{run.uid}/{request.position}"
+    topic, key = turns_topic(turn.member.name), f"{run.uid}/{request.position}"
     result: TurnResult = await run.runtime.system.bus.request(topic, group, onward, AgentActor, key)
     return result

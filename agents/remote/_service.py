@@ -10,6 +10,7 @@ import anyio
 
 from covey.agents.core._events import ContextUpdated
 from covey.agents.remote import _protocol as protocol
+from covey.agents.remote._pins import pinned_version
 from covey.agents.runs._driver import Driver
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._owner_log import OwnerLog
@@ -70,6 +71,8 @@ class RunService(Actor, concurrency=1_000_000):
         if driver.journal.events[-1].path != request.path:  # else the turn has only just been given
             ends = (event for event in driver.journal.events if isinstance(event, StepFinished | StepFailed))
             response.events = encode_events(end for end in ends if end.path.startswith(delegation.below))
+        if request.member:
+            response.member_version = pinned_version(driver.steps, request.member, request.offered)
         return delegation
 
     async def _answer(self, request: protocol.Request, delegation: _Delegated, response: protocol.Response) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._events import HandedOff, QuestionAsked, RunStarted, ToolFinished, ToolStarted
+from covey.agents.engine._versions import described
 from covey.agents.models._pool import ModelPool, ModelSpec
 from covey.runtime._errors import DefinitionChanged, DefinitionError, did_you_mean
 from covey.runtime._events import Event
@@ -19,6 +20,10 @@ ELSEWHERE = "Remote"
 """The shape of a member that another node hosts, which could be any."""
 
 
+def version_fact(name: str) -> str:
+    return f'the version of "{name}"'
+
+
 class Blueprint:
     def __init__(self, root: Definition[Any]) -> None:
         self.root = root
@@ -26,7 +31,13 @@ class Blueprint:
         self.outline = {fact: value for member in reversed(self.everyone) for fact, value in member.outline().items()}
         self._by_name = {member.name: member for member in reversed(self.everyone)}
         self.context_type = self._context_type()
+        self.follows_host = root.shape() == ELSEWHERE and not root._version
+        """True for a `Remote` that stands for any version of its member."""
         self._check_namesakes()
+
+    def takes(self, version: str) -> bool:
+        """Whether a run of that version is this definition's to go on with."""
+        return self.follows_host or version == self.root._run_version
 
     def find(self, name: str) -> Definition[Any] | None:
         return self._by_name.get(name)
@@ -78,6 +89,19 @@ class Blueprint:
                 "Resume it with the definition that started it, or cancel it."
             )
 
+    def check_versions(self, events: Sequence[Event]) -> None:
+        """Raise if a member that has had a turn has another version now, though the team's own is the same."""
+        started = events[0]
+        assert isinstance(started, RunStarted)
+        for name in dict.fromkeys(event.agent for event in events) if started.version else ():
+            shapes = {outline.get(f'member "{name}"') for outline in (started.outline, self.outline)}
+            was, now = (outline.get(version_fact(name), "") for outline in (started.outline, self.outline))
+            if was != now and None not in shapes and (ELSEWHERE not in shapes or (was and now)):
+                raise DefinitionChanged(
+                    f'Run "{started.run_id}" cannot go on, because "{name}" had {described(was)} and now has '
+                    f'{described(now)}. Give "{self.root.name}" a new version too, and host the old one beside it.'
+                )
+
     def _check_namesakes(self) -> None:
         """A stored output is read back by its author's name, so that name must tell how."""
         first: dict[str, Definition[Any]] = {}
@@ -116,6 +140,5 @@ def _model_settings(member: Definition[Any]) -> Mapping[str, Any]:
 
 def _walk(member: Definition[Any]) -> Iterator[Definition[Any]]:
     yield member
-    delegates = [delegate for tool in member.tools if (delegate := getattr(tool.function, "delegate", None))]
-    for inner in (*member.members, *delegates):
+    for inner in member._inner:
         yield from _walk(inner)

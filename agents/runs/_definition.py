@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypedDict, Unpack, cast
 
@@ -13,8 +13,9 @@ from covey.agents.core._questions import Question
 from covey.agents.core._values import from_data, to_data
 from covey.agents.engine._guards import Guards
 from covey.agents.engine._turn import Turn
+from covey.agents.engine._versions import checked_version, joined
 from covey.agents.models._pool import ModelSpec
-from covey.agents.runs._blueprint import Blueprint
+from covey.agents.runs._blueprint import Blueprint, version_fact
 from covey.agents.runs._result import Output
 from covey.agents.tools._tool import Tool
 from covey.runtime._errors import DefinitionError
@@ -30,6 +31,8 @@ class MemberOptions(TypedDict, total=False):
     """Limits of its own, inside those of the run."""
     context_type: Any
     guards: Guards | None
+    version: str | None
+    """A run stays on the version that it started with, so old and new code can be hosted side by side."""
 
 
 class Definition(ABC, Generic[Output]):
@@ -58,7 +61,20 @@ class Definition(ABC, Generic[Output]):
         self.name, self.description = name, options.get("description", "")
         self.budget, self.guards = options.get("budget"), options.get("guards")
         self.context_type = options.get("context_type")
-        self.slug = slug(name)
+        self.slug, self._version = slug(name), checked_version(name, options.get("version"))
+        if not hasattr(self, "version"):  # A subclass may have its own use for the name, so Covey reads `_version`.
+            self.version = self._version
+
+    @cached_property
+    def _run_version(self) -> str:
+        """The version that its runs have: its own, or else one made of those of its members."""
+        return self._version or joined(_outermost_versions(self))
+
+    @property
+    def _inner(self) -> list[Definition[Any]]:
+        """Its members, and those that it has as tools."""
+        delegates = (getattr(tool.function, "delegate", None) for tool in self.tools)
+        return [*self.members, *filter(None, delegates)]
 
     @abstractmethod
     async def act(self, turn: Turn) -> Any:
@@ -78,6 +94,7 @@ class Definition(ABC, Generic[Output]):
     def outline(self) -> dict[str, str]:
         """Its shape, tools and handoffs. They are stored with a run, to detect a changed definition on resume."""
         facts = {f'member "{self.name}"': self.shape()}
+        facts |= {version_fact(self.name): self._version} if self._version else {}
         facts |= {f'tool "{each.name}" of "{self.name}"': "" for each in self.tools}
         return facts | {f'the handoff from "{self.name}" to "{to}"': "" for to in self.hands_off_to}
 
@@ -115,3 +132,8 @@ class Definition(ABC, Generic[Output]):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+
+def _outermost_versions(team: Definition[Any]) -> Iterator[tuple[str, str]]:
+    for member in team._inner:
+        yield from [(member.name, member._version)] if member._version else _outermost_versions(member)

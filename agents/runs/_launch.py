@@ -17,17 +17,20 @@ from covey.agents.core._questions import Answer, Question
 from covey.agents.engine._calls import for_thread
 from covey.agents.engine._context import calling_tool
 from covey.agents.engine._handoff import no_swarm
+from covey.agents.engine._versions import highest
 from covey.agents.models._pool import ModelPool, ModelSpec
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._driver import Driver
-from covey.agents.runs._initial_state import check_config, first_context, read_history
+from covey.agents.runs._fit import check_fit
+from covey.agents.runs._hosted import not_hosted, offered_versions
+from covey.agents.runs._initial_state import first_context, read_history
 from covey.agents.runs._manager import FINAL, RunManager
 from covey.agents.runs._nested import ALONE, enclosing, run_inside
 from covey.agents.runs._options import IfBusy, RunConfig, RunOptions, check_options
 from covey.agents.runs._queueing import enter
 from covey.agents.runs._result import Result
 from covey.agents.runs._run import Run
-from covey.agents.runs._signals import answer_key, post_answers, post_note
+from covey.agents.runs._signals import answer_key, post_answers, post_note, sender
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
 from covey.runtime._leases import is_abandoned
@@ -109,6 +112,8 @@ async def stream(member: Definition[Any], task: Task, options: RunOptions) -> As
 async def finish(run: Run[Any], if_cancelled: Exception | None = None) -> Result[Any]:
     """Wait for a run. If the caller started it and is cancelled, the run is too, or ends with `if_cancelled`."""
     own = run._driver
+    if run._config is None:
+        raise not_hosted(await run._manager.record(run._key))
     try:
         return await run.wait()
     except asyncio.CancelledError:
@@ -127,7 +132,7 @@ def prepare(
     """What is not given here comes from how the member is hosted, if it is."""
     if member.hands_off_to:
         raise DefinitionError(no_swarm(member.name, member.hands_off_to[0]))
-    if hosted := runtime.service(RunManager).hosted.get(member.name):
+    if hosted := runtime.service(RunManager).hosted.like(member):
         deps, models = hosted.deps if deps is None else deps, hosted.models if models is None else models
     return RunConfig(member, deps, models, on_question)
 
@@ -168,6 +173,7 @@ async def begin(
         had_deps=config.deps is not None,
         replaced=tuple(config.models or ()),
         traceparent=manager.observer.origin() if manager.observer else "",
+        version=_version_behind(member, manager) if member.blueprint.follows_host else member._run_version,
     )
     creating = _create(manager, config, started, budget, kind, options.get("if_busy", "queue"))
     if not manager.store.shared:
@@ -181,6 +187,11 @@ async def begin(
             await _abort(driver, if_cancelled)
         raise
     return created.result()
+
+
+def _version_behind(remote: Definition[Any], manager: RunManager) -> str:
+    """A run of a `Remote` has the version of its host, which can then take it up, unless this node will."""
+    return "" if manager.hosted.like(remote) else highest(offered_versions(manager.runtime, remote.name))
 
 
 async def _create(
@@ -208,19 +219,26 @@ async def reopen(
     """Post what people have to say to a stored run, and drive it unless another node does."""
     manager, key = runtime.service(RunManager), RunKey(scope, run_id)
     store, snapshot = manager.store, await manager.snapshot(key)
-    config.member.blueprint.check_journal(snapshot.events)
-    ended = snapshot.ended
+    ended, record = snapshot.ended, await manager.record(key)
+    own = manager.hosted.for_run(record, config)
     if not (ended and ended.status in FINAL):
-        check_config(config, snapshot.started)
-        _check_models(config, runtime, budget or snapshot.budget)
+        if own is None:
+            raise not_hosted(record)
+        check_fit(own, snapshot)
+        _check_models(own, runtime, budget or snapshot.budget)
     elif message is not None:
         raise RunConflict(f'Run "{run_id}" has ended as {ended.status}, so it takes no more messages.')
+    elif own:
+        own.member.blueprint.check_journal(snapshot.events)
+    config = own or config
     await post_answers(store, key, snapshot, answers, by, config.member)
     if message is not None:
         await post_note(store, key, {"text": task_message(message).text})
     for question in ended.pending if ended else ():
         if question.kind == "paused":
-            await store.inbox.post(key, answer_key(question.id), {"answer": {"action": "reply", "text": ""}, "by": by})
+            await store.inbox.post(
+                key, answer_key(question.id), {"answer": {"action": "reply", "text": ""}, "by": sender(by)}
+            )
     record = await manager.record(key)
     if (driver := await manager.take_over(record, config, budget)) is None and record.status not in FINAL:
         if budget is not None:
@@ -234,6 +252,7 @@ async def reopen(
 
 
 async def _join(manager: RunManager, key: RunKey, config: RunConfig, asked: RunStarted) -> Run[Any]:
+    """The handle has no config if the run is of a version that is not here, so it can only be watched."""
     started = (await manager.snapshot(key)).started
     if (started.agent, started.task, started.conversation) != (asked.agent, asked.task, asked.conversation):
         raise RunConflict(
@@ -241,8 +260,10 @@ async def _join(manager: RunManager, key: RunKey, config: RunConfig, asked: RunS
             "Use another run_id for another task."
         )
     record = await manager.record(key)
+    if (own := manager.hosted.for_run(record, config)) is None:
+        return Run(manager, key, config if record.status in FINAL else None)
     due = is_abandoned(record) or (record.status == "waiting" and record.due is not None and record.due <= time())
-    return Run(manager, key, config, await manager.take_over(record, config) if due else None)
+    return Run(manager, key, own, await manager.take_over(record, own) if due else None)
 
 
 async def _abort(driver: Driver, reason: Exception | None = None) -> None:

@@ -12,10 +12,12 @@ from covey.agents.core._events import Checkpoint, RunResumed, RunStarted, TextDe
 from covey.agents.runs._conversation import Conversation
 from covey.agents.runs._driver import Driver
 from covey.agents.runs._ending import opening_summary
-from covey.agents.runs._initial_state import check_config, context_type
+from covey.agents.runs._fit import check_fit
+from covey.agents.runs._hosted import Hosted
+from covey.agents.runs._initial_state import context_type
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._result import Result
-from covey.agents.runs._signals import CANCEL
+from covey.agents.runs._signals import CANCEL, sender
 from covey.agents.runs._snapshot import RunSnapshot, read_snapshot
 from covey.runtime._error_data import rebuild_error
 from covey.runtime._errors import LeaseLost, RunConflict, StoreError
@@ -50,7 +52,7 @@ class RunManager:
         self.runtime, self.store, self.owner = runtime, runtime.store, owner_name(runtime.node)
         self._seconds, self.group_commit = runtime.lease, GroupCommit(self.store)
         self.live: dict[RunKey, Driver] = {}
-        self.hosted: dict[str, RunConfig] = {}
+        self.hosted = Hosted()
         self.misfits: set[RunKey] = set()
         """Runs that do not fit this node's definitions, which it does not take up by itself."""
         self.closing = False
@@ -60,7 +62,9 @@ class RunManager:
         """Store a new run, and take its lease. None if its id is taken."""
         started, summary = snapshot.started, opening_summary(snapshot)
         key = RunKey(started.scope, started.run_id)
-        return await self.store.leases.create(key, started.agent, summary, snapshot.events, self.owner, self._seconds)
+        return await self.store.leases.create(
+            key, started.agent, summary, snapshot.events, self.owner, self._seconds, started.version
+        )
 
     def drive(self, driver: Driver) -> None:
         self.live[driver.key] = driver
@@ -126,8 +130,7 @@ class RunManager:
             return None
         snapshot = await self.snapshot(key)
         if config:
-            config.member.blueprint.check_journal(snapshot.events)
-            check_config(config, snapshot.started)
+            check_fit(config, snapshot)
         gone = is_gone(record.owner)
         lease = await self.store.leases.claim(key, self.owner, self._seconds, replacing=record.owner if gone else None)
         if lease is None:
@@ -169,7 +172,7 @@ class RunManager:
                 return result
             record = await self.record(key)
             if record.status != "running" and (snapshot := await self.snapshot(key)).ended:
-                return await self.result(snapshot, config or self.hosted.get(record.team))
+                return await self.result(snapshot, config or self.hosted.for_run(record))
             if self.closing:
                 raise RunInterrupted(f'The runtime closed while it waited for run "{key.id}".')
             if not (config and is_abandoned(record) and await self.take_over(record, config)):
@@ -197,7 +200,7 @@ class RunManager:
         if driver := self.live.get(key):
             return await driver.read_signals()
         record = await self.record(key)
-        if record.status == "waiting" and (config := config or self.hosted.get(record.team)):
+        if record.status == "waiting" and (config := self.hosted.for_run(record, config)):
             await self.take_over(record, config)
 
     async def cancel(self, key: RunKey, by: str = "") -> None:
@@ -205,7 +208,7 @@ class RunManager:
         pause, posted = 0.005, False
         while (record := await self.record(key)).status in ("running", "waiting"):
             if not posted:
-                posted = bool(await self.store.inbox.post(key, CANCEL, {"by": by}))
+                posted = bool(await self.store.inbox.post(key, CANCEL, {"by": sender(by)}))
             unowned = record.status == "waiting" or is_abandoned(record)
             if driver := self.live.get(key) or (await self.take_over(record, None) if unowned else None):
                 await driver.read_signals()

@@ -18,7 +18,7 @@ from covey.agents.runs._nested import enclosing, run_inside
 from covey.agents.runs._options import LONGEST_ID, RunOptions, check_options
 from covey.agents.runs._result import Result
 from covey.agents.runs._run import Run
-from covey.runtime._errors import DefinitionError, RunConflict, RunFailed
+from covey.runtime._errors import DefinitionChanged, DefinitionError, RunConflict, RunFailed
 from covey.runtime._runtime import Runtime
 from covey.runtime.actors._envelope import outlast
 from covey.runtime.runs._shared import SharedBudgets
@@ -134,7 +134,7 @@ async def _run_item(member: Definition[Any], item: Any, runtime: Runtime, option
             again = await _launch.reopen(run._config, runtime, run.scope, run_id, {}, "", None, options["budget"])
             return await _launch.finish(again, stopped)
         return result
-    except RunConflict as error:
+    except (RunConflict, DefinitionChanged) as error:
         return Result(run_id, "failed", error=error)
 
 

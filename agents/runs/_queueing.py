@@ -55,8 +55,9 @@ async def wait_in_line(
     manager = driver.manager
     if snapshot.joined is None:
         while (active := await clear_head(manager, conversation)) and active.id != driver.key.id:
-            if active.team == config.member.name and is_abandoned(active):
-                await manager.take_over(active, config)
+            is_orphan = active.team == config.member.name and is_abandoned(active)
+            if is_orphan and (own := manager.hosted.for_run(active, config)):
+                await manager.take_over(active, own)
             ahead = manager.live.get(RunKey(active.scope, active.id))
             await (ahead.done.wait() if ahead else asyncio.sleep(POLL / 2))
         state = await conversation.state()

@@ -66,7 +66,7 @@ class Run(Generic[Output, State]):
             if record.status != "running":
                 snapshot = await manager.snapshot(self._key)
                 if snapshot.ended and snapshot.ended.seq <= after:
-                    self._result = await manager.result(snapshot, self._config or manager.hosted.get(record.team))
+                    self._result = await manager.result(snapshot, self._config or manager.hosted.for_run(record))
                     return
             await asyncio.sleep(POLL / 4)
 
@@ -82,7 +82,7 @@ class Run(Generic[Output, State]):
         """Answer a question. A node that hosts the team then goes on with the run, and so does `resume`."""
         manager = self._manager
         snapshot = await manager.snapshot(self._key)
-        config = self._config or manager.hosted.get(snapshot.started.agent)
+        config = manager.hosted.for_run(await manager.record(self._key), self._config)
         await post_answers(
             manager.store, self._key, snapshot, {question_id: answer}, by, config.member if config else None
         )

@@ -39,6 +39,7 @@ class RunInfo:
     tokens: int = 0
     model_calls: int = 0
     tool_calls: int = 0
+    version: str = ""
 
 
 class Runs:
@@ -58,15 +59,23 @@ class Runs:
         *,
         status: Status | None = None,
         team: str | None = None,
+        version: str | None = None,
         scope: str | None = "",
         before: datetime | None = None,
         limit: int = 100,
     ) -> list[RunInfo]:
-        """The newest runs, or with `scope=None` those of every scope. For the next page, pass the last `created`."""
+        """The newest runs, or with `scope=None` those of every scope. For the next page, pass the last `created`.
+
+        `version=""` finds the runs that have none.
+        """
+        if not isinstance(version, str | None):
+            raise DefinitionError(f'A version is text, as in version="2", not {version!r:.80}.')
         if status is not None and status not in get_args(Status):
             raise DefinitionError(f'There is no status "{status}". The statuses are: {", ".join(get_args(Status))}.')
         cursor = None if before is None else before.timestamp() - 5e-7  # a datetime rounds to microseconds
-        records = await self._store.index.find(scope=scope, status=status, team=team, before=cursor, limit=limit)
+        records = await self._store.index.find(
+            scope=scope, status=status, team=team, before=cursor, limit=limit, version=version
+        )
         return [run_info(record) for record in records]
 
     async def fork(self, run_id: str, *, at: int, new_id: str | None = None, scope: str = "") -> Run[Any]:
@@ -126,6 +135,7 @@ def run_info(record: RunRecord) -> RunInfo:
         id=record.id,
         scope=record.scope,
         team=record.team,
+        version=record.version,
         status=record.status,
         created=created,
         updated=updated,

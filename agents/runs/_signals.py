@@ -25,6 +25,11 @@ def answer_key(question_id: str) -> str:
     return f"answer:{question_id}"
 
 
+def sender(by: object) -> str:
+    """Who sent something, as the text that the journal keeps. Callers often have a number, or None."""
+    return "" if by is None else str(by)
+
+
 async def post_note(store: Store, run: RunKey, note: dict[str, Any]) -> None:
     await store.inbox.post(run, NOTE + os.urandom(8).hex(), note)
 
@@ -32,7 +37,7 @@ async def post_note(store: Store, run: RunKey, note: dict[str, Any]) -> None:
 async def post_signal(store: Store, snapshot: RunSnapshot, name: str, value: Any, id: str | None, by: str) -> None:
     """Refuse a value that does not fit the waits for `name` that are open now. A later wait checks it for itself."""
     run, data = RunKey(snapshot.started.scope, snapshot.started.run_id), checked_payload(value, "The signal")
-    signal = {"name": checked_name(name, "signal's name"), "value": data, "by": by, "sent": time()}
+    signal = {"name": checked_name(name, "signal's name"), "value": data, "by": sender(by), "sent": time()}
     problems = [_misfit(started.schema, data) for started in _open_waits(snapshot) if started.wait.signal == name]
     if problems and all(problems):
         raise DefinitionError(f'Run "{run.id}" waits for a signal "{name}" of another type: {problems[0]}')
@@ -86,7 +91,7 @@ async def post_answers(
         check_answer(question, answer)
         if member and isinstance(answer, Approve) and answer.arguments:
             _check_edit(member, question, answer.arguments)
-        signals[question_id] = {"answer": write_answer(answer), "by": by, "sent": time()}
+        signals[question_id] = {"answer": write_answer(answer), "by": sender(by), "sent": time()}
     for question_id, signal in signals.items():
         asked = snapshot.asked[question_id]
         if asked.question.deadline is not None and asked.question.deadline <= time():

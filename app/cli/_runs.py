@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import timedelta
+from functools import partial
 from typing import Annotated
 
 from cyclopts import App, Parameter
@@ -15,11 +16,11 @@ from covey.agents.runs._runs import RunInfo, Runs
 from covey.cli._options import COMMON, Common, Flag
 from covey.cli._output import clock, count, money, one_line, say, say_json, table
 from covey.cli._stored import opened, user_name
-from covey.cli._views import RunView
+from covey.cli._views import RunView, team_label
 from covey.runtime._errors import DefinitionError, RunConflict, did_you_mean
 from covey.runtime._store import RunKey, Status
 
-app = App(name="runs", help="List, show, cancel, export and delete stored runs.")
+app = App(name="runs", help="List, show, cancel, export and delete stored runs.", version_flags=[])
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -30,6 +31,7 @@ async def list_runs(
     *stray: Annotated[str, Parameter(show=False)],
     status: Status | None = None,
     team: str | None = None,
+    version: str | None = None,
     limit: int = 50,
     all_scopes: Flag = False,
     common: Common = COMMON,
@@ -39,6 +41,7 @@ async def list_runs(
     Args:
         status: Only runs with this status.
         team: Only the runs of this agent or team.
+        version: Only the runs of this version, or with "" those that have none.
         limit: The most to list.
         all_scopes: The runs of every tenant.
     """
@@ -51,9 +54,9 @@ async def list_runs(
     if not 1 <= limit <= 1_000_000:
         raise DefinitionError(f"--limit takes 1 to 1,000,000, not {limit}.")
     async with opened(common.store) as runtime:
-        runs = Runs(runtime)
-        found = await runs.list(status=status, team=team, scope=None if all_scopes else common.scope, limit=limit + 1)
-        elsewhere = not found and await runs.list(status=status, team=team, scope=None, limit=1)
+        find = partial(Runs(runtime).list, status=status, team=team, version=version)
+        found = await find(scope=None if all_scopes else common.scope, limit=limit + 1)
+        elsewhere = not found and await find(scope=None, limit=1)
     if common.json:
         say_json([asdict(run) for run in found[:limit]])
     elif not found:
@@ -167,7 +170,17 @@ async def prune(*, older_than: str, all_scopes: Flag = False, common: Common = C
 def _listing(runs: Sequence[RunInfo], with_scope: bool) -> str:
     rows = [("SCOPE", "ID", "TEAM", "STATUS", "STARTED", "TOKENS", "COST", "TASK")]
     rows += [
-        (r.scope or "-", r.id, r.team, r.status, clock(r.created), f"{r.tokens:,}", money(r.usd), r.task) for r in runs
+        (
+            r.scope or "-",
+            r.id,
+            team_label(r.team, r.version),
+            r.status,
+            clock(r.created),
+            f"{r.tokens:,}",
+            money(r.usd),
+            r.task,
+        )
+        for r in runs
     ]
     return table(rows if with_scope else [row[1:] for row in rows], fit=True)
 

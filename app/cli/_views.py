@@ -49,7 +49,7 @@ class RunView:
 
     def data(self) -> dict[str, Any]:
         info, snapshot = self.info, self.snapshot
-        head = ("id", "scope", "team", "status", "created", "updated", "conversation", "last_agent")
+        head = ("id", "scope", "team", "version", "status", "created", "updated", "conversation", "last_agent")
         return {field: getattr(info, field) for field in head} | {
             "task": snapshot.started.task.text,
             "output": snapshot.ended and snapshot.ended.output,
@@ -70,6 +70,7 @@ class RunView:
             "Run": info.id,
             "Scope": info.scope,
             "Team": info.team,
+            "Version": info.version,
             "Conversation": info.conversation,
             "Status": f"{info.status}, answered and not yet resumed" if answered else info.status,
             "Waiting": ended and " ".join(f"It {wait}." for wait in ended.waits[:10]),
@@ -107,6 +108,10 @@ class RunView:
         recent = takewhile(lambda event: not isinstance(event, RunEnded), reversed(self.snapshot.events))
         steps = [event.message for event in recent if isinstance(event, ModelFinished | ToolFinished)]
         return [*self.snapshot.messages, *reversed(steps)]
+
+
+def team_label(name: str, version: str) -> str:
+    return f"{name}@{version}" if version else name
 
 
 def question_text(run_id: str, question: Question, common: Common) -> str:

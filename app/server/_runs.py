@@ -28,7 +28,7 @@ from covey.server._streams import frame, send_events, while_connected
 from covey.server._views import event_view, run_view
 
 Data = Annotated[dict[str, Any], AfterValidator(storable)]
-_LISTED = ("id", "team", "status", "created", "updated", "conversation", "task", "seconds", "usd", "tokens")
+_LISTED = ("id", "team", "version", "status", "created", "updated", "conversation", "task", "seconds", "usd", "tokens")
 
 
 class Starting(BaseModel):
@@ -57,6 +57,7 @@ class Starting(BaseModel):
 
 class Listing(BaseModel):
     status: Status | None = None
+    version: Annotated[str, Field(max_length=200)] | None = None
     before: AwareDatetime | None = None
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
 

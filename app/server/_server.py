@@ -63,7 +63,7 @@ class Server(Site):
     async def _prepare(self) -> None:
         if self._voice:
             await self._voice.load()
-        hosted = self._service.manager.hosted.get(self.team.name)
+        hosted = self._service.manager.hosted.like(self.team)
         if not (hosted and hosted.member is self.team and self._deps is None and self._models is None):
             await self.runtime.host(self.team, deps=self._deps, models=self._models)
 

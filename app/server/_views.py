@@ -72,6 +72,7 @@ def run_view(snapshot: RunSnapshot, pending: Sequence[Question], caller: Caller,
     view = {
         "id": started.run_id,
         "team": started.agent,
+        "version": started.version,
         "status": ended.status if ended else "running",
         "created": datetime.fromtimestamp(started.time, UTC),
         "updated": datetime.fromtimestamp(snapshot.events[-1].time, UTC),

@@ -55,13 +55,16 @@ class _Run:
     summary: dict[str, Any]
     lease: Lease | None
     events: list[Event]
+    version: str
 
     def is_held(self) -> bool:
         return self.lease is not None and self.due is not None and self.due > time()
 
     def record(self) -> RunRecord:
         owner, summary = self.lease.owner if self.lease else None, unpack(pack(self.summary))
-        return RunRecord(*self.key, self.team, self.status, self.created, self.updated, owner, self.due, summary)
+        return RunRecord(
+            *self.key, self.team, self.status, self.created, self.updated, owner, self.due, summary, self.version
+        )
 
 
 class _Runs:
@@ -84,7 +87,14 @@ class _Runs:
         return events[bisect_right(events, after, key=attrgetter("seq")) :]
 
     async def create(
-        self, run: RunKey, team: str, summary: dict[str, Any], events: Sequence[Event], owner: str, seconds: float
+        self,
+        run: RunKey,
+        team: str,
+        summary: dict[str, Any],
+        events: Sequence[Event],
+        owner: str,
+        seconds: float,
+        version: str = "",
     ) -> Lease | None:
         if run in self._runs:
             return None
@@ -93,7 +103,9 @@ class _Runs:
         created = self._last_created = now if now > self._last_created else self._last_created + 1e-6
         self._last_lease += 1
         lease = Lease(run, owner, self._last_lease)
-        self._runs[run] = _Run(run, team, "running", created, created, now + seconds, summary, lease, list(events))
+        self._runs[run] = _Run(
+            run, team, "running", created, created, now + seconds, summary, lease, list(events), version
+        )
         return lease
 
     async def claim(self, run: RunKey, owner: str, seconds: float, *, replacing: str | None = None) -> Lease | None:
@@ -172,6 +184,7 @@ class _Runs:
         team: str | None = None,
         before: float | None = None,
         limit: int = 100,
+        version: str | None = None,
     ) -> list[RunRecord]:
         matches = (
             run.record()
@@ -179,13 +192,15 @@ class _Runs:
             if scope in (None, run.key.scope)
             and status in (None, run.status)
             and team in (None, run.team)
+            and version in (None, run.version)
             and (before is None or run.created < before)
         )
         return list(islice(matches, min(max(limit, 0), len(self._runs))))
 
-    async def due(self, teams: Collection[str], limit: int) -> list[RunRecord]:
+    async def due(self, teams: Collection[str], limit: int, version: str = "") -> list[RunRecord]:
         now = time()
-        overdue = (run for run in self._runs.values() if run.due is not None and run.due <= now and run.team in teams)
+        own = (run for run in self._runs.values() if run.team in teams and run.version == version)
+        overdue = (run for run in own if run.due is not None and run.due <= now)
         return [run.record() for run in nsmallest(limit, overdue, key=attrgetter("due"))]
 
     async def delete(self, run: RunKey) -> bool:

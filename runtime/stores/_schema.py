@@ -39,7 +39,15 @@ def _create_tables(session: Session) -> None:
         session.execute(statement)
 
 
-MIGRATIONS: list[Callable[[Session], None]] = [_create_tables]
+def _add_versions(session: Session) -> None:
+    """Format 2. Its journals also have events that a reader of format 1 does not know, such as those of workflows."""
+    column = "BLOB NOT NULL DEFAULT x''" if session.dialect == "sqlite" else "BYTEA NOT NULL DEFAULT ''"
+    session.execute(f"ALTER TABLE covey_runs ADD COLUMN version {column}")
+    session.execute("DROP INDEX covey_runs_due")
+    session.execute("CREATE INDEX covey_runs_due ON covey_runs (team, version, due) WHERE due IS NOT NULL")
+
+
+MIGRATIONS: list[Callable[[Session], None]] = [_create_tables, _add_versions]
 
 
 def store_schema() -> Schema:

@@ -12,7 +12,7 @@ from covey.runtime._store import Done, Lease, RunKey, RunRecord, Status, lease_l
 from covey.runtime.stores._database import Append, Database, Row, Session, batches, placeholders
 from covey.runtime.stores._names import check_length, decode, encode
 
-_SELECT_RUNS = "SELECT scope, name, team, status, id, updated, owner, due, summary FROM covey_runs"
+_SELECT_RUNS = "SELECT scope, name, team, status, id, updated, owner, due, summary, version FROM covey_runs"
 _RUN_ID = "(SELECT id FROM covey_runs WHERE scope = ? AND name = ?)"
 _ADD_EVENTS = "INSERT INTO covey_events (run, seq, data) VALUES (?, ?, ?)"
 
@@ -41,7 +41,14 @@ class SQLLeases:
     _database: Database
 
     async def create(
-        self, run: RunKey, team: str, summary: dict[str, Any], events: Sequence[Event], owner: str, seconds: float
+        self,
+        run: RunKey,
+        team: str,
+        summary: dict[str, Any],
+        events: Sequence[Event],
+        owner: str,
+        seconds: float,
+        version: str = "",
     ) -> Lease | None:
         check_length("A run's scope, id and team", run.scope + run.id + team)
         packed, data = pack(summary), encode_events(events)
@@ -53,9 +60,10 @@ class SQLLeases:
                 id = max(int(now * 1e6), session.rows("SELECT coalesce(max(id), 0) + 1 FROM covey_runs")[0][0])
                 if session.execute(
                     """INSERT INTO covey_runs
-                       (id, scope, name, team, status, updated, owner, lease, due, letters, summary)
-                       VALUES (?, ?, ?, ?, 'running', ?, ?, ?, ?, 0, ?) ON CONFLICT DO NOTHING""",
+                       (id, scope, name, team, status, updated, owner, lease, due, letters, summary, version)
+                       VALUES (?, ?, ?, ?, 'running', ?, ?, ?, ?, 0, ?, ?) ON CONFLICT DO NOTHING""",
                     *(id, *_key(run), encode(team), id / 1e6, encode(owner), id, now + seconds, packed),
+                    encode(version),
                 ):
                     if events:
                         session.execute(_ADD_EVENTS, id, events[-1].seq, data)
@@ -175,11 +183,13 @@ class SQLIndex:
         team: str | None = None,
         before: float | None = None,
         limit: int = 100,
+        version: str | None = None,
     ) -> list[RunRecord]:
         filters = {
             "scope = ?": None if scope is None else encode(scope),
             "status = ?": status,
             "team = ?": None if team is None else encode(team),
+            "version = ?": None if version is None else encode(version),
             "id < ?": None if before is None else round(_within_bigint(before * 1e6)),
         }
         given = {condition: value for condition, value in filters.items() if value is not None}
@@ -187,12 +197,13 @@ class SQLIndex:
         rows = await self._database.rows(query, *given.values(), _within_bigint(limit))
         return [_record(row) for row in rows]
 
-    async def due(self, teams: Collection[str], limit: int) -> list[RunRecord]:
+    async def due(self, teams: Collection[str], limit: int, version: str = "") -> list[RunRecord]:
         names = [encode(team) for team in teams]
 
         def query(session: Session) -> list[Row]:
-            statement = f"{_SELECT_RUNS} WHERE team IN ({placeholders(len(names))}) AND due <= ? ORDER BY due LIMIT ?"
-            return session.rows(statement, *names, session.now(), _within_bigint(limit))
+            statement = f"""{_SELECT_RUNS} WHERE team IN ({placeholders(len(names))}) AND version = ? AND due <= ?
+                            ORDER BY due LIMIT ?"""
+            return session.rows(statement, *names, encode(version), session.now(), _within_bigint(limit))
 
         return [_record(row) for row in await self._database.read(query)] if names else []
 
@@ -237,6 +248,17 @@ def _within_bigint(number: float) -> float:
 
 
 def _record(row: Row) -> RunRecord:
-    scope, name, team, status, id, updated, owner, due, summary = row
+    scope, name, team, status, id, updated, owner, due, summary, version = row
     holder = None if owner is None else decode(owner)
-    return RunRecord(decode(scope), decode(name), decode(team), status, id / 1e6, updated, holder, due, unpack(summary))
+    return RunRecord(
+        decode(scope),
+        decode(name),
+        decode(team),
+        status,
+        id / 1e6,
+        updated,
+        holder,
+        due,
+        unpack(summary),
+        decode(version),
+    )

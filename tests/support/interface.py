@@ -31,7 +31,7 @@ MODULES = "captain classic classic.coding code evals memory otel server speech t
 
 OPERATORS = {"__aenter__", "__aiter__", "__and__", "__call__", "__enter__", "__or__"}
 ONLY = {
-    Member: "name description run run_sync start stream resume map as_tool reply scores",
+    Member: "name description version run run_sync start stream resume map as_tool reply scores",
     Model: "name price provider min_tokens check close complete input_bound media_bound load",
     Sandbox: "check run engine env file_size image memory output processes readable",
 }

@@ -22,7 +22,9 @@ from covey import (
     Review,
     Runtime,
     Swarm,
+    ToolError,
     tool,
+    workflow,
 )
 from covey.runtime.stores._schema import MIGRATIONS
 from covey.testing import Reply, ScriptedModel, ToolCall
@@ -93,8 +95,41 @@ def every_pattern(calls: list[str]) -> Pipeline:
     return Pipeline(stages, name="patterns")
 
 
+def order_workflow(calls: list[str]):
+    """A workflow with a version, which makes each kind of call and then waits for a signal and for an approval."""
+    pricer = Agent("pricer", model=ScriptedModel(lambda request: calls.append("pricer") or request.messages[-1].text))
+
+    def reserve(sku: str) -> Ticket:
+        calls.append("reserve")
+        return Ticket(actions=[sku])
+
+    def insure() -> None:
+        calls.append("insure")
+        raise ToolError("no cover")
+
+    @tool(approval=True)
+    def ship(sku: str, express: bool = False) -> str:
+        return f"shipped {sku}"
+
+    @workflow(version="1")
+    async def order(ctx: Context[Ticket], sku: str) -> list:
+        number = await ctx.record(len, calls, key="number")
+        reserved = await ctx.step(reserve, sku)
+        quotes = await asyncio.gather(ctx.run(pricer, "a"), ctx.run(pricer, "b"))
+        try:
+            await ctx.step(insure)
+        except ToolError:
+            await ctx.update(lambda ticket: ticket.actions.append("uninsured"))
+        await ctx.sleep(0)
+        ctx.emit("ready")
+        paid, shipped = await asyncio.gather(ctx.wait_for("paid", int), ctx.step(ship, sku))
+        return [number, reserved.actions, quotes, ctx.state.actions, paid, shipped]
+
+    return order
+
+
 async def write_sample(path: Path) -> None:
-    """A finished run in a conversation under a named budget, a run that waits for approval, and one for input."""
+    """A finished run in a conversation under a named budget, runs that wait for approval and input, and a workflow."""
     team = support_team([])
     async with Runtime(store=f"sqlite:///{path}") as runtime:
         common = {"runtime": runtime, "scope": "acme"}
@@ -102,7 +137,8 @@ async def write_sample(path: Path) -> None:
         finished = await team.run("Hello", run_id="finished", conversation="chat", budget=daily, **common)
         waiting = await team.run("I was charged twice", run_id="waiting", context=Ticket(), **common)
         patterns = await every_pattern([]).run("Go", run_id="patterns", **common)
-    assert (finished.status, waiting.status, patterns.status) == ("completed", "waiting", "waiting")
+        order = await order_workflow([]).run("tea", run_id="workflow", **common)
+    assert [each.status for each in (finished, waiting, patterns, order)] == ["completed", *["waiting"] * 3]
 
 
 if __name__ == "__main__":

@@ -49,6 +49,15 @@ async def test_runs_are_listed_newest_first_and_by_scope(covey: Covey, question:
     assert 'Did you mean "show"?' in (await covey("runs", "shw", "done")).err
 
 
+async def test_runs_are_listed_by_version(covey: Covey, question: str, sqlite_url: str) -> None:
+    async with Runtime(store=sqlite_url) as runtime:
+        await Human("desk", version="2").run("hello", runtime=runtime, run_id="new")
+    assert await ids(covey, "--version", "2") == ["new"]
+    assert await ids(covey, "--version", "") == ["asks", "done"]
+    assert "desk@2" in (await covey("runs", "--version", "2")).out
+    assert (await covey("runs", "show", "new", "--json")).json["version"] == "2"
+
+
 async def test_show_has_the_transcript_the_cost_and_the_output(covey: Covey, question: str) -> None:
     shown = (await covey("runs", "show", "done", "--scope", "acme", "--json")).json
     assert (shown["output"], shown["usage"]["model_calls"]) == ("You said: hi from acme", 1)

@@ -14,7 +14,7 @@ from support.serving import covey, environment, events_in
 DESK = """
 import asyncio
 from datetime import UTC, datetime
-from covey import Agent, Context, Human, OnSchedule, Pipeline, Remote, Runs, Swarm, tool
+from covey import Agent, Context, Human, OnSchedule, Pipeline, Remote, Runs, Swarm, tool, workflow
 from covey.testing import ScriptedModel, ToolCall
 from support.scripts import calls_then_reports, says, transfers
 
@@ -27,6 +27,14 @@ billing = Agent("billing", model=calls_then_reports(ToolCall("refund")), tools=[
 team = Swarm([transfers("triage", "billing"), Remote("billing")], name="support")
 gate = Pipeline([Human("door"), says("inner", "in")], name="gate")
 two = [billing, gate]
+
+def order(version):
+    @workflow(name="order", version=version)
+    async def order(ctx: Context) -> str:
+        return f"{await ctx.ask('Ship?')} from {version}"
+    return order
+
+old, new = order("1"), order("2")
 
 async def make():
     print("making", flush=True)
@@ -83,6 +91,19 @@ def test_a_served_team_reaches_a_worker_in_the_same_folder(folder):
         pass
     assert "".join(event["text"] for event in events if event["type"] == "text_delta") == "Refunded by the worker."
     assert "agent:billing" in folder.run("nodes").stdout
+
+
+def test_a_server_of_the_new_version_takes_the_answer_that_a_worker_with_both_goes_on_with(folder):
+    (question,) = json.loads(folder.run("run", "desk:old", "go", "--run-id", "r", "--json").stdout)["pending"]
+    client = folder.serve("desk:new")
+    assert client.post("/v1/runs", json={"task": "go", "wait": True}).json()["version"] == "2"
+    answer = {"question_id": question["id"], "action": "reply", "text": "yes"}
+    assert client.post("/v1/runs/r/answers", json=answer).status_code == 202
+    assert [run["id"] for run in client.get("/v1/runs?version=1").json()["runs"]] == ["r"]
+    assert folder.start("worker", "desk:old", "desk:new").stdout.readline().endswith("hosts order@1, order@2.\n")
+    while (run := client.get("/v1/runs/r").json())["status"] != "completed":
+        pass
+    assert run["output"] == "yes from 1"
 
 
 def test_run_and_answer_reach_a_worker_in_the_same_folder(folder):

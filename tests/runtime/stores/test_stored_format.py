@@ -7,9 +7,9 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from covey import Approve, Runtime
+from covey import Approve, Runs, Runtime
 from covey.runtime.stores import _schema
-from support.stored_format import CURRENT, SAMPLES, every_pattern, support_team, write_sample
+from support.stored_format import CURRENT, SAMPLES, every_pattern, order_workflow, support_team, write_sample
 from support.stores import opened
 
 
@@ -61,3 +61,12 @@ async def test_a_stored_run_carries_on_where_it_was_left(name, shared_store_url,
         (question,) = (await patterns.resume("patterns", **common)).pending
         answered = await patterns.resume("patterns", answers={question.id: "Fine."}, **common)
         assert (question.prompt, answered.output, repeated) == ("A draft.", "Fine.", [])
+
+        if name == "version-1.db":
+            assert len(await Runs(runtime).list(version="", scope="acme")) == 4
+            return
+        order = order_workflow(repeated)
+        await (await Runs(runtime).get("workflow", scope="acme")).signal("paid", 5)
+        (question,) = (await order.resume("workflow", **common)).pending
+        shipped = await order.resume("workflow", answers={question.id: Approve()}, **common)
+        assert (shipped.output, repeated) == ([0, ["tea"], ["a", "b"], ["uninsured"], 5, "shipped tea"], [])
