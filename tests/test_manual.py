@@ -53,6 +53,12 @@ def test_the_readmes_program_runs(tmp_path):
         assert "Refunded" in run("readme.py", tmp_path, server.env)
 
 
+def test_the_first_program_on_workflows_runs(tmp_path):
+    (tmp_path / "first.py").write_text(blocks(ROOT / "docs" / "workflows.md")[0][1])
+    printed = run("first.py", tmp_path, {})
+    assert printed == "Reserving tea\nReserving kettle\nwaiting\nShipped from shelves [3, 6].\n"
+
+
 def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
     printed = {}
     with Provider(support_desk) as server, ExitStack() as stack:

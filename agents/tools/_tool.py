@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeAlias, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
+from covey.agents.core._durations import Duration
 from covey.agents.core._errors import ToolError
 from covey.agents.core._questions import Approval
 from covey.agents.core._tool_arguments import read_arguments
@@ -34,7 +35,7 @@ ApprovalRule: TypeAlias = "bool | Callable[..., Any] | Approval"
 class ToolOptions(TypedDict, total=False):
     approval: ApprovalRule
     idempotent: bool
-    timeout: float | None
+    timeout: Duration | None
     untrusted: bool
     retries: int
 
@@ -65,8 +66,6 @@ class Tool(Generic[P, R]):
     _code: CodeType | None = field(init=False)
 
     def __post_init__(self) -> None:
-        if isinstance(self.timeout, timedelta):
-            object.__setattr__(self, "timeout", self.timeout.total_seconds())
         if type(self.retries) is not int or not 0 <= self.retries <= MOST_RETRIES:
             raise DefinitionError(f'Tool "{self.name}" has retries={self.retries!r}. Give 0 to {MOST_RETRIES:,}.')
         if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
@@ -94,7 +93,7 @@ class Tool(Generic[P, R]):
 
         With `validate=False` the schema only guides the model, for a function that checks its own input.
         """
-        _check_options(options)
+        fields = _checked_options(options)
         _check_definition(name, function)
         parameters = standardised(name, parameters)
         context_name, context_type = context_parameter(name, function)
@@ -102,7 +101,7 @@ class Tool(Generic[P, R]):
         schema = Schema(safe_name(name), description, flattened(parameters))
         if context_name in schema.parameters["properties"]:
             raise DefinitionError(f'Tool "{name}" has an argument "{context_name}". Rename its Context parameter.')
-        return Tool(name, schema, function, check, context_type=context_type, _context_name=context_name, **options)
+        return Tool(name, schema, function, check, context_type=context_type, _context_name=context_name, **fields)
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
@@ -184,7 +183,7 @@ def tool(
     **options: Unpack[ToolOptions],
 ) -> Any:
     """Make a function a `Tool`, described by its annotations and docstring. Given a tool, copy it with changes."""
-    _check_options(options)
+    fields = _checked_options(options)
     if function is None:
         return partial(tool, name=name, description=description, **options)
     if name is None:
@@ -192,7 +191,7 @@ def tool(
     _check_definition(name, function)
     base = function if isinstance(function, Tool) else _from_function(name, function)
     description = base.schema.description if description is None else description
-    return replace(base, name=name, schema=Schema(safe_name(name), description, base.schema.parameters), **options)
+    return replace(base, name=name, schema=Schema(safe_name(name), description, base.schema.parameters), **fields)
 
 
 def as_tool(candidate: Callable[..., Any]) -> Tool:
@@ -225,7 +224,7 @@ def name_of(function: object) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def _check_options(options: ToolOptions) -> None:
+def _checked_options(options: ToolOptions) -> dict[str, Any]:
     if unknown := options.keys() - ToolOptions.__optional_keys__:
         known = ", ".join(["name", "description", *ToolOptions.__annotations__])
         raise DefinitionError(f'A tool has no option "{min(unknown)}". The options are: {known}.')
@@ -233,6 +232,8 @@ def _check_options(options: ToolOptions) -> None:
         raise DefinitionError(
             f"A tool has approval={approval!r}. Give True, a function of the arguments, or an Approval."
         )
+    timeout = options.get("timeout")
+    return {**options, "timeout": timeout.total_seconds()} if isinstance(timeout, timedelta) else {**options}
 
 
 def _check_definition(name: object, function: object) -> None:

@@ -1,0 +1,45 @@
+"""A group chat of your own, from public names alone. Like the built-in one it streams, keeps to budgets and resumes."""
+
+import os
+from typing import Literal
+
+from covey import Agent, Context, workflow
+
+MODEL = os.environ.get("COVEY_MODEL", "local:HuggingFaceTB/SmolLM2-360M-Instruct")
+JOBS = {
+    "inventor": "Propose ideas.",
+    "sceptic": "Find the flaw in the latest idea.",
+    "chair": "Pick the best idea, and end with DECIDED.",
+}
+
+members = {
+    name: Agent(name, model=MODEL, instructions=f"You are in a meeting. {job} Answer in one sentence.", max_tokens=60)
+    for name, job in JOBS.items()
+}
+selector = Agent(
+    "selector",
+    model=MODEL,
+    instructions=f"Read the meeting so far, and choose who speaks next. Their jobs: {JOBS}",
+    output=Literal["inventor", "chair"],
+)
+
+
+@workflow
+async def meeting(ctx: Context) -> str:
+    speaker = "inventor"
+    for _ in range(4):
+        said = await ctx.turn(members[speaker])  # It hears all that was said, and its answer joins the transcript.
+        if "DECIDED" in said:
+            break
+        if speaker == "sceptic":  # `run` is for work on the side, which stays out of the transcript.
+            speaker = await ctx.run(selector, "\n".join(f"{each.name}: {each.text}" for each in ctx.messages))
+        else:
+            speaker = "sceptic" if speaker == "inventor" else "inventor"
+    return said
+
+
+if __name__ == "__main__":
+    result = meeting.run_sync("How can a small library attract more visitors?")
+    for message in result.messages:
+        print(f"{message.name or 'task'}: {message.text}")
+    print("\nLast word:", result.output)
