@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,8 @@ class Call:
     in_thread: bool = False
     """Whether a sync function waits for it, which can be unwound by an exception but not cancelled."""
     answer: asyncio.Future[Any] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
+    variables: Context = field(default_factory=copy_context)
+    """The caller's context variables."""
     number: int = -1
     """Its number in the function's log, once it has a record there."""
     key: str = ""

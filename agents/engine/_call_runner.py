@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,10 @@ from covey.runtime.actors._envelope import detached, outlast
 
 if TYPE_CHECKING:
     from covey.agents.engine._turn import Turn
+
+
+performing: ContextVar[str] = ContextVar("performing")
+"""The path of the function whose `ctx.record` or `ctx.update` is running."""
 
 
 class CallRunner:
@@ -38,8 +43,11 @@ class CallRunner:
             call.error, call.is_finished = rebuild_error(failure), True
             return self._on_change(call)
         self._set_to_work(call)
+        if call.is_free:  # It runs a function of the caller's.
+            call.variables.run(performing.set, f"{self._turn.path}/{self._key}")
+        variables = detached(call.variables if call.is_free else self._turn.run.variables)
         # Not `create_task`, because an eager task factory would perform it in the middle of the replayer's own work.
-        call.task = asyncio.Task(self._perform(call), context=detached(self._turn.run.variables))
+        call.task = asyncio.Task(self._perform(call), context=variables)
         self._tasks.add(call.task)
         call.task.add_done_callback(partial(self._ended, call))
 

@@ -15,6 +15,7 @@ from pydantic_core import to_json
 from covey.agents.core._checkpoints import CallKind, CallSignature
 from covey.agents.core._values import shown
 from covey.agents.engine._call import Call
+from covey.agents.engine._call_runner import performing
 from covey.agents.engine._fingerprint import branch_label, code_digest, fingerprint
 from covey.agents.engine._replayer import Replayer
 from covey.runtime._errors import DefinitionError
@@ -51,6 +52,10 @@ class Calls:
         return self._replayer
 
     @property
+    def path(self) -> str:
+        return f"{self.turn.path}/{self.key}"
+
+    @property
     def ending(self) -> BaseException | None:
         """Why the function was unwound, if it was."""
         return self._replayer.ending if self._replayer else None
@@ -67,6 +72,8 @@ class Calls:
         """Make a call, which a replay knows by its `kind`, its `name`, and its `key` or else the input `given`."""
         if not (self.is_open or self.ending):
             raise DefinitionError("A Context was used after its function had returned. Finish the work inside it.")
+        if self.strict and performing.get(None) == self.path:
+            raise DefinitionError("A function given to ctx.record or ctx.update makes no calls on ctx. Use ctx.step.")
         signature = CallSignature(
             kind,
             name,

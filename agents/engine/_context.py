@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextvars import ContextVar
-from functools import partial
 from hashlib import blake2b
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Never, ParamSpec, overload
@@ -55,8 +54,9 @@ class Context(Generic[State, Deps]):
     @property
     def state(self) -> State:
         """A snapshot of the shared context. Changing it changes nothing: use `update`."""
-        self._reader = self._reader or StateReader(self._calls)
-        state: State = self._reader.read()
+        ctx = self._inner()
+        ctx._reader = ctx._reader or StateReader(ctx._calls)
+        state: State = ctx._reader.read()
         return state
 
     @state.setter
@@ -108,7 +108,7 @@ class Context(Generic[State, Deps]):
     @property
     def call_key(self) -> str:
         """A key for this call that no other has and that a retry keeps: an idempotency key for outside services."""
-        unique = f"{self._turn.run.uid}/{self._turn.path}/{self._calls.key}"
+        unique = f"{self._turn.run.uid}/{(self._inner() if self._calls.strict else self)._calls.path}"
         return blake2b(unique.encode(errors="replace"), digest_size=16).hexdigest()
 
     def task_as(self, kind: type[T]) -> T:
@@ -122,7 +122,7 @@ class Context(Generic[State, Deps]):
 
         `change` edits a copy in place, or returns a new model, and runs again if another writer came first.
         """
-        return on_the_loop(update(self._calls, change))
+        return on_the_loop(update(self._inner()._calls, change))
 
     def ask(
         self, prompt: str, *, deadline: Duration | None = None, default: str = "", key: str | None = None
@@ -133,20 +133,20 @@ class Context(Generic[State, Deps]):
         asks, sleeps or waits should therefore be `idempotent`.
         """
         seconds = None if deadline is None else seconds_of(deadline, "deadline")
-        return on_the_loop(_operations.ask(self._calls, prompt, seconds, default, key))
+        return on_the_loop(_operations.ask(self._inner()._calls, prompt, seconds, default, key))
 
     def run(
         self, member: Participant[T], task: Task, *, budget: Budget | None = None, key: str | None = None
     ) -> Coroutine[Any, Any, T]:
         """Run an agent or team as part of this run, with its budget, context and journal, and return the output."""
-        return on_the_loop(_operations.run(self._calls, member, task, budget, key))
+        return on_the_loop(_operations.run(self._inner()._calls, member, task, budget, key))
 
     def turn(self, member: Participant[T]) -> Coroutine[Any, Any, T]:
         """Let a member speak next in this conversation, as in a group chat, and return its output.
 
         It sees `messages`, what it says is added to them, and its text is streamed to the user.
         """
-        return on_the_loop(_operations.give_turn(self._calls, member))
+        return on_the_loop(_operations.give_turn(self._inner()._calls, member))
 
     def start(
         self, member: Startable[Any], task: Task, *, budget: Budget | None = None, key: str | None = None
@@ -155,7 +155,7 @@ class Context(Generic[State, Deps]):
 
         It has this run's scope and deps, and is charged to this run's named budgets as well as to `budget`.
         """
-        return on_the_loop(_operations.start(self._calls, member, task, budget, key))
+        return on_the_loop(_operations.start(self._inner()._calls, member, task, budget, key))
 
     @overload
     async def step(self, function: Callable[..., Awaitable[T]], /, *args: Any, key: str, **kwargs: Any) -> T: ...
@@ -178,7 +178,7 @@ class Context(Generic[State, Deps]):
 
         It is a tool call that code makes, so the tool's options apply. A `Context` parameter is filled in.
         """
-        return on_the_loop(_operations.step(self._calls, function, args, kwargs, key))
+        return on_the_loop(_operations.step(self._inner()._calls, function, args, kwargs, key))
 
     @overload
     async def record(self, function: Callable[..., Awaitable[T]], /, *args: Any, key: str | None = None) -> T: ...
@@ -186,11 +186,11 @@ class Context(Generic[State, Deps]):
     async def record(self, function: Callable[..., T], /, *args: Any, key: str | None = None) -> T: ...
     def record(self, function: Callable[..., Any], /, *args: Any, key: str | None = None) -> Any:
         """The value that `function` gave the first time, such as an id or the time. It must have no effect."""
-        return on_the_loop(_operations.record(self._calls, function, args, key))
+        return on_the_loop(_operations.record(self._inner()._calls, function, args, key))
 
     def sleep(self, duration: Duration) -> Coroutine[Any, Any, None]:
         """Wait for a time that counts from the first call, holding no memory."""
-        return on_the_loop(_operations.wait_for(self._calls, "", Any, seconds_of(duration, "ctx.sleep")))
+        return on_the_loop(_operations.wait_for(self._inner()._calls, "", Any, seconds_of(duration, "ctx.sleep")))
 
     @overload
     async def wait_for(self, signal: str, kind: TypeForm[T], *, timeout: Duration | None = None) -> T: ...
@@ -199,13 +199,24 @@ class Context(Generic[State, Deps]):
     def wait_for(self, signal: str, kind: Any = Any, *, timeout: Duration | None = None) -> Any:
         """The value of the next signal of that name, as a `kind`. Raises `TimeoutError` if none is sent in time."""
         seconds = None if timeout is None else seconds_of(timeout, "timeout")
-        return on_the_loop(_operations.wait_for(self._calls, checked_name(signal, "signal's name"), kind, seconds))
+        return on_the_loop(
+            _operations.wait_for(self._inner()._calls, checked_name(signal, "signal's name"), kind, seconds)
+        )
 
     def emit(self, name: str, data: Any = None) -> Awaitable[None]:
         """Add a `Progress` event to the run's stream, once however often the run resumes. It need not be awaited."""
-        self._emitter = self._emitter or Emitter(self._calls)
-        return self._emitter.emit(name, data)
+        ctx = self._inner()
+        ctx._emitter = ctx._emitter or Emitter(ctx._calls)
+        return ctx._emitter.emit(name, data)
+
+    def _inner(self) -> Context[Any]:
+        """This context, unless a step or a tool within its function has closed over it and so means its own."""
+        inner = calling_tool.get()
+        if inner is None or inner is self or inner._turn.run.uid != self._turn.run.uid:
+            return self
+        return inner if inner._calls.path.startswith(f"{self._calls.path}/") else self
 
     async def _note(self, topic: str, compute: Callable[[], Any]) -> Any:
         """The plain data that `compute` gave the first time that the run came here, recorded under `topic`."""
-        return await self._calls.make("note", partial(_operations.note, self._turn, topic, compute), topic)
+        calls = self._inner()._calls
+        return await calls.make("note", lambda call: calls.turn.note(call.key, topic, compute), topic)

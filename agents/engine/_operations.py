@@ -23,7 +23,7 @@ from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Decided
 
 if TYPE_CHECKING:
-    from covey.agents.engine._turn import Turn
+    pass
 
 
 async def ask(calls: Calls, prompt: str, deadline: float | None, default: str, key: str | None) -> str:
@@ -127,10 +127,6 @@ async def wait_for(calls: Calls, signal: str, kind: Any, seconds: float | None) 
     perform = partial(wait, calls.turn, signal=signal, kind=kind, seconds=seconds)
     on_cancel = partial(cancel_wait, calls.turn)
     return await calls.make("wait_for" if signal else "sleep", perform, signal, on_cancel=on_cancel)
-
-
-async def note(turn: Turn, topic: str, compute: Callable[[], Any], call: Call) -> Any:
-    return await turn.note(call.key, topic, compute)
 
 
 def _checked(member: Participant[Any]) -> Participant[Any]:

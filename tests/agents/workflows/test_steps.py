@@ -72,6 +72,7 @@ async def test_a_step_takes_any_function_and_is_given_its_context(rt):
         (lambda ctx: ctx.step(print, key=7), "A key is text"),
         (lambda ctx: ctx.run(print, "task"), "use step"),
         (lambda ctx: ctx.record(17), r"ctx.record\(uuid4\)"),
+        (lambda ctx: ctx.record(lambda: ctx.sleep(1)), "makes no calls on ctx"),
         (lambda ctx: ctx.sleep("1 day"), "seconds or a timedelta"),
         (lambda ctx: ctx.sleep(float("nan")), "seconds or a timedelta"),
         (lambda ctx: ctx.wait_for(""), "name is text"),
@@ -86,6 +87,22 @@ async def test_a_call_that_is_written_wrongly_says_how(rt, call, message):
 
     with pytest.raises(DefinitionError, match=message):
         (await flow.run("", runtime=rt)).output  # noqa: B018
+
+
+async def test_a_step_that_closes_over_its_workflows_context_gets_its_own(rt):
+    heard, keys = [], set()
+
+    @workflow
+    async def flow(ctx):
+        @tool(idempotent=True)
+        async def inner(text: str) -> str:
+            keys.add(ctx.call_key)
+            return await ctx.run(echo("writer", heard), text) + await ctx.ask("Fine?")
+
+        return [await ctx.step(inner, "a"), await ctx.step(inner, "b")]
+
+    result = await answer_all(flow, rt, await across_a_question(flow, rt))
+    assert (result.output, heard, len(keys)) == (["writer(a)yes", "writer(b)yes"], ["a", "b"], 2)
 
 
 async def test_a_steps_error_is_raised_again_on_a_replay_without_running_it(rt):
