@@ -31,6 +31,8 @@ class RunStarted(Event):
     """The names of the members whose models the run replaced."""
     had_deps: bool = False
     traceparent: str = ""
+    format: int = 1
+    """The stored format of the release that started the run."""
     version: str = ""
 
 

@@ -115,7 +115,7 @@ class CallLog:
         fields = {"run_id": turn.run.run_id, "was": str(was), "now": str(signature)}
         if signature.kind == "ask":
             del self.unclaimed[record.number]
-            if record.number in self._repeated and was.code == signature.code:
+            if (record.number in self._repeated or turn.run.format == 1) and was.code == signature.code:
                 log.warning("a question varies between replays, and keeps its answer. Give it a key=", **fields)
                 return record
             log.warning("a question has changed, so it is asked again", **fields)

@@ -70,6 +70,7 @@ class RunEnvironment:
     scope: str
     team: str
     conversation: str | None = None
+    format: int = 1
     failures: int = 0
     """How many times the run has ended with an error, and been resumed."""
     context_type: Any = None

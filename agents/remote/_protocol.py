@@ -119,4 +119,4 @@ class HistoryMissing(CoveyError):
     """The worker does not have the part of the history that was left out, so it did nothing."""
 
 
-RUN_FIELDS = ("owner", "run_id", "uid", "scope", "team", "conversation", "failures")
+RUN_FIELDS = ("owner", "run_id", "uid", "scope", "team", "conversation", "format", "failures")

@@ -208,6 +208,7 @@ class Driver:
             runtime=runtime,
             steps=self.steps,
             prepare_step=StepCall,
+            format=started.format,
             failures=self._snapshot.failures,
             owner=runtime.node,
             run_id=self.key.id,

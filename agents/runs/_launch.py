@@ -170,6 +170,7 @@ async def begin(
         conversation=options.get("conversation"),
         outline=member.blueprint.outline,
         streaming=streaming,
+        format=2,
         had_deps=config.deps is not None,
         replaced=tuple(config.models or ()),
         traceparent=manager.observer.origin() if manager.observer else "",

@@ -57,7 +57,7 @@ INTERNAL = {
     "Role": "summary",
     "RunEnded": "kept transcript",
     "RunResumed": "budget",
-    "RunStarted": "budget context_class had_deps member_budget outline replaced streaming traceparent uid",
+    "RunStarted": "budget context_class format had_deps member_budget outline replaced streaming traceparent uid",
     "Runtime": "lease service store system",
     "Schema": "size",
     "Server": "runtime team",

@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 from itertools import count
 
 import pytest
 from pydantic import BaseModel, create_model
 
 from covey import Agent, Context, CustomAgent, DefinitionChanged, Runs, ToolCall, tool, workflow
+from covey.runtime._events import Decided
+from covey.runtime._store import RunKey
 from support.scripts import calls_then_reports, events_of
 from support.workflows import across_a_question, answer_all, echo, signal
 
@@ -216,3 +219,32 @@ async def test_a_step_of_a_custom_agent_whose_input_differs_is_refused(rt):
     with pytest.raises(DefinitionChanged, match=r'"amount":5.*"amount":6'):
         await agent.resume("r", runtime=rt)
     assert effects == [5]
+
+
+async def test_a_journal_of_format_1_resumes_by_position_with_what_it_had_seen(rt):
+    times = count()
+
+    async def failing(messages, ctx):
+        effects.append("tried")
+        raise ValueError("down")
+
+    async def reply(messages, ctx):
+        seen = [ctx.state["n"], await ctx.run(writer, f"at {next(times)}")]
+        await ctx.update(lambda state: state.update(n=1))
+        with pytest.raises(ValueError, match="down"):
+            await ctx.run(CustomAgent("failing", failing), "go")
+        return [*seen, await ctx.ask(f"At {next(times)}?"), await ctx.ask("Sure?")]
+
+    agent = CustomAgent("old", reply)
+    await agent.run("go", runtime=rt, run_id="r", context={"n": 0})
+    error = {"type": "ValueError", "message": "down", "fields": {}}
+    seen = Decided(agent="old", path="old/reply/seen/0", value={"state/0": {"n": 0}, "reply/run/1": error})
+    started, *steps, ended = [event for event in await events_of(rt, "r") if event.type != "checkpoint"]
+    events = [replace(started, format=1), *steps, seen, ended]
+    events = [replace(event, run_id="old", seq=seq) for seq, event in enumerate(events, 1)]
+    lease = await rt.store.leases.create(RunKey("", "old"), "old", {}, events, "a node", 1)
+    await rt.store.leases.release(lease, [], "waiting", {})
+
+    second = await agent.resume("old", runtime=rt, answers={ended.pending[0].id: "yes"})
+    assert (await answer_all(agent, rt, second, "sure")).output == [0, "writer(at 0)", "yes", "sure"]
+    assert effects == ["at 0", "tried"]
