@@ -12,9 +12,10 @@ from covey.agents.calls._approval import after_interruption, cleared
 from covey.agents.calls._tool_run import ONE_CALL, ToolRun
 from covey.agents.core._errors import RunCancelled, ToolError, changed_in_replay
 from covey.agents.core._events import ToolFinished
-from covey.agents.core._exact import pack_error, pack_value, unpack_error, unpack_value
+from covey.agents.core._exact import pack_value, result_text, unpack_value
+from covey.agents.core._exact_errors import pack_error, unpack_error
 from covey.agents.core._messages import Message
-from covey.agents.core._values import from_data, to_data, to_text
+from covey.agents.core._values import from_data, to_data
 from covey.agents.engine._call import Call
 from covey.agents.engine._context import Context
 from covey.agents.engine._execution import Execution
@@ -86,7 +87,7 @@ class StepCall:
 
     def outcome(self, turn: Turn, value: Any) -> ToolFinished:
         packed = pack_value(value, self._returns, f'The result of step "{self.name}"')
-        message = Message("tool", to_text(to_data(value, "", binary=True))[:_SHOWN], self.name)
+        message = Message("tool", result_text(packed)[:_SHOWN], self.name)
         untrusted = self.tool.untrusted
         return ToolFinished(
             agent=turn.member.name, tool=self.name, message=message, value=packed, untrusted=untrusted, spent=ONE_CALL

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
+from covey.agents.core._exact_errors import pack_error, unpack_error
 from covey.agents.core._questions import Suspended
 from covey.agents.engine._concurrency import gather, raise_first
 from covey.agents.engine._request import TurnResult
@@ -34,11 +35,11 @@ async def run_branches(
 
     async def run(name: str) -> TurnResult:
         if failed := turn.recorded(f"{key}/failed/{name}", Decided):
-            raise rebuild_error(failed.value)
+            raise unpack_error(failed.value)
         return await branches[name]()
 
     def decide() -> None:
-        failed = {name: describe_error(error) for name, error in errors.items()}
+        failed = {name: pack_error(error) for name, error in errors.items()}
         turn.settle(key, {"won": list(won), "failed": failed})
 
     def ended(index: int, ending: Any) -> bool:
@@ -54,13 +55,13 @@ async def run_branches(
     endings = await gather([run(name) for name in names], ended)
     if decided:
         raise_first(endings.values())
-        errors = {name: rebuild_error(error) for name, error in decided.value["failed"].items()}
+        errors = {name: unpack_error(error) for name, error in decided.value["failed"].items()}
     elif len(won) != enough:
         try:
             raise_first([ending for index, ending in endings.items() if names[index] not in errors])
         except Suspended:  # every answer replays these branches, and a failed one is not to be paid for each time
             for name, error in errors.items():
-                turn.settle(f"{key}/failed/{name}", describe_error(error))
+                turn.settle(f"{key}/failed/{name}", pack_error(error))
             raise
         if not won and errors:
             raise next(iter(errors.values()))  # undecided, so that resuming the failed run tries them all again
