@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
+from covey.agents.core._contexts import read_context
 from covey.agents.core._events import RunStarted
 from covey.agents.core._messages import Message, mended
 from covey.agents.core._values import check_kept, from_data, to_data
 from covey.agents.runs._conversation import Conversation
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._options import RunConfig, RunOptions
-from covey.runtime._errors import DefinitionError
+from covey.runtime._errors import DefinitionChanged, DefinitionError
 from covey.runtime._store import RunKey, Store
 
 _seen: WeakValueDictionary[str, type] = WeakValueDictionary()
@@ -77,6 +78,19 @@ def check_config(config: RunConfig, started: RunStarted) -> None:
             f'Run "{started.run_id}" has a context of class {started.context_class}, which this process cannot '
             f'rebuild. Give "{member.name}" that class as its context_type.'
         )
+
+
+def check_context(member: Definition[Any], data: Any, context_class: str) -> None:
+    """Raise `DefinitionChanged` if a stored context can no longer be read. `context_class` was stored with it."""
+    kind = _seen.get(context_class) or member.blueprint.context_type
+    try:
+        if data is not None:
+            read_context(kind, data)
+    except Exception as error:  # A validator may raise anything at data that it was not written for.
+        raise DefinitionChanged(
+            f'The stored context no longer fits {getattr(kind, "__name__", "the code")} of "{member.name}". Give new '
+            f'fields defaults, or convert old data in a model_validator(mode="before").\n{error}'
+        ) from error
 
 
 def read_history(messages: Sequence[Message | Mapping[str, Any]] | None) -> tuple[Message, ...]:
