@@ -3,8 +3,10 @@
 import inspect
 import json
 from collections.abc import Callable
+from itertools import count
 from typing import Any
 
+from covey.agents.calls._call_values import call_values, spelled_out, types_digest, value_digests
 from covey.agents.core._errors import ToolError
 from covey.agents.core._messages import ToolCall
 from covey.agents.core._questions import Approval, Approve, Done, Reject
@@ -12,6 +14,8 @@ from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._guards import judge
 from covey.agents.engine._turn import Turn
 from covey.agents.tools._tool import Tool
+from covey.runtime._events import Decided
+from covey.runtime.runs._path import AGAIN
 
 
 async def cleared(turn: Turn, key: str, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -37,19 +41,57 @@ async def cleared(turn: Turn, key: str, tool: Tool, arguments: dict[str, Any]) -
         return arguments
     if (why := await turn.decide(f"{key}/needs_approval", reason)) is None:
         return arguments
-    answer = await turn.ask(
-        f"{key}/approval",
-        "approval",
-        f"May {turn.member.name} call {call_text(tool, arguments)}?{why}",
-        tool=tool.name,
-        arguments=arguments,
-        deadline=approval.deadline,
-        default=approval.default,
-    )
-    if isinstance(answer, Reject):
-        raise ToolError(f"A person rejected the call, so it was not made. {answer.reason}".strip())
-    assert isinstance(answer, Approve)
-    return arguments | (answer.arguments or {})
+    return await _approved(turn, key, tool, arguments, approval, why)
+
+
+async def _approved(
+    turn: Turn, key: str, tool: Tool, given: dict[str, Any], approval: Approval, why: str
+) -> dict[str, Any]:
+    """Ask, and ask again if the code has changed what would run since.
+
+    A later question has the changed values written into its arguments, and the call is made with those. So a value
+    that is different on every replay, such as a time in a step's input, does not keep the questions coming.
+    """
+    arguments, edits, changed, note = given, dict[str, Any](), list[str](), ""
+    for number in count():
+        place, following = (_approval_key(key, each) for each in (number, number + 1))
+        if (covered := turn.recorded(f"{place}/covers", Decided)) is None:
+            facts = {"values": value_digests(tool, arguments), "types": types_digest(tool), "changed": changed}
+            covered = turn.settle(f"{place}/covers", facts | ({"arguments": arguments} if number else {}))
+        seen = covered.value
+        arguments = seen.get("arguments", arguments)
+        answer = await turn.ask(
+            place,
+            "approval",
+            f"May {turn.member.name} call {call_text(tool, arguments)}?{why}{note}",
+            tool=tool.name,
+            arguments=arguments,
+            deadline=approval.deadline,
+            default=approval.default,
+        )
+        if isinstance(answer, Reject):
+            raise ToolError(f"A person rejected the call, so it was not made. {answer.reason}".strip())
+        assert isinstance(answer, Approve)
+        edits |= (edit := answer.arguments or {})
+        if turn.recorded(f"{following}/covers", Decided):  # Even code that has been rolled back heeds that answer.
+            continue
+        try:
+            now = value_digests(tool, arguments := arguments | edit)
+        except ToolError:  # The parameters are no longer those of a later question.
+            now = value_digests(tool, arguments := given | edits)
+        settled = {*edit, *(seen["changed"] if seen["types"] == types_digest(tool) else ())}
+        names = [name for name in seen["values"] | now if name not in settled]
+        if not (changed := [name for name in names if seen["values"].get(name) != now.get(name)]):
+            break
+        values = {name: value for name, value in call_values(tool, arguments).items() if name in changed}
+        note = f" It was approved before, but has changed in: {', '.join(changed)}."
+        note += f" It would now get {_listed(values)}." if values else ""
+        arguments = spelled_out(tool, arguments, changed)
+    return arguments
+
+
+def _approval_key(key: str, number: int) -> str:
+    return f"{key}/{AGAIN}{number}/approval" if number else f"{key}/approval"
 
 
 def _apply(predicate: Callable[..., Any], tool: Tool, arguments: dict[str, Any]) -> Any:
@@ -83,7 +125,15 @@ async def after_interruption(turn: Turn, key: str, tool: Tool, arguments: dict[s
 
 
 def call_text(tool: Tool, arguments: dict[str, Any]) -> str:
-    listed = ", ".join(
-        f"{name}={json.dumps(value, ensure_ascii=False, default=str)}" for name, value in arguments.items()
-    )
-    return f"{tool.name}({listed})"
+    return f"{tool.name}({_listed(arguments)})"
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={_shown(value)}" for name, value in values.items())
+
+
+def _shown(value: Any) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, default=str)
+    except TypeError:  # Validation can make keys that JSON does not have.
+        return str(value)
