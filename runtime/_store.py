@@ -3,7 +3,7 @@
 Every method may raise `StoreError`. Times are Unix times on the store's own clock, so nodes need not agree on one.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
@@ -107,6 +107,9 @@ class InboxStore(Protocol):
         A new signal makes a waiting run due. Raises `UnknownRun`.
         """
 
+    async def post_all(self, run: RunKey, letters: Mapping[str, Any]) -> dict[str, Any]:
+        """Store several signals by key, atomically. If any of the keys have one, store none and return those."""
+
     async def letters(self, run: RunKey) -> list[tuple[str, Any]]:
         """Every key and its signal, oldest first. Signals stay until the run is deleted."""
 
@@ -145,6 +148,9 @@ class RecordStore(Protocol):
     async def scan(self, space: str, prefix: str = "") -> list[tuple[str, Any]]:
         """The keys that start with `prefix`, with their documents, in code point order."""
 
+    async def keys(self, space: str) -> list[str]:
+        """Every key, in code point order."""
+
     async def change(self, space: str, keys: Sequence[str], edit: Callable[[dict[str, Any], float], T]) -> T:
         """Edit several documents in one transaction, and return what `edit` returns.
 
@@ -171,7 +177,8 @@ class Store(Protocol):
     @property
     def records(self) -> RecordStore: ...
 
-    async def open(self) -> None: ...
+    async def open(self, *, read_only: bool = False) -> None:
+        """With `read_only`, an older format is read as it is, so the nodes that use it are not disturbed."""
 
     async def close(self) -> None: ...
 

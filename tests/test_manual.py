@@ -81,6 +81,14 @@ def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
     )
 
 
+def test_the_programs_on_deploying_print_what_the_page_shows(tmp_path):
+    fences = blocks(ROOT / "docs" / "deploying.md")
+    programs, outputs = ([code for language, code in fences if language == kind] for kind in ("python", "text"))
+    for code, output in zip(programs, outputs, strict=True):
+        (tmp_path / (name := code.split()[1])).write_text(code)
+        assert run(name, tmp_path, {}) == output
+
+
 @pytest.mark.timeout(PATIENCE + 120)
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_an_example_runs(example, tmp_path, request):

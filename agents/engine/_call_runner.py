@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from covey.agents.core._questions import Suspended
 from covey.agents.engine._call import Call
 from covey.agents.engine._concurrency import first_error
+from covey.agents.engine._dry import DryCalls
 from covey.runtime._error_data import rebuild_error
 from covey.runtime.actors._envelope import detached, outlast
 
@@ -31,6 +32,7 @@ class CallRunner:
 
     def __init__(self, turn: Turn, key: str, hides_fatal: bool, on_change: Callable[[Call], None]) -> None:
         self._turn, self._key, self._hides_fatal, self._on_change = turn, key, hides_fatal, on_change
+        self._dry = DryCalls(turn, key) if turn.run.dry else None
         self._tasks: set[asyncio.Task[None]] = set()
         self.working: set[Call] = set()
         self.checking: set[Call] = set()
@@ -63,7 +65,8 @@ class CallRunner:
         try:
             while True:
                 try:
-                    call.value, call.is_finished = await call.perform(call), True
+                    call.value = await (self._dry.perform(call) if self._dry else call.perform(call))
+                    call.is_finished = True
                     return
                 except Suspended as suspended:
                     if call.answer.done():

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 from covey.agents.core._events import ContextUpdated, Interjected, QuestionAnswered, SignalReceived
 from covey.agents.core._questions import Question, Wait
 from covey.agents.engine._call import Call
+from covey.agents.engine._dry import DryRun
 from covey.agents.models._pool import ModelSpec
 from covey.runtime._events import Event
 from covey.runtime._runtime import Runtime
@@ -80,6 +81,8 @@ class RunEnvironment:
     """The caller's context variables, which its tools see."""
     lacks_deps: bool = False
     """Whether the run started with deps and was resumed without."""
+    dry: DryRun | None = None
+    """Set in a dry replay, which may call none of the user's functions but a workflow's own."""
     token: str = ""
     """The token of the delegation under which this node works in the run, if it is not the owner."""
     sent: dict[str, tuple[Any, ...]] = field(default_factory=dict)

@@ -16,6 +16,7 @@ from covey.agents.core._values import to_data
 from covey.agents.engine._actor import send_turn
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._context import Context
+from covey.agents.engine._dry import not_recorded
 from covey.agents.engine._environment import E
 from covey.agents.engine._participant import Participant
 from covey.agents.engine._request import TurnRequest, TurnResult
@@ -70,6 +71,8 @@ class Turn:
 
     def context(self, key: str) -> Context[Any]:
         """What a user's function gets. Its updates and questions are steps below `key`."""
+        if self.run.dry:
+            raise not_recorded()
         return Context(self, key)
 
     def recorded(self, key: str, kind: type[Outcome]) -> Outcome | None:
@@ -95,12 +98,16 @@ class Turn:
     async def decide(self, key: str, choose: Callable[[], Any | Awaitable[Any]]) -> Any:
         """The plain data that `choose` returned the first time that the run came here."""
         if (decided := self.recorded(key, Decided)) is None:
+            if self.run.dry:
+                raise not_recorded()
             decided = self.settle(key, to_data(await resolved(choose()), f'What "{self.member.name}" returned'))
         return decided.value
 
     async def note(self, key: str, topic: str, compute: Callable[[], Any]) -> Any:
         """Like `decide`, and the rest of the run can look the data up by its `topic`."""
         if (noted := self.recorded(key, Noted)) is None:
+            if self.run.dry:
+                raise not_recorded()
             value = to_data(await resolved(compute()), f"A note on {topic}")
             self.finish(key, noted := Noted(topic=topic, value=value))
         return noted.value
@@ -204,7 +211,9 @@ class Turn:
 
     def _admit(self, request: TurnRequest, place: str) -> None:
         """A function has named the member, so the checks of the team's blueprint may not have covered it."""
-        if not self.run.steps.offline:
+        if self.run.dry:
+            self.run.dry.members.append(request.member)
+        if self.run.dry or not self.run.steps.offline:  # An evaluation plays an old run against any version.
             keep_version(self, place, request)
 
     def _request(

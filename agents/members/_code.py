@@ -10,6 +10,7 @@ from covey.agents.core._events import Replied
 from covey.agents.core._messages import Message
 from covey.agents.core._values import to_data, to_text
 from covey.agents.engine._context import Context
+from covey.agents.engine._dry import not_recorded
 from covey.agents.engine._execution import Execution
 from covey.agents.engine._handoff import Handoff
 from covey.agents.engine._turn import Turn
@@ -31,6 +32,8 @@ class CodeMember(Member[Output]):
     async def act(self, turn: Turn) -> Any:
         if replied := turn.recorded("reply", Replied):
             turn.say(*replied.said)
+        elif turn.run.dry and not self.is_workflow:
+            raise not_recorded()
         else:
             replied = await self._execute(turn)
         # An answer that only passes on what a member has just said is not said twice.

@@ -12,15 +12,17 @@ from covey.agents.core._messages import Task
 from covey.agents.core._questions import Answer, Question
 from covey.agents.engine._context import Context
 from covey.agents.models._pool import ModelSpec
-from covey.agents.runs import _launch, _map
+from covey.agents.runs import _launch, _map, _resuming
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._definition import MemberOptions as MemberOptions
+from covey.agents.runs._manager import RunManager
 from covey.agents.runs._options import Given, RunOptions
 from covey.agents.runs._result import Output, Result
 from covey.agents.runs._run import Run
 from covey.agents.tools._tool import Tool, ToolOptions, tool
 from covey.runtime._errors import CoveyError
 from covey.runtime._runtime import Runtime
+from covey.runtime._store import RunKey
 
 
 class Member(Definition[Output]):
@@ -70,11 +72,11 @@ class Member(Definition[Output]):
         """Go on with a run that waits, failed, ran out of budget or lost its process.
 
         `answers` are by question id, and `by` says who gave them. `message` is added for the next agent to read.
-        `budget` sets new totals for the limits that it gives.
+        `budget` sets new totals for the limits that it gives. If it refuses to go on, it has stored none of these.
         """
         config = _launch.prepare(self, runtime, deps, models, on_question)
-        run = await _launch.reopen(config, runtime, scope, run_id, answers or {}, by, message, budget)
-        return await _launch.finish(run)
+        manager, key = runtime.service(RunManager), RunKey(scope, run_id)
+        return await _resuming.resume(manager, key, config, budget, answers or {}, by, message)
 
     def map(
         self,

@@ -4,6 +4,7 @@ from typing import Any, Unpack, overload
 
 from typing_extensions import TypeForm
 
+from covey.agents.engine._dry import not_recorded
 from covey.agents.engine._handoff import Handoff
 from covey.agents.engine._turn import Turn
 from covey.agents.members._member import Member, MemberOptions
@@ -39,6 +40,8 @@ class Remote(Member[Output]):
             )
 
     async def act(self, turn: Turn) -> Any:
+        if turn.run.dry:
+            raise not_recorded()
         result = await send_to_worker(turn, self._version)
         turn.history, turn.last_agent = result.history, result.last_agent
         result.raise_if_unfinished()

@@ -11,7 +11,7 @@ from covey.agents.models._pool import ModelPool, ModelSpec
 from covey.runtime._errors import DefinitionChanged, DefinitionError, did_you_mean
 from covey.runtime._events import Event
 from covey.runtime.runs._accounts import Account
-from covey.runtime.runs._path import StepPath
+from covey.runtime.runs._path import AGAIN, StepPath
 
 if TYPE_CHECKING:
     from covey.agents.runs._definition import Definition
@@ -27,7 +27,7 @@ def version_fact(name: str) -> str:
 class Blueprint:
     def __init__(self, root: Definition[Any]) -> None:
         self.root = root
-        self.everyone = list({id(member): member for member in _walk(root)}.values())
+        self.everyone = list({id(member): member for member in everyone_in(root)}.values())
         self.outline = {fact: value for member in reversed(self.everyone) for fact, value in member.outline().items()}
         self._by_name = {member.name: member for member in reversed(self.everyone)}
         self.context_type = self._context_type()
@@ -74,7 +74,7 @@ class Blueprint:
                 used |= dict.fromkeys([f'member "{event.to}"', f'the handoff from "{event.agent}" to "{event.to}"'])
             elif isinstance(event, ToolStarted) and StepPath.parse(event.path) not in done:
                 used[f'tool "{event.tool}" of "{event.agent}"'] = None
-            elif isinstance(event, QuestionAsked) and StepPath.parse(event.path).without_suffix("approval") not in done:
+            elif isinstance(event, QuestionAsked) and _call_of(event) not in done:
                 used[f'tool "{event.question.tool}" of "{event.agent}"'] = None
         unknown = (None, ELSEWHERE) if ELSEWHERE in self.outline.values() else ()
         differences = [
@@ -133,12 +133,18 @@ class Blueprint:
         return None
 
 
+def _call_of(asked: QuestionAsked) -> StepPath:
+    """The path of the tool call that an approval is for, even one that was asked for again."""
+    path = StepPath.parse(asked.path).without_suffix("approval")
+    return path.parent if path.name.startswith(AGAIN) else path
+
+
 def _model_settings(member: Definition[Any]) -> Mapping[str, Any]:
     """An agent's settings. A member of the user's own may have anything under that name."""
     return settings if isinstance(settings := getattr(member, "settings", None), Mapping) else {}
 
 
-def _walk(member: Definition[Any]) -> Iterator[Definition[Any]]:
+def everyone_in(member: Definition[Any]) -> Iterator[Definition[Any]]:
     yield member
     for inner in member._inner:
-        yield from _walk(inner)
+        yield from everyone_in(inner)

@@ -5,32 +5,26 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextvars import copy_context
-from dataclasses import replace
 from time import time
 from typing import TYPE_CHECKING, Any
 
-from covey.agents.calls._step_call import StepCall
-from covey.agents.calls._tool_call import UNTRUSTED
 from covey.agents.core._budget import Budget, run_accounts
 from covey.agents.core._errors import RunCancelled, RunInterrupted
 from covey.agents.core._events import RunEnded
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Suspended
-from covey.agents.core._transcript import Transcript
 from covey.agents.engine._actor import send_turn
 from covey.agents.engine._concurrency import gather, raise_first, resolved
-from covey.agents.engine._environment import RunEnvironment
 from covey.agents.engine._request import TurnRequest
-from covey.agents.engine._signals import receive_signals
-from covey.agents.engine._turn import Turn
 from covey.agents.runs._ending import Ending, summary
 from covey.agents.runs._hand_back import hand_back
+from covey.agents.runs._main_turn import first_request, next_request
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._owner_log import OwnerLog
 from covey.agents.runs._queueing import wait_in_line
 from covey.agents.runs._result import Result
-from covey.agents.runs._signals import CANCEL, post_answers
-from covey.agents.runs._snapshot import RunSnapshot, abridge, ran_a_workflow, read_snapshot
+from covey.agents.runs._signals import CANCEL, answer_letters, post_together
+from covey.agents.runs._snapshot import RunSnapshot, abridge, read_snapshot
 from covey.runtime._errors import BudgetExceeded, LeaseLost, StoreError
 from covey.runtime._log import get_logger
 from covey.runtime._store import Lease, RunRecord
@@ -155,7 +149,8 @@ class Driver:
         async def respond(responder: Callable[[Question], Any], question: Question) -> bool:
             if (answer := await resolved(responder(question))) is not None:
                 snapshot = read_snapshot(self.journal.events)
-                await post_answers(self.manager.store, self.key, snapshot, {question.id: answer}, "", config.member)
+                letters = answer_letters(snapshot, {question.id: answer}, "", config.member)
+                await post_together(self.manager.store, snapshot, letters, {})
                 await self.read_signals()
             return answer is not None
 
@@ -174,7 +169,16 @@ class Driver:
         return False
 
     async def _replay(self, config: RunConfig) -> None:
-        request = self._request = self._first_request(config)
+        request = self._request = first_request(
+            self.manager.runtime,
+            self.steps,
+            self._snapshot,
+            config,
+            self._context_type,
+            self._variables,
+            self._accounts,
+            self._earlier or (),
+        )
         loop = asyncio.get_running_loop()
         since, timer = loop.time(), None
         if (limit := self._accounts[0].limits.get("seconds")) is not None:
@@ -185,49 +189,13 @@ class Driver:
             while True:
                 result = await send_turn(request)
                 result.raise_if_unfinished()
-                # A message that came too late for the last agent would otherwise go unread.
-                turn = Turn(request, self._accounts)
-                turn.path, turn.history = result.path, result.history
-                if not (self.steps.has_signals and (await receive_signals(turn, "end"))[0]):
+                if not (self.steps.has_signals and (again := await next_request(request, result, self.journal.events))):
                     return
-                if ran_a_workflow(self.journal.events):
-                    result.history = turn.history
-                    return
-                await turn.again("message")
-                request = self._request = replace(
-                    request, path=turn.path, history=turn.history, speaker=result.last_agent, progress=None
-                )
+                request = self._request = again
         finally:
             self._seconds += loop.time() - since
             if timer:
                 timer.cancel()
-
-    def _first_request(self, config: RunConfig) -> TurnRequest:
-        started, runtime, member = self._snapshot.started, self.manager.runtime, config.member
-        run = RunEnvironment(
-            runtime=runtime,
-            steps=self.steps,
-            prepare_step=StepCall,
-            format=started.format,
-            failures=self._snapshot.failures,
-            owner=runtime.node,
-            run_id=self.key.id,
-            uid=started.uid,
-            scope=self.key.scope,
-            team=started.agent,
-            conversation=started.conversation,
-            context_type=self._context_type,
-            deps=config.deps,
-            models=config.models or {},
-            variables=self._variables,
-            lacks_deps=started.had_deps and config.deps is None,
-        )
-        history = Transcript([*(self._earlier or ()), *started.history, started.task])
-        if len(history) > 1 and any(message.text.startswith(UNTRUSTED) for message in history):
-            self.steps.untrusted = True
-        request = TurnRequest(member, run, member.slug, member.slug, self._accounts, history, started.streaming)
-        request.speaker = self._snapshot.joined.speaker if self._snapshot.joined else ""
-        return request
 
     async def _conclude(self, stopped: Exception | Suspended | None) -> None:
         """Record the end and give the run up, unless a signal has come that lets it go on."""

@@ -12,8 +12,8 @@ import anyio
 from covey.agents.core._budget import Budget, run_accounts, write_budget
 from covey.agents.core._errors import RunCancelled, RunInterrupted
 from covey.agents.core._events import RunStarted
-from covey.agents.core._messages import Task, task_message
-from covey.agents.core._questions import Answer, Question
+from covey.agents.core._messages import Task
+from covey.agents.core._questions import Question
 from covey.agents.engine._calls import for_thread
 from covey.agents.engine._context import calling_tool
 from covey.agents.engine._handoff import no_swarm
@@ -21,7 +21,6 @@ from covey.agents.engine._versions import highest
 from covey.agents.models._pool import ModelPool, ModelSpec
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._driver import Driver
-from covey.agents.runs._fit import check_fit
 from covey.agents.runs._hosted import not_hosted, offered_versions
 from covey.agents.runs._initial_state import first_context, read_history
 from covey.agents.runs._manager import FINAL, RunManager
@@ -30,7 +29,6 @@ from covey.agents.runs._options import IfBusy, RunConfig, RunOptions, check_opti
 from covey.agents.runs._queueing import enter
 from covey.agents.runs._result import Result
 from covey.agents.runs._run import Run
-from covey.agents.runs._signals import answer_key, post_answers, post_note, sender
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
 from covey.runtime._leases import is_abandoned
@@ -150,7 +148,7 @@ async def begin(
     if manager.closing:
         raise RunInterrupted("The runtime is closing, so it starts no more runs.")
     config = prepare(member, runtime, options.get("deps"), options.get("models"), options.get("on_question"))
-    _check_models(config, runtime, budget)
+    check_models(config, runtime, budget)
     uid = os.urandom(12).hex()
     key = RunKey(options.get("scope", ""), options.get("run_id") or uid)
     kind, context_class, context = await first_context(member, manager.store, key, options)
@@ -207,51 +205,6 @@ async def _create(
     return Run(manager, key, config, driver)
 
 
-async def reopen(
-    config: RunConfig,
-    runtime: Runtime,
-    scope: str,
-    run_id: str,
-    answers: Mapping[str, Answer],
-    by: str,
-    message: str | None,
-    budget: Budget | None,
-) -> Run[Any]:
-    """Post what people have to say to a stored run, and drive it unless another node does."""
-    manager, key = runtime.service(RunManager), RunKey(scope, run_id)
-    store, snapshot = manager.store, await manager.snapshot(key)
-    ended, record = snapshot.ended, await manager.record(key)
-    own = manager.hosted.for_run(record, config)
-    if not (ended and ended.status in FINAL):
-        if own is None:
-            raise not_hosted(record)
-        check_fit(own, snapshot)
-        _check_models(own, runtime, budget or snapshot.budget)
-    elif message is not None:
-        raise RunConflict(f'Run "{run_id}" has ended as {ended.status}, so it takes no more messages.')
-    elif own:
-        own.member.blueprint.check_journal(snapshot.events)
-    config = own or config
-    await post_answers(store, key, snapshot, answers, by, config.member)
-    if message is not None:
-        await post_note(store, key, {"text": task_message(message).text})
-    for question in ended.pending if ended else ():
-        if question.kind == "paused":
-            await store.inbox.post(
-                key, answer_key(question.id), {"answer": {"action": "reply", "text": ""}, "by": sender(by)}
-            )
-    record = await manager.record(key)
-    if (driver := await manager.take_over(record, config, budget)) is None and record.status not in FINAL:
-        if budget is not None:
-            raise RunConflict(f'Run "{run_id}" has an owner, so its budget cannot be changed. Try again when it stops.')
-        if live := manager.live.get(key):
-            await live.read_signals()
-            if live.journal.events[-1].type == "run_ended":  # It was giving the run up when the answers came.
-                await live.done.wait()
-                driver = await manager.take_over(await manager.record(key), config)
-    return Run(manager, key, config, driver)
-
-
 async def _join(manager: RunManager, key: RunKey, config: RunConfig, asked: RunStarted) -> Run[Any]:
     """The handle has no config if the run is of a version that is not here, so it can only be watched."""
     started = (await manager.snapshot(key)).started
@@ -273,5 +226,5 @@ async def _abort(driver: Driver, reason: Exception | None = None) -> None:
         await driver.done.wait()
 
 
-def _check_models(config: RunConfig, runtime: Runtime, budget: Budget) -> None:
+def check_models(config: RunConfig, runtime: Runtime, budget: Budget) -> None:
     config.member.blueprint.check(runtime.service(ModelPool), config.models or {}, run_accounts(budget, None))

@@ -20,7 +20,7 @@ from covey.agents.runs._result import Result
 from covey.agents.runs._signals import CANCEL, sender
 from covey.agents.runs._snapshot import RunSnapshot, read_snapshot
 from covey.runtime._error_data import rebuild_error
-from covey.runtime._errors import LeaseLost, RunConflict, StoreError
+from covey.runtime._errors import CoveyError, LeaseLost, RunConflict, StoreError
 from covey.runtime._events import Event
 from covey.runtime._leases import POLL, is_abandoned, is_gone, owner_name, renewing
 from covey.runtime._log import get_logger
@@ -196,12 +196,15 @@ class RunManager:
         )
 
     async def nudge(self, key: RunKey, config: RunConfig | None = None) -> None:
-        """Have a new signal read now, if this node drives the run or could."""
-        if driver := self.live.get(key):
-            return await driver.read_signals()
-        record = await self.record(key)
-        if record.status == "waiting" and (config := self.hosted.for_run(record, config)):
-            await self.take_over(record, config)
+        """Have a new signal read now, if this node drives the run or could. The signal stands even if that fails."""
+        try:
+            if driver := self.live.get(key):
+                return await driver.read_signals()
+            record = await self.record(key)
+            if record.status == "waiting" and (config := self.hosted.for_run(record, config)):
+                await self.take_over(record, config)
+        except CoveyError as error:
+            log_left(key, error)
 
     async def cancel(self, key: RunKey, by: str = "") -> None:
         """Cancel a run that is running or waiting, and wait until it has stopped."""
@@ -238,6 +241,10 @@ class RunManager:
                     await next(iter(self.live.values())).done.wait()
         except TimeoutError:
             log.info("runs still in progress", count=len(self.live))
+
+
+def log_left(key: RunKey, error: Exception) -> None:
+    log.warning("run not taken up here, though what was sent to it is stored", run_id=key.id, error=str(error))
 
 
 def _log_events(events: Sequence[Event]) -> None:

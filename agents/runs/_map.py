@@ -17,6 +17,7 @@ from covey.agents.runs._definition import Definition
 from covey.agents.runs._nested import enclosing, run_inside
 from covey.agents.runs._options import LONGEST_ID, RunOptions, check_options
 from covey.agents.runs._result import Result
+from covey.agents.runs._resuming import resume
 from covey.agents.runs._run import Run
 from covey.runtime._errors import DefinitionChanged, DefinitionError, RunConflict, RunFailed
 from covey.runtime._runtime import Runtime
@@ -131,8 +132,7 @@ async def _run_item(member: Definition[Any], item: Any, runtime: Runtime, option
         result = await _launch.finish(run, stopped)
         if earlier and result.status in ("failed", "exhausted"):
             assert run._config is not None
-            again = await _launch.reopen(run._config, runtime, run.scope, run_id, {}, "", None, options["budget"])
-            return await _launch.finish(again, stopped)
+            return await resume(run._manager, run._key, run._config, options["budget"], {}, if_cancelled=stopped)
         return result
     except (RunConflict, DefinitionChanged) as error:
         return Result(run_id, "failed", error=error)

@@ -2,16 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Generic
 
 from covey.agents.core._messages import task_message
 from covey.agents.core._questions import Answer
 from covey.agents.runs._driver import Driver
+from covey.agents.runs._fit import check_fit, check_workflows
 from covey.agents.runs._manager import FINAL, RunManager
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._result import Output, Result, State
-from covey.agents.runs._signals import SIGNAL, post_answers, post_note, post_signal
-from covey.runtime._errors import CoveyError, RunConflict
+from covey.agents.runs._signals import SIGNAL, answer_letters, note_key, post_signal, post_together
+from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
 from covey.runtime._events import Event
 from covey.runtime._leases import POLL
 from covey.runtime._store import RunKey
@@ -79,13 +82,19 @@ class Run(Generic[Output, State]):
             await self._manager.cancel(self._key, by)
 
     async def answer(self, question_id: str, answer: Answer, *, by: str = "") -> None:
-        """Answer a question. A node that hosts the team then goes on with the run, and so does `resume`."""
+        """Answer a question. A node that hosts the team then goes on with the run, and so does `resume`.
+
+        An answer that raises has no effect. It is refused if this runtime has the team, and that no longer fits.
+        """
         manager = self._manager
-        snapshot = await manager.snapshot(self._key)
-        config = manager.hosted.for_run(await manager.record(self._key), self._config)
-        await post_answers(
-            manager.store, self._key, snapshot, {question_id: answer}, by, config.member if config else None
-        )
+        snapshot, record = await manager.snapshot(self._key), await manager.record(self._key)
+        config = manager.hosted.for_run(record, self._config)
+        letters = answer_letters(snapshot, {question_id: answer}, by, config.member if config else None)
+        if config and record.status not in FINAL and self._key not in manager.live:
+            with suppress(DefinitionError):  # This node lacks something that whoever resumes the run may have.
+                check_fit(replace(config, models={}), snapshot)
+                await check_workflows(manager.store, config, snapshot)
+        await post_together(manager.store, snapshot, letters, {})
         await manager.nudge(self._key, self._config)
 
     async def signal(self, name: str, value: Any = None, *, id: str | None = None, by: str = "") -> None:
@@ -115,7 +124,7 @@ class Run(Generic[Output, State]):
         manager = self._manager
         if (status := (await manager.record(self._key)).status) not in ("running", "waiting"):
             raise RunConflict(f'Run "{self.id}" has ended as {status}, so it takes no more from people.')
-        await post_note(manager.store, self._key, note)
+        await manager.store.inbox.post(self._key, note_key(), note)
         await manager.nudge(self._key)
 
     def _current(self) -> Driver | None:

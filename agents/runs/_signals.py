@@ -30,8 +30,8 @@ def sender(by: object) -> str:
     return "" if by is None else str(by)
 
 
-async def post_note(store: Store, run: RunKey, note: dict[str, Any]) -> None:
-    await store.inbox.post(run, NOTE + os.urandom(8).hex(), note)
+def note_key() -> str:
+    return NOTE + os.urandom(8).hex()
 
 
 async def post_signal(store: Store, snapshot: RunSnapshot, name: str, value: Any, id: str | None, by: str) -> None:
@@ -76,31 +76,37 @@ async def post_default(store: Store, run: RunKey, asked: QuestionAsked) -> Any:
     )
 
 
-async def post_answers(
-    store: Store,
-    run: RunKey,
-    snapshot: RunSnapshot,
-    answers: Mapping[str, Answer],
-    by: str,
-    member: Definition[Any] | None,
-) -> None:
-    """Post all of `answers`, or none if one is of the wrong form. The first answer to a question wins."""
-    signals = {}
+def answer_letters(
+    snapshot: RunSnapshot, answers: Mapping[str, Answer], by: str, member: Definition[Any] | None
+) -> dict[str, Any]:
+    """`answers` as the inbox keeps them, by question id. Raises if one is of the wrong form, or has no question."""
+    letters = {}
     for question_id, answer in answers.items():
         question = _open_question(snapshot, question_id)
         check_answer(question, answer)
         if member and isinstance(answer, Approve) and answer.arguments:
             _check_edit(member, question, answer.arguments)
-        signals[question_id] = {"answer": write_answer(answer), "by": sender(by), "sent": time()}
-    for question_id, signal in signals.items():
-        asked = snapshot.asked[question_id]
+        letters[question_id] = {"answer": write_answer(answer), "by": sender(by), "sent": time()}
+    return letters
+
+
+async def post_together(
+    store: Store, snapshot: RunSnapshot, answers: Mapping[str, Any], others: Mapping[str, Any]
+) -> None:
+    """Post `answer_letters` and `others` in one write, or none of them if a question already has another answer."""
+    run, earlier = RunKey(snapshot.started.scope, snapshot.started.run_id), {}
+    for asked in map(snapshot.asked.__getitem__, answers):
         if asked.question.deadline is not None and asked.question.deadline <= time():
-            first = await post_default(store, run, asked)
-        else:
-            first = await store.inbox.post(run, answer_key(question_id), signal)
-        if first["answer"] != signal["answer"]:
-            who = {"deadline": " by its default, at the deadline", "": ""}.get(first["by"], f" by {first['by']}")
-            raise RunConflict(f'Question "{question_id}" was already answered{who}: {first["answer"]}.')
+            earlier[answer_key(asked.question.id)] = await post_default(store, run, asked)
+    letters = {answer_key(question_id): letter for question_id, letter in answers.items()} | dict(others)
+    while True:
+        for question_id, letter in answers.items():
+            if (first := earlier.get(answer_key(question_id))) and first["answer"] != letter["answer"]:
+                who = {"deadline": " by its default, at the deadline", "": ""}.get(first["by"], f" by {first['by']}")
+                raise RunConflict(f'Question "{question_id}" was already answered{who}: {first["answer"]}.')
+        letters = {key: letter for key, letter in letters.items() if key not in earlier}
+        if not (letters and (earlier := await store.inbox.post_all(run, letters))):
+            return
 
 
 def _open_question(snapshot: RunSnapshot, question_id: str) -> Question:

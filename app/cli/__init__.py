@@ -17,6 +17,7 @@ COMMANDS = {
     "runs": ("_runs:app", "List, show, cancel, export and delete runs."),
     "answer": ("_answer:answer", "List the questions that runs wait on, or answer one."),
     "signal": ("_signal:signal", "Send a signal to a run that waits for one."),
+    "check": ("_check:check", "See whether new code fits the runs and conversations in a store."),
     "worker": ("_worker:worker", "Host agents and teams for other nodes."),
     "nodes": ("_nodes:nodes", "Show the nodes that are up, and what they host."),
     "keygen": ("_keygen:keygen", "Print a new secret."),

@@ -6,7 +6,9 @@ from getpass import getuser
 from pathlib import Path
 
 from covey.runtime._errors import DefinitionError, StoreError
+from covey.runtime._plugins import find_plugin
 from covey.runtime._runtime import Runtime
+from covey.runtime._store import Store
 from covey.runtime.stores._database import take_timeout
 
 
@@ -17,6 +19,18 @@ async def opened(url: str) -> AsyncIterator[Runtime]:
     check_store(url)
     async with runtime:
         yield runtime
+
+
+@asynccontextmanager
+async def opened_to_read(url: str) -> AsyncIterator[Store]:
+    """A store that exists, which is neither migrated nor written to."""
+    store: Store = find_plugin("store", url)(url)
+    check_store(url)
+    try:
+        await store.open(read_only=True)
+        yield store
+    finally:
+        await store.close()
 
 
 def check_store(url: str) -> None:

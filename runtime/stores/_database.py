@@ -59,6 +59,8 @@ class Database(ABC):
         self._executors: list[BatchExecutor[Any]] = []
         self._connecting = threading.Lock()
         self._is_connected = False
+        self.read_only = False
+        """Set before it connects, this has the database refuse writes, and leaves the tables unmigrated."""
 
     def start(self) -> None:
         """Accept work, without any I/O. The first job connects and migrates, and if that fails the next tries again."""

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from heapq import nsmallest
 from itertools import islice
@@ -37,7 +37,7 @@ class MemoryStore:
         self.journal = self.leases = self.inbox = self.index = _Runs(int(match[1] or DEFAULT_KEEP))
         self.records = _Records()
 
-    async def open(self) -> None:
+    async def open(self, *, read_only: bool = False) -> None:
         pass
 
     async def close(self) -> None:
@@ -151,16 +151,20 @@ class _Runs:
         return True
 
     async def post(self, run: RunKey, key: str, letter: Any) -> Any:
-        data = pack(letter)
+        return (await self.post_all(run, {key: letter})).get(key, unpack(pack(letter)))
+
+    async def post_all(self, run: RunKey, letters: Mapping[str, Any]) -> dict[str, Any]:
+        packed = {key: pack(letter) for key, letter in letters.items()}
         found = self._runs.get(run)
         if found is None:
             raise unknown_run(run)
-        letters = self._letters.setdefault(run, {})
-        if key not in letters:
-            letters[key] = data
-            if found.status == "waiting":
-                found.due = time() if found.due is None else min(found.due, time())
-        return unpack(letters[key])
+        stored = self._letters.setdefault(run, {})
+        if earlier := {key: unpack(stored[key]) for key in packed if key in stored}:
+            return earlier
+        stored |= packed
+        if found.status == "waiting":
+            found.due = time() if found.due is None else min(found.due, time())
+        return {}
 
     async def letters(self, run: RunKey) -> list[tuple[str, Any]]:
         return [(key, unpack(data)) for key, data in self._letters.get(run, {}).items()]
@@ -235,6 +239,9 @@ class _Records:
     async def scan(self, space: str, prefix: str = "") -> list[tuple[str, Any]]:
         stored = self._spaces.get(space, {})
         return [(key, unpack(stored[key])) for key in sorted(key for key in stored if key.startswith(prefix))]
+
+    async def keys(self, space: str) -> list[str]:
+        return sorted(self._spaces.get(space, ()))
 
     async def change(self, space: str, keys: Sequence[str], edit: Callable[[dict[str, Any], float], T]) -> T:
         stored = self._spaces.setdefault(space, {})

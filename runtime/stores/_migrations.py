@@ -28,6 +28,10 @@ class Schema:
         """Whether there is nothing to migrate. This only reads, so opening a database does not wait for its writers."""
         return self._version(session, label) == len(self.migrations)
 
+    def check_exists(self, session: Session, label: str) -> None:
+        if not self._version(session, label):
+            raise StoreError(f"{label} has no tables of Covey's. Check its URL.")
+
     def migrate(self, session: Session, label: str) -> None:
         """Apply the missing migrations in the caller's transaction. `label` names the database in errors."""
         session.lock([self.name.encode()])

@@ -155,6 +155,8 @@ class PostgresDatabase(Database):
         connection.execute(f"SET lock_timeout = {max(1, round(self._timeout * 1000))}")
         # A node that freezes inside a transaction must not keep others from taking its runs over.
         connection.execute("SET idle_in_transaction_session_timeout = '10s'")
+        if self.read_only:
+            connection.execute("SET default_transaction_read_only = on")
         self._configure(connection)
 
     def _connect(self) -> None:
@@ -162,7 +164,9 @@ class PostgresDatabase(Database):
         try:
             with psycopg.connect(autocommit=True, **self._options) as connection:
                 self._set_up(connection)
-                if not self._schema.is_current(_Session(connection), self._label):
+                if self.read_only:
+                    self._schema.check_exists(_Session(connection), self._label)
+                elif not self._schema.is_current(_Session(connection), self._label):
                     with connection.transaction():
                         self._schema.migrate(_Session(connection), self._label)
         except psycopg.Error as error:

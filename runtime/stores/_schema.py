@@ -50,5 +50,13 @@ def _add_versions(session: Session) -> None:
 MIGRATIONS: list[Callable[[Session], None]] = [_create_tables, _add_versions]
 
 
+def runs_table(session: Session) -> str:
+    """What to select runs from, in a store that may not have been migrated."""
+    if session.rows("SELECT version FROM covey_format")[0][0] > 1:
+        return "covey_runs"
+    empty = "x''" if session.dialect == "sqlite" else "''::bytea"
+    return f"(SELECT *, {empty} AS version FROM covey_runs) AS runs"
+
+
 def store_schema() -> Schema:
     return Schema("format", "covey_format", "UPDATE covey_format SET version = ?", MIGRATIONS)

@@ -2,6 +2,7 @@
 
 from covey.runtime._store import InboxStore, JournalStore, LeaseStore, RecordStore, RunIndex
 from covey.runtime.stores._database import Database
+from covey.runtime.stores._schema import runs_table
 from covey.runtime.stores._sql_records import SQLRecords
 from covey.runtime.stores._sql_runs import SQLInbox, SQLIndex, SQLJournal, SQLLeases
 
@@ -18,8 +19,11 @@ class SQLStore:
         self.records: RecordStore = SQLRecords(database)
         self._database = database
 
-    async def open(self) -> None:
+    async def open(self, *, read_only: bool = False) -> None:
+        self._database.read_only = read_only
         await self._database.open()
+        if read_only:
+            self.index = SQLIndex(self._database, await self._database.read(runs_table))
 
     async def close(self) -> None:
         await self._database.close()

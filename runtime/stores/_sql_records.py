@@ -28,6 +28,10 @@ class SQLRecords:
         rows = await self._database.rows(query, encode(space), *bounds)
         return [(decode(key), unpack(data)) for key, data in rows]
 
+    async def keys(self, space: str) -> list[str]:
+        rows = await self._database.rows("SELECT key FROM covey_records WHERE space = ? ORDER BY key", encode(space))
+        return [decode(key) for (key,) in rows]
+
     async def change(self, space: str, keys: Sequence[str], edit: Callable[[dict[str, Any], float], T]) -> T:
         where, names = encode(space), [encode(key) for key in keys]
 

@@ -1,6 +1,6 @@
 """The journal, leases, inbox and index of runs, in SQL. Whatever changes a run locks its row first."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from covey.runtime._store import Done, Lease, RunKey, RunRecord, Status, lease_l
 from covey.runtime.stores._database import Append, Database, Row, Session, batches, placeholders
 from covey.runtime.stores._names import check_length, decode, encode
 
-_SELECT_RUNS = "SELECT scope, name, team, status, id, updated, owner, due, summary, version FROM covey_runs"
+_SELECT_RUNS = "SELECT scope, name, team, status, id, updated, owner, due, summary, version FROM"
 _RUN_ID = "(SELECT id FROM covey_runs WHERE scope = ? AND name = ?)"
 _ADD_EVENTS = "INSERT INTO covey_events (run, seq, data) VALUES (?, ?, ?)"
 
@@ -137,23 +137,29 @@ class SQLInbox:
     _database: Database
 
     async def post(self, run: RunKey, key: str, letter: Any) -> Any:
-        data = pack(letter)
+        return (await self.post_all(run, {key: letter})).get(key, unpack(pack(letter)))
 
-        def transaction(session: Session) -> Any:
+    async def post_all(self, run: RunKey, letters: Mapping[str, Any]) -> dict[str, Any]:
+        packed = [(encode(key), pack(letter)) for key, letter in letters.items()]
+
+        def transaction(session: Session) -> list[Row]:
             row = _lock(session, run)
             if row is None:
                 raise unknown_run(run)
-            if first := session.rows("SELECT data FROM covey_letters WHERE run = ? AND key = ?", row.id, encode(key)):
-                return first[0][0]
+            query = "SELECT key, data FROM covey_letters WHERE run = ? AND key = ?"
+            if earlier := [found for key, _ in packed for found in session.rows(query, row.id, key)]:
+                return earlier
             due, now = row.due, session.now()
             if row.status == "waiting" and (due is None or due > now):
                 due = now
             statement = "INSERT INTO covey_letters (run, number, key, data) VALUES (?, ?, ?, ?)"
-            session.execute(statement, row.id, row.letters, encode(key), data)
-            session.execute("UPDATE covey_runs SET letters = letters + 1, due = ? WHERE id = ?", due, row.id)
-            return data
+            for number, (key, data) in enumerate(packed, row.letters):
+                session.execute(statement, row.id, number, key, data)
+            statement = "UPDATE covey_runs SET letters = letters + ?, due = ? WHERE id = ?"
+            session.execute(statement, len(packed), due, row.id)
+            return []
 
-        return unpack(await self._database.write(transaction))
+        return {decode(key): unpack(data) for key, data in await self._database.write(transaction)}
 
     async def letters(self, run: RunKey) -> list[tuple[str, Any]]:
         query = f"SELECT key, data FROM covey_letters WHERE run = {_RUN_ID} ORDER BY number"
@@ -169,9 +175,11 @@ class SQLInbox:
 @dataclass
 class SQLIndex:
     _database: Database
+    _table: str = "covey_runs"
+    """The table, or a query that makes that of an older format look like it."""
 
     async def get(self, run: RunKey) -> RunRecord | None:
-        query = f"{_SELECT_RUNS} WHERE scope = ? AND name = ?"
+        query = f"{_SELECT_RUNS} {self._table} WHERE scope = ? AND name = ?"
         rows = await self._database.rows(query, *_key(run))
         return _record(rows[0]) if rows else None
 
@@ -193,7 +201,7 @@ class SQLIndex:
             "id < ?": None if before is None else round(_within_bigint(before * 1e6)),
         }
         given = {condition: value for condition, value in filters.items() if value is not None}
-        query = f"{_SELECT_RUNS} WHERE {' AND '.join(given) or 'TRUE'} ORDER BY id DESC LIMIT ?"
+        query = f"{_SELECT_RUNS} {self._table} WHERE {' AND '.join(given) or 'TRUE'} ORDER BY id DESC LIMIT ?"
         rows = await self._database.rows(query, *given.values(), _within_bigint(limit))
         return [_record(row) for row in rows]
 
@@ -201,8 +209,8 @@ class SQLIndex:
         names = [encode(team) for team in teams]
 
         def query(session: Session) -> list[Row]:
-            statement = f"""{_SELECT_RUNS} WHERE team IN ({placeholders(len(names))}) AND version = ? AND due <= ?
-                            ORDER BY due LIMIT ?"""
+            statement = f"""{_SELECT_RUNS} {self._table} WHERE team IN ({placeholders(len(names))})
+                            AND version = ? AND due <= ? ORDER BY due LIMIT ?"""
             return session.rows(statement, *names, encode(version), session.now(), _within_bigint(limit))
 
         return [_record(row) for row in await self._database.read(query)] if names else []

@@ -122,17 +122,24 @@ class SQLiteDatabase(Database):
             self._check_folder()
             with ExitStack() as connections:
                 self._writer = self._new_session(connections)
-                current = self._schema.is_current(self._writer, self._label)
-                self._use_write_ahead_log()
-                self._writer.execute("PRAGMA synchronous = FULL")
-                self._writer.rows(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
-                if not current:
-                    with self._writer.transaction():
-                        self._schema.migrate(self._writer, self._label)
+                if self.read_only:
+                    self._writer.execute("PRAGMA query_only = ON")
+                    self._schema.check_exists(self._writer, self._label)
+                else:
+                    self._prepare_to_write()
                 self._reader = self._new_session(connections)
                 self._connections = connections.pop_all()
         except (sqlite3.Error, OSError) as error:
             raise self._explain("opened", error) from error
+
+    def _prepare_to_write(self) -> None:
+        current = self._schema.is_current(self._writer, self._label)
+        self._use_write_ahead_log()
+        self._writer.execute("PRAGMA synchronous = FULL")
+        self._writer.rows(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
+        if not current:
+            with self._writer.transaction():
+                self._schema.migrate(self._writer, self._label)
 
     def _new_session(self, connections: ExitStack) -> SQLiteSession:
         session = SQLiteSession(self.path, self._timeout)

@@ -4,9 +4,13 @@ To add the current version's, run `uv run python -m support.stored_format` in te
 """
 
 import asyncio
+import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
+import psycopg
 from pydantic import BaseModel
 
 from covey import (
@@ -22,15 +26,15 @@ from covey import (
     Review,
     Runtime,
     Swarm,
-    ToolError,
     tool,
     workflow,
 )
-from covey.runtime.stores._schema import MIGRATIONS
+from covey.runtime.stores import _schema
 from covey.testing import Reply, ScriptedModel, ToolCall
+from support.stores import opened
 
 SAMPLES = Path(__file__).parents[1] / "runtime" / "stores" / "formats"
-CURRENT = SAMPLES / f"version-{len(MIGRATIONS)}.db"
+CURRENT = SAMPLES / f"version-{len(_schema.MIGRATIONS)}.db"
 
 
 class Ticket(BaseModel):
@@ -105,7 +109,7 @@ def order_workflow(calls: list[str]):
 
     def insure() -> None:
         calls.append("insure")
-        raise ToolError("no cover")
+        raise KeyError("no cover")
 
     @tool(approval=True)
     def ship(sku: str, express: bool = False) -> str:
@@ -118,7 +122,7 @@ def order_workflow(calls: list[str]):
         quotes = await asyncio.gather(ctx.run(pricer, "a"), ctx.run(pricer, "b"))
         try:
             await ctx.step(insure)
-        except ToolError:
+        except KeyError:
             await ctx.update(lambda ticket: ticket.actions.append("uninsured"))
         await ctx.sleep(0)
         ctx.emit("ready")
@@ -139,6 +143,24 @@ async def write_sample(path: Path) -> None:
         patterns = await every_pattern([]).run("Go", run_id="patterns", **common)
         order = await order_workflow([]).run("tea", run_id="workflow", **common)
     assert [each.status for each in (finished, waiting, patterns, order)] == ["completed", *["waiting"] * 3]
+
+
+async def restore(sample, url, monkeypatch):
+    """Make the store at `url` what the sample's version of Covey would have left."""
+    if url.startswith("sqlite"):
+        shutil.copyfile(sample, url.removeprefix("sqlite:///"))
+        return
+    with closing(sqlite3.connect(f"{sample.as_uri()}?immutable=1", uri=True)) as source:
+        [(version,)] = source.execute("SELECT version FROM covey_format")
+        with monkeypatch.context() as patch:
+            patch.setattr(_schema, "MIGRATIONS", _schema.MIGRATIONS[:version])
+            async with opened(url):
+                pass
+        with psycopg.connect(url) as target:
+            for (table,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+                target.execute(f"DELETE FROM {table}")
+                for row in source.execute(f"SELECT * FROM {table}"):
+                    target.execute(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
 
 
 if __name__ == "__main__":

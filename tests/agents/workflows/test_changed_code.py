@@ -146,7 +146,7 @@ async def test_an_input_may_gain_a_field_with_a_default_and_its_sets_may_change_
 
     @workflow
     async def tagging(ctx):
-        await ctx.step(effects.append, inputs.pop(0))
+        await ctx.step(effects.append, inputs[len(effects)])
         return await ctx.ask("Done?")
 
     assert ((await across_a_question(tagging, rt)).output, len(effects)) == ("yes", 1)

@@ -72,7 +72,7 @@ async def live_and_replayed(rt, call, between=lambda: None):
     waiting = await flow.run("", runtime=rt)
     between()
     assert (await flow.resume(waiting.id, runtime=rt, answers={waiting.pending[0].id: "yes"})).status == "completed"
-    return seen
+    return [seen[0], *seen[1:][-1:]]  # Checking the answer replays it once in between.
 
 
 @pytest.fixture

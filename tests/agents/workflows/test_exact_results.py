@@ -131,7 +131,7 @@ async def live_and_replayed(store, function, later=None):
         if waiting.error:
             raise waiting.error
         await flow.resume(waiting.id, runtime=rt, answers={waiting.pending[0].id: "yes"})
-    return seen
+    return [seen[0], *seen[1:][-1:]]  # Checking the answer replays it once in between.
 
 
 def described(value):

@@ -110,7 +110,7 @@ async def test_branches_that_reach_the_same_call_in_another_order_keep_their_own
         return await ctx.ask("Confirm?")
 
     await across_a_question(kind(body), rt)
-    assert seen == [[2, 1, 0], [2, 1, 0]]
+    assert seen[0] == seen[1] == seen[-1] == [2, 1, 0]
 
 
 @pytest.mark.parametrize("cancel", [True, False])
@@ -133,7 +133,7 @@ async def test_a_race_has_the_same_winner_and_no_runner_starts_again(rt, cancel)
         await ctx.ask("Agreed?")
 
     assert (await across_a_question(race, rt)).status == "completed"
-    assert (winners, started) == ([["quick"], ["quick"]], ["slow", "quick"])
+    assert (winners, started) == ([["quick"]] * 3, ["slow", "quick"])  # checking the answer replays it too
 
 
 async def with_timeout(job):
@@ -166,7 +166,7 @@ async def test_a_timeout_that_fired_fires_again_and_one_that_did_not_does_not(rt
         await ctx.ask("Go on?")
 
     assert (await across_a_question(impatient, rt)).status == "completed"
-    assert (seen, started) == (["late", "fetched"] * 2, [60, 0])
+    assert (seen, started) == (["late", "fetched"] * 3, [60, 0])
 
 
 async def test_a_cancelled_step_that_is_not_idempotent_finishes_before_the_run_does(rt):

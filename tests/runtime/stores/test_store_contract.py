@@ -171,6 +171,25 @@ async def test_the_first_letter_under_a_key_wins(store):
         await store.inbox.post(RunKey("acme", "missing"), "q", 1)
 
 
+async def test_letters_that_are_posted_together_are_all_stored_or_none(store):
+    await create(store)
+
+    assert await store.inbox.post_all(RUN, {"a": 1, "b": None}) == {}
+    assert await store.inbox.post_all(RUN, {"c": 3, "b": 2}) == {"b": None}
+    assert await store.inbox.letters(RUN) == [("a", 1), ("b", None)]
+    assert await store.inbox.counts("a") == {RUN: 2}
+
+
+async def test_runs_are_found_and_fall_due_by_their_version(store):
+    for version in ("", "1", "2"):
+        await store.leases.create(RunKey("", f"v{version}"), "support", {}, [], "a", -1, version)
+
+    assert [record.version for record in await store.index.find()] == ["2", "1", ""]
+    for version in ("", "1"):
+        assert [record.id for record in await store.index.find(version=version)] == [f"v{version}"]
+        assert [record.id for record in await store.index.due(["support"], 10, version)] == [f"v{version}"]
+
+
 async def test_only_a_new_letter_makes_a_waiting_run_due(store):
     lease = await create(store)
     await store.inbox.post(RUN, "old", 1)

@@ -1,34 +1,9 @@
 """What any released version wrote can still be read and resumed."""
 
-import shutil
-import sqlite3
-from contextlib import closing
-
-import psycopg
 import pytest
 
 from covey import Approve, Runs, Runtime
-from covey.runtime.stores import _schema
-from support.stored_format import CURRENT, SAMPLES, every_pattern, order_workflow, support_team, write_sample
-from support.stores import opened
-
-
-async def restore(sample, url, monkeypatch):
-    """Make the store at `url` what the sample's version of Covey would have left."""
-    if url.startswith("sqlite"):
-        shutil.copyfile(sample, url.removeprefix("sqlite:///"))
-        return
-    with closing(sqlite3.connect(f"{sample.as_uri()}?immutable=1", uri=True)) as source:
-        [(version,)] = source.execute("SELECT version FROM covey_format")
-        with monkeypatch.context() as patch:
-            patch.setattr(_schema, "MIGRATIONS", _schema.MIGRATIONS[:version])
-            async with opened(url):
-                pass
-        with psycopg.connect(url) as target:
-            for (table,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-                target.execute(f"DELETE FROM {table}")
-                for row in source.execute(f"SELECT * FROM {table}"):
-                    target.execute(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
+from support.stored_format import CURRENT, SAMPLES, every_pattern, order_workflow, restore, support_team, write_sample
 
 
 def test_the_current_format_has_a_sample():
