@@ -27,7 +27,8 @@ from covey import (
 )
 from covey.testing import ScriptedModel
 from support.commands import invoke
-from support.scripts import calls_then_reports, says
+from support.every_team import TASK, TEAMS, Cast
+from support.scripts import calls_then_reports, events_of, says
 from support.stored_format import SAMPLES, every_pattern, restore, support_team
 
 
@@ -139,6 +140,16 @@ async def test_it_calls_nothing_that_was_in_flight_or_comes_next(check, sqlite_u
     is_checking, before = True, dump(sqlite_url)
     assert verdicts(await check(busy, "--json")) == {"r": "fits"}
     assert (len(called), dump(sqlite_url)) == (7, before)
+
+
+@pytest.mark.parametrize("kind", TEAMS)
+async def test_every_kind_of_team_fits_its_own_journal_wherever_that_ends(check, rt, kind):
+    await TEAMS[kind](Cast()).run(TASK, runtime=rt, run_id="whole")
+    for event in (await events_of(rt, "whole"))[1:]:
+        await Runs(rt).fork("whole", at=event.seq)
+    cast = Cast()
+    expected = {"fits", "partly_checked"} if kind == "captain" else {"fits"}  # A specialist's open call is not entered.
+    assert (set(verdicts(await check(TEAMS[kind](cast), "--json")).values()), cast.calls) == (expected, [])
 
 
 async def test_what_it_cannot_reach_is_said_and_is_no_failure(check, rt):
