@@ -51,6 +51,8 @@ class ToolRun(ABC):
                     finished = await step(turn.run.steps, turn.accounts, intent, _CLAIM, self._effect, ToolFinished)
                 break
             except _TryAgain:
+                if self._cancelled:
+                    break
                 await asyncio.sleep(backoff(self._attempt))
                 self._attempt += 1
             except Exception:
@@ -76,7 +78,7 @@ class ToolRun(ABC):
         if not is_its_own and (turn.is_fatal(error) or isinstance(error, DefinitionError)):
             raise asyncio.CancelledError if self._cancelled else error
         is_safe = tool.idempotent if is_its_own else not isinstance(error, ToolError)
-        if is_safe and self._attempt < tool.retries and not self._cancelled:
+        if is_safe and self._attempt < tool.retries:  # If it was cancelled, a resumed run makes the next attempt.
             attempt.interrupted = False
             raise _TryAgain("It timed out." if execution.timed_out else f"{type(error).__name__}: {error}")
         return self.failed(error, execution, attempt)
