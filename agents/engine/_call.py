@@ -30,6 +30,7 @@ class Call:
     obstacle: BaseException | None = None
     """What keeps it from going on: a wait, or an error that must end the whole turn."""
     is_finished: bool = False
+    is_cancelled: bool = False
     value: Any = None
     error: Exception | None = None
     finished_at: float | None = None

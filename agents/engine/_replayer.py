@@ -260,8 +260,9 @@ class Replayer:
     def _cancel(self, call: Call) -> None:
         """The function no longer wants the call's answer, even one that it was about to get."""
         self._drop(call, None)
-        if self.ending or self.is_stopping or not self.function:
+        if self.ending or self.is_stopping or call.is_cancelled or not self.function:
             return
+        call.is_cancelled = True
         was_logged = (end := self.log.ends.get(call.number)) is not None and (end.what == "cancel" or self.is_replaying)
         if call.number >= 0 and not was_logged:
             self.log.add(Entry(what="cancel", number=call.number, at=self._elapsed))

@@ -3,6 +3,7 @@
 import asyncio
 
 from covey import Context, Runtime, tool, workflow
+from support.workflows import signal
 
 
 async def test_a_step_that_fails_during_a_shutdown_keeps_its_retries(sqlite_url):
@@ -30,3 +31,22 @@ async def test_a_step_that_fails_during_a_shutdown_keeps_its_retries(sqlite_url)
         await began.wait()
     async with Runtime(store=sqlite_url) as rt:
         assert (await flow.resume(run.id, runtime=rt)).output == "sent"
+
+
+async def test_a_failed_workflow_that_left_a_branch_open_tries_its_step_again(rt):
+    errors = [ValueError("down")]
+
+    async def fetch() -> str:
+        if errors:
+            raise errors.pop()
+        return "fetched"
+
+    @workflow
+    async def flow(ctx) -> list:
+        return await asyncio.gather(ctx.wait_for("go"), ctx.step(fetch))
+
+    failed = await flow.run("go", runtime=rt)
+    assert failed.status == "failed"
+    assert len([event for event in failed.events if event.type == "wait_ended"]) == 1
+    await signal(rt, failed.id, "go", 1)
+    assert (await flow.resume(failed.id, runtime=rt)).output == [1, "fetched"]
