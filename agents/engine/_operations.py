@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._budget import Budget, charged_to
-from covey.agents.core._errors import changed_in_replay
+from covey.agents.core._errors import RunInterrupted, changed_in_replay
 from covey.agents.core._events import ChildStarted, QuestionAnswered
 from covey.agents.core._exact import pack_value, unpack_value
 from covey.agents.core._messages import Message, Task
@@ -19,8 +20,9 @@ from covey.agents.engine._participant import Participant, Startable
 from covey.agents.engine._request import TurnResult
 from covey.agents.engine._views import SpeakerViews
 from covey.agents.engine._waits import cancel_wait, wait
-from covey.runtime._errors import DefinitionError
+from covey.runtime._errors import DefinitionError, LeaseLost
 from covey.runtime._events import Decided
+from covey.runtime.actors._envelope import outlast
 
 if TYPE_CHECKING:
     pass
@@ -84,7 +86,7 @@ async def start(calls: Calls, member: Startable[Any], task: Task, budget: Budget
         await turn.record(f"{call.key}/charged", Decided(agent=turn.member.name, spent={"agents": 1}))
         await run.steps.flush()
         if not run.steps.offline:
-            await member.start(
+            starting = member.start(
                 message,
                 runtime=run.runtime,
                 scope=run.scope,
@@ -93,10 +95,20 @@ async def start(calls: Calls, member: Startable[Any], task: Task, budget: Budget
                 deps=run.deps,
                 models={name: model for name, model in run.models.items() if name in names} or None,
             )
+            await _to_the_end(starting)
         turn.finish(call.key, ChildStarted(child=child, team=member.name))
         return child
 
     return await calls.make("start", perform, member.name, task, key)
+
+
+async def _to_the_end(starting: Awaitable[Any]) -> None:
+    """Let a start finish even if its parent is stopped, because a start that is cancelled cancels its run for good."""
+    await outlast(task := asyncio.ensure_future(starting))
+    try:
+        task.result()
+    except RunInterrupted as error:  # That is no error of the function's: another node will take the turn.
+        raise LeaseLost(str(error)) from error
 
 
 async def step(

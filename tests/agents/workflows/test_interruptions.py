@@ -50,3 +50,31 @@ async def test_a_failed_workflow_that_left_a_branch_open_tries_its_step_again(rt
     assert len([event for event in failed.events if event.type == "wait_ended"]) == 1
     await signal(rt, failed.id, "go", 1)
     assert (await flow.resume(failed.id, runtime=rt)).output == [1, "fetched"]
+
+
+async def test_a_child_that_is_being_started_when_its_parent_stops_goes_on(sqlite_url, monkeypatch):
+    @workflow
+    async def child(ctx) -> str:
+        return "done"
+
+    @workflow
+    async def parent(ctx) -> None:
+        try:
+            await ctx.start(child, "go")
+        finally:
+            asyncio.get_running_loop().call_later(0.01, stopped.set)
+
+    async def create_slowly(key, team, *args, **options):
+        if team == "child":
+            creating.set_result(key.id)
+            await stopped.wait()
+        return await create(key, team, *args, **options)
+
+    creating, stopped = asyncio.get_running_loop().create_future(), asyncio.Event()
+    async with Runtime(store=sqlite_url) as rt:
+        create = rt.store.leases.create
+        monkeypatch.setattr(rt.store.leases, "create", create_slowly)
+        run = await parent.start("go", runtime=rt)
+        child_id = await creating
+        await run.cancel()
+        assert (await child.resume(child_id, runtime=rt)).output == "done"
