@@ -41,6 +41,11 @@ class Call:
         return self.signature.kind in ("ask", "sleep", "wait_for")
 
     @property
+    def is_exact(self) -> bool:
+        """Whether even a function that is not strict must give it the same input on a replay."""
+        return self.signature.kind in ("step", "record", "start")
+
+    @property
     def is_free(self) -> bool:
         """Whether it neither spends nor waits, and so may go on while its run is stopping."""
         return self.signature.kind in ("update", "note", "record")

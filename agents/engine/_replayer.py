@@ -50,6 +50,8 @@ class Replayer:
         self._ready: list[tuple[float, int, Call]] = []
         self._state: dict[str, Any] | None = None
         self._has_read = False
+        self._fatal: Exception | None = None
+        """An error that ends the turn, which a function that is not strict has been given and may be unwinding from."""
         self._ticks = 0
         self._timer: asyncio.TimerHandle | None = None
         self._advance()
@@ -73,6 +75,8 @@ class Replayer:
     async def call(self, call: Call) -> Any:
         if self.is_stopping and not (self.ending or call.is_free):
             raise _stopping()
+        if self._fatal and call.is_exact:  # The resumed run would not make this call, and so could not be replayed.
+            self._halt(self._fatal)
         if self.ending:
             await asyncio.sleep(0)  # Code that swallows this and calls again must not block the event loop.
             raise self.ending if call.in_thread or not self.function else asyncio.CancelledError()
@@ -241,7 +245,9 @@ class Replayer:
     def _return(self, call: Call, logged: Entry | None = None) -> None:
         self._open.pop(call)
         is_update = call.signature.kind == "update" and not call.error
-        if not (logged or self.is_stopping or (call.error and self._turn.is_fatal(call.error))):
+        if call.error and self._turn.is_fatal(call.error):
+            self._fatal = call.error
+        elif not (logged or self.is_stopping):
             entry = Entry(what="raise" if call.error else "return", number=call.number, at=self._elapsed)
             entry.error = pack_error(call.error) if call.error else None
             self.log.add(self._see(entry, call.value) if is_update else entry)
@@ -264,7 +270,7 @@ class Replayer:
             return
         call.is_cancelled = True
         was_logged = (end := self.log.ends.get(call.number)) is not None and (end.what == "cancel" or self.is_replaying)
-        if call.number >= 0 and not was_logged:
+        if call.number >= 0 and not (was_logged or self._fatal):
             self.log.add(Entry(what="cancel", number=call.number, at=self._elapsed))
             if call.task:
                 self.log.write()

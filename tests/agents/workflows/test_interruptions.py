@@ -2,8 +2,9 @@
 
 import asyncio
 
-from covey import Context, Runtime, tool, workflow
-from support.workflows import signal
+from covey import Budget, Context, CustomAgent, Runtime, WaitEnded, tool, workflow
+from support.scripts import events_of
+from support.workflows import echo, signal
 
 
 async def test_a_step_that_fails_during_a_shutdown_keeps_its_retries(sqlite_url):
@@ -47,7 +48,7 @@ async def test_a_failed_workflow_that_left_a_branch_open_tries_its_step_again(rt
 
     failed = await flow.run("go", runtime=rt)
     assert failed.status == "failed"
-    assert len([event for event in failed.events if event.type == "wait_ended"]) == 1
+    assert len(await events_of(rt, failed.id, WaitEnded)) == 1
     await signal(rt, failed.id, "go", 1)
     assert (await flow.resume(failed.id, runtime=rt)).output == [1, "fetched"]
 
@@ -78,3 +79,24 @@ async def test_a_child_that_is_being_started_when_its_parent_stops_goes_on(sqlit
         child_id = await creating
         await run.cancel()
         assert (await child.resume(child_id, runtime=rt)).output == "done"
+
+
+async def test_a_custom_agent_that_unwinds_from_an_exhausted_budget_goes_on_with_a_larger_one(rt):
+    reports = []
+
+    async def report(outcome: str) -> None:
+        reports.append(outcome)
+
+    async def reply(messages, ctx) -> str:
+        outcome = "cut short"
+        try:
+            outcome = await ctx.run(echo("clerk"), "go")
+        finally:
+            await ctx.step(report, outcome)
+        return outcome
+
+    agent = CustomAgent("desk", reply)
+    stopped = await agent.run("go", runtime=rt, budget=Budget(model_calls=0))
+    assert stopped.status == "exhausted"
+    assert (await agent.resume(stopped.id, runtime=rt, budget=Budget(model_calls=1))).output == "clerk(go)"
+    assert reports == ["clerk(go)"]
