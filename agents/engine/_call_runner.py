@@ -24,7 +24,7 @@ performing: ContextVar[str] = ContextVar("performing")
 
 
 class CallRunner:
-    """`on_change` is told when a call finishes or meets an obstacle.
+    """`on_change` is told when a call finishes, meets an obstacle or gets past one.
 
     A call that waits is performed again as soon as it can get further, so it does not depend on its siblings. If
     `hides_fatal`, an error that must end the turn is an obstacle too, and the function never sees it.
@@ -75,6 +75,7 @@ class CallRunner:
                 self._rest(call)
                 await self._turn.run.steps.until_ready(waiting.questions, waiting.waits)
                 self._set_to_work(call)
+                self._on_change(call)
         except Exception as error:
             if self._hides_fatal and self._turn.is_fatal(error) and not getattr(error, "in_replay", False):
                 call.obstacle = error

@@ -100,3 +100,29 @@ async def test_a_custom_agent_that_unwinds_from_an_exhausted_budget_goes_on_with
     assert stopped.status == "exhausted"
     assert (await agent.resume(stopped.id, runtime=rt, budget=Budget(model_calls=1))).output == "clerk(go)"
     assert reports == ["clerk(go)"]
+
+
+async def test_a_wait_that_ends_just_before_the_function_would_be_stopped_does_not_stop_it(rt, monkeypatch):
+    monkeypatch.setattr("covey.agents.engine._replayer.PATIENCE", 0.2)
+    attempts = []
+
+    @tool(idempotent=True)
+    async def slow() -> None:
+        attempts.append(1)
+        await asyncio.sleep(0.3)
+
+    @workflow
+    async def inner(ctx) -> None:
+        await ctx.wait_for("go")
+        await ctx.step(slow)
+
+    @workflow
+    async def outer(ctx) -> None:
+        await asyncio.gather(ctx.run(inner, "go"))
+
+    run = await outer.start("go", runtime=rt)
+    async for event in run:
+        if event.type == "wait_started":
+            await asyncio.sleep(0.05)
+            await run.signal("go")
+    assert ((await run.wait()).status, attempts) == ("completed", [1])
