@@ -74,6 +74,8 @@ class ToolRun(ABC):
             return finished
         if isinstance(error, Suspended) and tool.idempotent:
             attempt.cost = {}
+        if self._cancelled and execution.was_stopped and tool.idempotent:
+            raise asyncio.CancelledError  # An error that it raised as it unwound is not its result.
         is_its_own = isinstance(error, asyncio.CancelledError) and (execution.timed_out or not self._cancelled)
         if not is_its_own and (turn.is_fatal(error) or isinstance(error, DefinitionError)):
             raise asyncio.CancelledError if self._cancelled else error

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from covey import Budget, Context, CustomAgent, Runtime, WaitEnded, tool, workflow
+from covey import Agent, Budget, Context, CustomAgent, Runtime, WaitEnded, tool, workflow
+from covey.testing import ScriptedModel, ToolCall
 from support.scripts import events_of
 from support.workflows import echo, signal
 
@@ -126,3 +127,26 @@ async def test_a_wait_that_ends_just_before_the_function_would_be_stopped_does_n
             await asyncio.sleep(0.05)
             await run.signal("go")
     assert ((await run.wait()).status, attempts) == ("completed", [1])
+
+
+async def test_an_error_that_a_tool_raises_as_a_shutdown_unwinds_it_is_not_its_result(sqlite_url):
+    entered, stays = asyncio.Event(), [60, 0]
+
+    @tool(idempotent=True)
+    async def look_up(ctx: Context) -> str:
+        try:
+            entered.set()
+            await asyncio.sleep(stays.pop(0))
+            return "found"
+        finally:
+            await ctx.step(str, "closed")
+
+    def respond(request):
+        return request.messages[-1].text if request.messages[-1].role == "tool" else ToolCall("look_up")
+
+    agent = Agent("clerk", model=ScriptedModel(respond), tools=[look_up])
+    async with Runtime(store=sqlite_url, grace=0) as rt:
+        run = await agent.start("go", runtime=rt)
+        await entered.wait()
+    async with Runtime(store=sqlite_url) as rt:
+        assert (await agent.resume(run.id, runtime=rt)).output == "found"
