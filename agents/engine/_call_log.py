@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 from difflib import SequenceMatcher
-from itertools import count
+from itertools import count, islice
 from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._checkpoints import CallSignature, Entry
@@ -97,6 +97,11 @@ class CallLog:
                         del records[at]
                         return self.unclaimed.pop(record.number)
         return None
+
+    def read_ahead(self, position: int) -> Entry | None:
+        """The read at `position`, or after only calls from there. Its branch may now be first where it was not."""
+        entry = next((each for each in islice(self.past, position, None) if each.what != "call"), None)
+        return entry if entry and entry.what == "read" else None
 
     def namesake(self, signature: CallSignature) -> Entry | None:
         """The unclaimed record that is most likely the same call with another input."""

@@ -62,6 +62,8 @@ class Replayer:
 
     def state(self) -> Any:
         """The shared context as the function sees it now. For a workflow it changes only when a call returns."""
+        if self.is_replaying and not self._has_read and (ahead := self.log.read_ahead(self._cursor)):
+            self._state = with_changes(self._state, ahead.changed or {}, ahead.removed)
         if self._state is not None and (self.is_replaying or (self._strict and self._has_read)):
             return self._state
         data = self.log.seen.get(f"state/{self._made}") or self._turn.run.steps.context

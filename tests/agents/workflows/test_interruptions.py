@@ -5,7 +5,7 @@ import asyncio
 from covey import Agent, Budget, Context, CustomAgent, Runtime, WaitEnded, tool, workflow
 from covey.testing import ScriptedModel, ToolCall
 from support.scripts import events_of
-from support.workflows import echo, signal
+from support.workflows import across_a_question, echo, signal
 
 
 async def test_a_step_that_fails_during_a_shutdown_keeps_its_retries(sqlite_url):
@@ -150,3 +150,21 @@ async def test_an_error_that_a_tool_raises_as_a_shutdown_unwinds_it_is_not_its_r
         await entered.wait()
     async with Runtime(store=sqlite_url) as rt:
         assert (await agent.resume(run.id, runtime=rt)).output == "found"
+
+
+async def test_a_branch_reads_the_same_context_on_a_replay_in_which_it_starts_first(rt):
+    seen = []
+
+    @workflow
+    async def flow(ctx) -> None:
+        async def write() -> None:
+            await ctx.update(lambda state: state.update(count=1))
+
+        async def read() -> None:
+            seen.append(ctx.state["count"])
+
+        await asyncio.gather(*(branch() for branch in [write, read][:: -1 if seen else 1]))  # as `as_completed` may
+        await ctx.ask("Go on?")
+
+    assert (await across_a_question(flow, rt, context={"count": 0})).status == "completed"
+    assert set(seen) == {0}
