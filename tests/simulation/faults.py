@@ -1,0 +1,64 @@
+"""The faults of a simulation. Each strikes just after some write to the store, or the start or end of some effect."""
+
+import asyncio
+import random
+from collections import Counter
+
+from simulation.cluster import LEASE, Cluster, Node
+from simulation.people import People
+
+FAULTS = {"crash": 5, "shutdown": 2, "freeze": 3, "store cut off": 2, "cancel": 0.7}
+NETWORK_FAULTS = {"partition": 5, "lost messages": 4}
+
+
+class Faults:
+    def __init__(self, cluster: Cluster, people: People, source: random.Random, counts: Counter[str]) -> None:
+        self._cluster, self._people, self._source, self._counts = cluster, people, source, counts
+        self._world = world = cluster.program.world
+        kinds = FAULTS | (NETWORK_FAULTS if cluster.network else {})
+        self._moments = 0
+        self._planned = {
+            source.randint(1, 2 * len(world.plan.sites)): kind
+            for kind in source.choices(list(kinds), list(kinds.values()), k=source.choice((0, 1, 1, 2, 2, 3)))
+        }
+        self.has_cancelled = False
+        cluster.database.on_write = self._moment
+        world.on_effect = self._effect
+
+    def stop(self) -> None:
+        self._planned = {}
+
+    def _effect(self) -> None:
+        self._moment(next(node for node in self._cluster.nodes if node.loop is asyncio.get_running_loop()))
+
+    def _moment(self, node: Node) -> None:
+        self._moments += "first" in self._cluster.database.journals
+        if kind := self._planned.pop(self._moments, None):
+            self._world.clock.after(
+                self._source.choice((0, 0.001, 0.01)) * self._source.random(), self._strike, kind, node
+            )
+
+    def _strike(self, kind: str, node: Node) -> None:
+        cluster, source, clock = self._cluster, self._source, self._world.clock
+        journals = cluster.database.journals
+        if not (nodes := cluster.serving()) or all(events[-1].type == "run_ended" for events in journals.values()):
+            return
+        if node not in nodes or source.random() < 0.15:
+            node = source.choice(nodes)
+        seconds = LEASE * source.choice((0.1, 0.7, 1.5, 2))
+        self._counts[kind] += 1
+        self._world.note(f"FAULT {kind}, {node.name}, {seconds:.2f}s")
+        if kind in ("crash", "shutdown"):
+            node.crash() if kind == "crash" else node.shut_down()
+            clock.after(seconds / 4, cluster.add, node.members)
+        elif kind == "freeze":
+            node.freeze(seconds)
+        elif kind == "store cut off":
+            node.connection.cut_until = clock.now + seconds
+        elif kind == "partition":
+            node.endpoint.cut_until = clock.now + seconds
+        elif kind == "lost messages":
+            cluster.network.lossy_until = clock.now + seconds
+        else:
+            self.has_cancelled = True
+            self._people.cancel("first")
