@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import lru_cache
-from typing import Any, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
 
 import pydantic
+from typing_extensions import is_typeddict
 
 _SCRIPTS = {"__main__", "__mp_main__"}
 
@@ -43,7 +45,7 @@ def find_class(name: str, is_family: Callable[[type], bool], kind: Any = None) -
 def _candidates(name: str, declared: tuple[type, ...]) -> Iterator[Any]:
     module, _, qualified = name.partition(":")
     yield from (cls for cls in declared if _name(cls) == name)
-    if cls := _latest.get(name):
+    if (cls := _latest.get(name)) and _name(cls) == name:
         yield cls if (newest := _newest(cls)) is _newest_then[cls]() else newest
     yield _in_module(name)
     loaded = [cls for cls in _all_classes() if cls.__qualname__ == qualified and cls not in stand_ins]
@@ -58,6 +60,14 @@ def _candidates(name: str, declared: tuple[type, ...]) -> Iterator[Any]:
         yield from renamed.values()
     if "[" in name:  # a generic model, to which this process has not given those parameters
         yield from _candidates(name.partition("[")[0], declared)
+
+
+def is_declared(value: Any, kind: Any) -> bool:
+    """Whether the annotation names the class of `value` or a base of it. What it says of the items is not checked."""
+    origin = get_origin(kind)
+    if origin in (Union, UnionType, Annotated):
+        return any(is_declared(value, each) for each in get_args(kind))
+    return (dict if is_typeddict(kind) else origin or kind) in type(value).__mro__
 
 
 def classes_in(kind: Any) -> tuple[type, ...]:

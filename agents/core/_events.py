@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from covey.agents.core._checkpoints import Entry
-from covey.agents.core._contexts import with_changes
+from covey.agents.core._context_updates import with_changes
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Wait
 from covey.agents.core._usage import Usage, usage_of
@@ -60,6 +60,8 @@ class RunEnded(Event):
     seconds: float = 0.0
     kept: int = 0
     transcript: list[int | Message] = field(default_factory=list)
+    tagged_output: Any = None
+    """The output with its types, if `output`, which is ordinary JSON, would not read back the same."""
 
 
 @dataclass(kw_only=True)
@@ -165,7 +167,10 @@ class ToolFinished(StepFinished):
 
 @dataclass(kw_only=True)
 class ContextUpdated(StepFinished):
-    """The shared context's top-level fields that `changed`, with their new values, and those that were `removed`."""
+    """The shared context's top-level fields that `changed`, with their new values, and those that were `removed`.
+
+    A field that is in both has moved to the end of a dict.
+    """
 
     changed: dict[str, Any] = field(default_factory=dict)
     removed: tuple[str, ...] = ()

@@ -37,6 +37,8 @@ from covey.agents.core._objects import (
 from covey.agents.core._values import adapter_for, from_data, to_data
 
 TAG = "$covey"
+EXACT, FINAL = "exact", "final"
+"""The tags that wrap a tagged value where ordinary JSON is expected: in a context's field, or as an output."""
 DEEPEST = 64
 _LONGEST_INTEGER = 10_000
 """In bits. Python refuses to write an integer of over 4,300 digits as decimal text."""
@@ -59,7 +61,7 @@ _SIMPLE: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 _READERS = {cls.__name__: read for cls, (_, read) in _SIMPLE.items()}
 _COLLECTIONS: dict[str, Any] = {cls.__name__: cls for cls in (tuple, set, frozenset)}
 _FACTORIES: dict[str | None, Any] = {None: None} | {cls.__name__: cls for cls in (list, set, dict, int, float, str)}
-_SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
+SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 
 
 class NotKept(Exception):
@@ -69,8 +71,12 @@ class NotKept(Exception):
         self.reason, self.path = reason, path
         self.fix = fix or "Use plain data, a dataclass or a pydantic model, and pass clients and connections as deps."
 
+    @property
+    def where(self) -> str:
+        return self.path.removeprefix(".")[:200]
+
     def __str__(self) -> str:
-        where = f'"{self.path.removeprefix(".")[:200]}"' if self.path else "it"
+        where = f'"{self.where}"' if self.path else "it"
         return f"{where} {self.reason}. {self.fix}"
 
 
@@ -88,6 +94,10 @@ def is_plain(value: Any, depth: int = 200) -> bool:
     if cls is int:
         return bool(value.bit_length() <= _LONGEST_INTEGER)
     return cls is str or value is None or cls is bool or (cls is float and isfinite(value))
+
+
+def is_wrapped(data: Any) -> bool:
+    return type(data) is dict and data.get(TAG) in (EXACT, FINAL) and "value" in data
 
 
 def to_tagged(value: Any, kind: Any = None) -> Any:
@@ -167,7 +177,7 @@ def _write_parts(value: Any, within: tuple[int, ...]) -> Any:
 
 def _write_object(value: Any, within: tuple[int, ...]) -> Any:
     cls: Any = type(value)
-    if isinstance(value, _SECRETS):
+    if isinstance(value, SECRETS):
         raise NotKept("is a secret", "Pass secrets as deps.")
     if isinstance(value, Enum):
         shown = value.value if is_plain(value.value) else value.name

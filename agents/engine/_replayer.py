@@ -8,7 +8,7 @@ from time import time
 from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._checkpoints import Entry
-from covey.agents.core._contexts import changes, with_changes
+from covey.agents.core._context_updates import changes, with_changes
 from covey.agents.core._errors import RunCancelled, changed_in_replay
 from covey.agents.core._exact_errors import pack_error, unpack_error
 from covey.agents.engine._call import Call

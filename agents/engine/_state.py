@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from covey.agents.core._contexts import changes, read_context, updated_context
+from covey.agents.core._context_updates import ContextEdit, changes
+from covey.agents.core._contexts import differing_fields, read_context
 from covey.agents.core._events import ContextUpdated, apply_update
-from covey.agents.core._values import to_text
 from covey.agents.engine._call import Call
 from covey.agents.engine._calls import Calls
 from covey.agents.engine._concurrency import resolved
@@ -35,7 +35,11 @@ class StateReader:
         """A snapshot that was changed and then stored with `update` has lost nothing."""
         kind, latest = self._calls.turn.run.context_type, self._calls.turn.run.steps.context
         for state, data in self._given:
-            if all(to_text(state) != to_text(read_context(kind, each)) for each in (data, latest)):
+            if state is None or not (changed := differing_fields(state, fresh := read_context(kind, data))):
+                continue
+            # A field that was never stored may have another default each time that it is read.
+            was_assigned = changed != differing_fields(fresh, read_context(kind, data))
+            if was_assigned and differing_fields(state, read_context(kind, latest)):
                 return self.warn()
 
     def warn(self) -> None:
@@ -54,8 +58,8 @@ async def update(calls: Calls, change: Callable[[Any], Any]) -> Any:
     async def perform(call: Call) -> dict[str, Any]:
         while (done := turn.recorded(call.key, ContextUpdated)) is None:
             version, before = steps.version, steps.context
-            returned = await resolved(change(state := read_context(kind, before)))
-            after = updated_context(kind, before, state, returned, strict=calls.strict)
+            edit = ContextEdit(kind, before)
+            after = edit.finish(await resolved(change(edit.state)), strict=turn.member.is_workflow)
             changed, removed = changes(before, after)
             path = f"{turn.path}/{call.key}"
             event = ContextUpdated(agent=turn.member.name, path=path, changed=changed, removed=removed)

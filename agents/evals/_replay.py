@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from covey.agents.core._budget import Budget, write_budget
+from covey.agents.core._contexts import shown_context
 from covey.agents.core._events import ModelStarted, RunEnded, RunResumed, RunStarted, TextDelta, TextReset
 from covey.agents.evals._case import Case
 from covey.agents.members._member import Member
@@ -39,7 +40,7 @@ async def case_from_run(runtime: Runtime, run_id: str, *, scope: str = "", **fie
     events = [started, *middle, replace(snapshot.ended, kept=0, transcript=[])]
     given = {"task": started.task.text, "media": started.task.media, "history": started.history}
     journal = tuple(event.to_dict() for event in events)
-    return Case(**{"id": run_id, **given, "context": started.context, **fields}, journal=journal)
+    return Case(**{"id": run_id, **given, "context": shown_context(started.context), **fields}, journal=journal)
 
 
 def recording(case: Case) -> RunSnapshot:

@@ -6,9 +6,12 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
+from covey.agents.core._errors import changed_in_replay
 from covey.agents.core._events import Replied
 from covey.agents.core._messages import Message
-from covey.agents.core._values import to_data, to_text
+from covey.agents.core._outputs import declared_output, exact_output, read_output
+from covey.agents.core._tagged import is_wrapped, untagged
+from covey.agents.core._values import to_text
 from covey.agents.engine._context import Context
 from covey.agents.engine._dry import not_recorded
 from covey.agents.engine._execution import Execution
@@ -18,12 +21,16 @@ from covey.agents.members._member import Member
 from covey.agents.runs._result import Output
 from covey.agents.tools._signature import return_type
 from covey.runtime._errors import RunFailed
+from covey.runtime._log import get_logger
+
+log = get_logger("runs")
 
 
 class CodeMember(Member[Output]):
     """Its answer is recorded, so a resumed run does not call the function again once it has returned."""
 
     _code: CodeType | None = None
+    _rereads_output = True
 
     @abstractmethod
     async def answer(self, ctx: Context[Any]) -> Any:
@@ -42,7 +49,10 @@ class CodeMember(Member[Output]):
         if replied.handoff is not None:
             return Handoff(replied.handoff)
         data = replied.message.text if replied.message and replied.output is None else replied.output
-        return self.restore(data, self.name)
+        try:
+            return read_output(self.output_type, data) if self.is_workflow else self.restore(data, self.name)
+        except ValueError as error:
+            raise changed_in_replay(f'What "{self.name}" returned can no longer be read: {error}.') from error
 
     async def _execute(self, turn: Turn) -> Replied:
         ctx, start = Context(turn, "reply", self._code, self.is_workflow), len(turn.history)
@@ -63,9 +73,15 @@ class CodeMember(Member[Output]):
         replied = Replied()
         if isinstance(value, Handoff):
             replied.handoff, value = value.to, value.result
-        data = to_data(value.text if isinstance(value, Message) else value, f'What "{self.name}" returned')
+        value, what = value.text if isinstance(value, Message) else value, f'What "{self.name}" returned'
+        if self.is_workflow:
+            data = exact_output(value, self.output_type, what)
+        else:
+            data, lost = declared_output(value, self.output_type, what)
+            if lost:
+                log.warning("an output comes back changed", agent=self.name, field=lost.where, reason=str(lost))
         if data is not None:
-            replied.message = Message("assistant", to_text(data), self.name)
+            replied.message = Message("assistant", to_text(untagged(data) if is_wrapped(data) else data), self.name)
             replied.output = None if isinstance(data, str) else data
         return replied
 

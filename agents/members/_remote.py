@@ -4,6 +4,8 @@ from typing import Any, Unpack, overload
 
 from typing_extensions import TypeForm
 
+from covey.agents.core._classes import is_declared
+from covey.agents.core._tagged import is_wrapped, untagged
 from covey.agents.engine._dry import not_recorded
 from covey.agents.engine._handoff import Handoff
 from covey.agents.engine._turn import Turn
@@ -25,6 +27,7 @@ class Remote(Member[Output]):
     """
 
     closed = False
+    _rereads_output = True
 
     @overload
     def __init__(self, name: str, *, output: type[Output] | None = None, **options: Unpack[MemberOptions]) -> None: ...
@@ -45,7 +48,13 @@ class Remote(Member[Output]):
         result = await send_to_worker(turn, self._version)
         turn.history, turn.last_agent = result.history, result.last_agent
         result.raise_if_unfinished()
-        return Handoff(result.handoff) if result.handoff else self.restore(result.output, self.name)
+        if result.handoff:
+            return Handoff(result.handoff)
+        # The worker's own class counts only if this side has declared it.
+        output = self.restore(result.output, self.name)
+        if is_wrapped(result.output) and not is_declared(output, self.output_type):
+            return self.restore(untagged(result.output), self.name)
+        return output
 
     def shape(self) -> str:
         return ELSEWHERE

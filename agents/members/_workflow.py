@@ -8,8 +8,9 @@ import pydantic
 from pydantic_core import to_json
 
 from covey.agents.core._budget import Budget
+from covey.agents.core._inputs import tagged_task, typed_task
 from covey.agents.core._messages import Message, Task, task_message
-from covey.agents.core._values import adapter_for, from_text, to_data
+from covey.agents.core._values import adapter_for, from_text
 from covey.agents.engine._context import Context
 from covey.agents.members._code import CodeMember, output_type_of
 from covey.agents.members._member import MemberOptions
@@ -43,7 +44,7 @@ class Workflow(CodeMember[Output]):
         if isinstance(task, str | Message) or self._task_type in (None, str, Message):
             message = task_message(task)
         else:
-            message = task_message(to_json(to_data(task, f'The task of "{self.name}"')).decode())
+            message = typed_task(task, self._task_type, f'The task of "{self.name}"')
         self._typed(message)
         return message
 
@@ -72,6 +73,8 @@ class Workflow(CodeMember[Output]):
         if self._task_type in (None, Message):
             return message
         try:
+            if kept := tagged_task(message, self._task_type):
+                return kept[0]
             try:
                 return from_text(self._task_type, message.text)
             except pydantic.ValidationError as error:

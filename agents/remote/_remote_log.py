@@ -6,7 +6,6 @@ from typing import Any
 
 from covey.agents.core._events import ContextUpdated, Interjected, QuestionAnswered, SignalReceived, ToolFinished
 from covey.agents.core._questions import Question, Wait
-from covey.agents.core._values import from_data, to_data
 from covey.agents.engine._environment import E
 from covey.agents.engine._request import Delegation, RunState
 from covey.agents.remote import _protocol as protocol
@@ -41,7 +40,6 @@ class RemoteLog(StepIndex):
         super().__init__()
         self._runtime, self._token = runtime, delegation.token
         self._owner, self._run_id = delegation.run["owner"], delegation.run["run_id"]
-        self._context_type = context_type
         self.context: Any = None
         self.version, self.untrusted = -1, False
         self.undelivered: list[Event] = []
@@ -79,9 +77,6 @@ class RemoteLog(StepIndex):
             self._delivery = self._runtime.start_task(self._deliver())
 
     async def update(self, change: ContextUpdated, version: int) -> bool:
-        if change.removed:  # This node's class may be a base of the run's. The fields that it lacks were not removed.
-            known = to_data(from_data(self._context_type, self.context), "The context")
-            change.removed = tuple(name for name in change.removed if name in known)
         return bool((await self._ask(protocol.Update, encode_events([change]), version)).events)
 
     async def consult(self, path: str, question: Question, default: dict[str, Any] | None) -> QuestionAnswered | None:

@@ -12,9 +12,10 @@ from covey.agents.engine._perform import perform
 from covey.agents.engine._request import Delegation, TurnRequest, TurnResult
 from covey.agents.remote._protocol import HistoryMissing
 from covey.agents.remote._remote_log import RemoteLog
+from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import RunConfig
 from covey.runtime._error_data import describe_error, rebuild_error
-from covey.runtime._errors import LeaseLost
+from covey.runtime._errors import DefinitionChanged, LeaseLost
 from covey.runtime._events import Event, StepFinished
 from covey.runtime._runtime import Runtime
 
@@ -65,6 +66,11 @@ class Worker:
             request.history
         )
         context_type = config.member.blueprint.context_type
+        try:
+            check_context(config.member, delegation.state.context, "")
+        except DefinitionChanged as misfit:
+            name = config.member.name
+            return self._as_data(TurnResult(name, request.path, given, len(given), name, error=misfit), given)
         steps = RemoteLog(self._runtime, delegation, context_type)
         own = {"context_type": context_type, "deps": config.deps, "models": config.models or {}}
         run = RunEnvironment(self._runtime, steps, StepCall, token=delegation.token, **own, **delegation.run)

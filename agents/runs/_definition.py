@@ -9,8 +9,9 @@ from typing import Any, Generic, TypedDict, Unpack, cast
 
 from covey.agents.core._budget import Budget
 from covey.agents.core._messages import Message, Task, task_message
+from covey.agents.core._outputs import declared_output, exact_output, plain_output, read_output
 from covey.agents.core._questions import Question
-from covey.agents.core._values import from_data, to_data
+from covey.agents.core._tagged import is_wrapped, untagged
 from covey.agents.engine._guards import Guards
 from covey.agents.engine._turn import Turn
 from covey.agents.engine._versions import checked_version, joined
@@ -48,6 +49,8 @@ class Definition(ABC, Generic[Output]):
     """False if members can join during a run, so that they cannot all be listed beforehand."""
     starts_unrecorded = False
     """True if it runs user code before it records anything, so that the journal must be flushed first."""
+    _rereads_output = False
+    """True if even a run that is never resumed gets its output by way of stored data."""
 
     is_workflow = False
     """True if acting once more within a turn would repeat its effects, so that it is never asked to."""
@@ -106,16 +109,21 @@ class Definition(ABC, Generic[Output]):
         """Convert an output to plain data. By default a team leaves this to the member that had the last turn."""
         if author := self._author(last_agent):
             return author.store(output, last_agent)
-        return to_data(output, f'The output of "{self.name}"')
+        what = f'The output of "{self.name}"'
+        if self.is_workflow:
+            return exact_output(output, self.output_type, what)
+        return (
+            declared_output(output, self.output_type, what)[0] if self._rereads_output else plain_output(output, what)
+        )
 
     def restore(self, data: Any, last_agent: str) -> Output:
         """Rebuild an output from the plain data that `store` returned."""
         if author := self._author(last_agent):
             return cast("Output", author.restore(data, last_agent))
         try:
-            return cast("Output", from_data(self.output_type, data))
-        except ValueError:
-            return cast("Output", data)  # a person who takes over a turn answers in text, whatever the type
+            return cast("Output", read_output(self.output_type, data))
+        except ValueError:  # A person who takes over a turn answers in text, whatever the type.
+            return self.restore(untagged(data), last_agent) if is_wrapped(data) else cast("Output", data)
 
     @property
     def stores_own_output(self) -> bool:

@@ -6,6 +6,7 @@ from covey.agents.core._errors import RunCancelled, RunInterrupted
 from covey.agents.core._events import RunEnded
 from covey.agents.core._messages import mended
 from covey.agents.core._questions import Suspended
+from covey.agents.core._tagged import untagged
 from covey.agents.core._transcript import shared_length
 from covey.agents.core._usage import dollars
 from covey.agents.engine._request import TurnRequest
@@ -35,7 +36,9 @@ class Ending:
         )
         if stopped is None and request and turn:
             try:
-                event.output = request.member.store(turn.output, event.agent)
+                event.output = stored = request.member.store(turn.output, event.agent)
+                if type(stored) is dict and (plain := untagged(stored)) != stored:
+                    event.output, event.tagged_output = plain, stored
             except Exception as unstorable:
                 stopped = unstorable
         self.error = stopped if isinstance(stopped, Exception) else None

@@ -182,7 +182,8 @@ class RunManager:
         ended, member, conversation = snapshot.ended, config and config.member, self.conversation(snapshot.started)
         assert ended is not None
         earlier = await conversation.messages(snapshot.joined.runs) if conversation and snapshot.joined else []
-        output = member.restore(ended.output, ended.agent) if member and ended.status == "completed" else ended.output
+        stored = ended.tagged_output or ended.output
+        output = member.restore(stored, ended.agent) if member and ended.status == "completed" else ended.output
         return Result(
             ended.run_id,
             ended.status,

@@ -9,6 +9,7 @@ from covey.agents.core._errors import ConversationBusy
 from covey.agents.core._events import ConversationJoined, RunStarted
 from covey.agents.core._messages import Message
 from covey.agents.runs._conversation import Conversation
+from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import IfBusy, RunConfig
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._leases import POLL, is_abandoned
@@ -61,6 +62,7 @@ async def wait_in_line(
             ahead = manager.live.get(RunKey(active.scope, active.id))
             await (ahead.done.wait() if ahead else asyncio.sleep(POLL / 2))
         state = await conversation.state()
+        check_context(config.member, state.get("context"), snapshot.started.context_class)
         snapshot.joined = ConversationJoined(
             path="conversation", runs=state["runs"], context=state.get("context"), speaker=state.get("speaker", "")
         )

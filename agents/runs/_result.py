@@ -7,12 +7,13 @@ from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
 
+from covey.agents.core._contexts import read_context
 from covey.agents.core._errors import RunWaiting
 from covey.agents.core._events import ModelFinished, ModelStarted, RunEnded
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Wait
 from covey.agents.core._usage import Usage, usage_of
-from covey.agents.core._values import from_data, to_text
+from covey.agents.core._values import to_text
 from covey.runtime._events import Amounts, Event
 from covey.runtime._store import Status
 from covey.runtime.runs._accounts import add
@@ -64,7 +65,7 @@ class Result(Generic[Output, State]):
     def context(self) -> State:
         """The shared context as the run left it. It is plain data if its type is not known here."""
         kind, data = self._context
-        return cast("State", None if data is None else from_data(kind, data))
+        return cast("State", None if data is None else read_context(kind, data))
 
     @cached_property
     def usage(self) -> Usage:

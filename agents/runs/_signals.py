@@ -7,8 +7,8 @@ from typing import Any
 
 from covey.agents.core._errors import ToolError
 from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunEnded, WaitEnded, WaitStarted
+from covey.agents.core._inputs import signal_data
 from covey.agents.core._questions import Answer, Approve, Question, check_answer, write_answer
-from covey.agents.core._values import checked_payload
 from covey.agents.engine._calls import checked_name
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._snapshot import RunSnapshot
@@ -36,7 +36,7 @@ def note_key() -> str:
 
 async def post_signal(store: Store, snapshot: RunSnapshot, name: str, value: Any, id: str | None, by: str) -> None:
     """Refuse a value that does not fit the waits for `name` that are open now. A later wait checks it for itself."""
-    run, data = RunKey(snapshot.started.scope, snapshot.started.run_id), checked_payload(value, "The signal")
+    run, data = RunKey(snapshot.started.scope, snapshot.started.run_id), signal_data(value)
     signal = {"name": checked_name(name, "signal's name"), "value": data, "by": sender(by), "sent": time()}
     problems = [_misfit(started.schema, data) for started in _open_waits(snapshot) if started.wait.signal == name]
     if problems and all(problems):

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter
 
 from covey._json import usage_view, waits_view
 from covey._reading import unanswered
+from covey.agents.core._contexts import shown_context
 from covey.agents.core._events import ModelFinished, QuestionAnswered, RunEnded, ToolFinished
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question
@@ -57,7 +58,7 @@ class RunView:
             "pending": [asdict(question) for question in self.pending],
             "waits": waits_view(snapshot.ended),
             "answers": [{"question_id": each.question_id, "by": each.by, **each.answer} for each in self._answers],
-            "context": snapshot.context,
+            "context": shown_context(snapshot.context),
             "seconds": snapshot.seconds,
             "usage": usage_view(usage_in(snapshot.events)),
             "messages": TypeAdapter(list[Message]).dump_python(self._messages, mode="json"),
@@ -81,7 +82,7 @@ class RunView:
         answers = (f"{each.question_id} by {each.by or 'unnamed'}: {to_text(each.answer)}" for each in self._answers)
         sections = {
             "Answers": "\n".join(map(one_line, answers)),
-            "Context": snapshot.context and to_text(snapshot.context),
+            "Context": snapshot.context and to_text(shown_context(snapshot.context)),
             "Output": ended and ended.output is not None and to_text(ended.output),
             "Error": self._error,
         }

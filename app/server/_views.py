@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from covey._json import usage_view, waits_view
+from covey.agents.core._contexts import shown_context
 from covey.agents.core._events import RunEnded, ToolFinished
 from covey.agents.core._questions import Question
 from covey.agents.runs._result import usage_in
@@ -84,4 +85,4 @@ def run_view(snapshot: RunSnapshot, pending: Sequence[Question], caller: Caller,
         "waits": waits_view(ended),
         "usage": usage_view(usage_in(snapshot.events)),
     }
-    return view | {"context": snapshot.context} if caller.trusted else view
+    return view | {"context": shown_context(snapshot.context)} if caller.trusted else view

@@ -8,6 +8,7 @@ from typing import Any
 
 from covey._reading import open_questions
 from covey.agents.core._budget import Budget, Budgets, read_budget
+from covey.agents.core._contexts import shown_context
 from covey.agents.core._events import ContextUpdated, ConversationJoined, HandedOff, TurnStarted, apply_update
 from covey.agents.core._questions import Question
 from covey.agents.core._usage import dollars
@@ -102,10 +103,11 @@ def _context(snapshot: RunSnapshot) -> dict[str, Any]:
             first = current = event.context
         elif isinstance(event, ContextUpdated):
             before, current = current or {}, apply_update(current, event)
-            for name in (*event.changed, *event.removed):
-                old, new = (as_json(values[name]) if name in values else None for values in (before, current))
+            shown_both = shown_context(before), shown_context(current)
+            for name in dict.fromkeys((*event.changed, *event.removed)):
+                old, new = (as_json(values[name]) if name in values else None for values in shown_both)
                 changes.append({"agent": event.agent, "field": name, "old": old, "new": new})
-    return {"first": {name: as_json(value) for name, value in (first or {}).items()}, "changes": changes}
+    return {"first": {name: as_json(value) for name, value in shown_context(first or {}).items()}, "changes": changes}
 
 
 def _spend(snapshot: RunSnapshot) -> list[dict[str, Any]]:
