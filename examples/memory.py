@@ -8,7 +8,7 @@ from covey.memory import Memory
 
 MODEL = os.environ.get("COVEY_MODEL", "local:HuggingFaceTB/SmolLM2-360M-Instruct")
 
-notes = Memory("notes", embedder="local:Xenova/all-MiniLM-L6-v2", per=lambda ctx: ctx.deps["customer"])
+notes = Memory("notes", embedder="local:Xenova/all-MiniLM-L6-v2", per=lambda ctx: ctx.state["customer"])
 # With tools=notes.tools it could also save, correct and forget notes by itself.
 waiter = Agent("waiter", model=MODEL, instructions=notes.recall("You are a waiter. Answer in one sentence."))
 
@@ -20,7 +20,7 @@ async def main() -> None:
             question = "Do I have any food allergies?"
             hits = await notes.open(rt, owner=customer).search(question, limit=1)
             print(f"Best note on {customer}: {[hit.text for hit in hits]}")
-            print("Waiter:", (await waiter.run(question, runtime=rt, deps={"customer": customer})).output)
+            print("Waiter:", (await waiter.run(question, runtime=rt, context={"customer": customer})).output)
 
 
 if __name__ == "__main__":

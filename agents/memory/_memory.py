@@ -48,7 +48,7 @@ class Memory(Collection):
         if not callable(per) and per not in ("scope", "agent", "team"):
             raise DefinitionError(
                 f'"{name}" has per={per!r}. Give "scope", "agent", "team", or a function that returns the user\'s id, '
-                "such as per=lambda ctx: ctx.deps.user_id."
+                "such as per=lambda ctx: ctx.state.user_id."
             )
         self._per, self._min_similarity = per, min_similarity
         self._owners = "user" if callable(per) else per

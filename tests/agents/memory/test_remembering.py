@@ -15,6 +15,7 @@ from covey import (
     Mentorship,
     Pipeline,
     Reject,
+    Runs,
     Runtime,
     ToolCall,
     handler,
@@ -62,6 +63,18 @@ async def test_what_an_agent_saves_is_recalled_for_that_user_in_that_scope_alone
         result = await echo(memory).run("Any peanuts?", runtime=rt, scope=scope, deps=user)
         assert ("Allergic" in result.output) == knows
     assert (await echo(memory).run("Any peanuts?", runtime=rt, scope="acme")).status == "failed"
+
+
+async def test_an_owner_taken_from_the_context_is_still_the_owner_when_a_host_resumes_the_run(rt):
+    memory = Memory("notes", embedder=WordEmbedder(), per=lambda ctx: ctx.state["user_id"])
+    script = [ToolCall("refund", {"amount": 5}), ToolCall("add_to_notes", {"text": "Card ends 4242"}), "Done."]
+    agent = Agent("clerk", model=ScriptedModel(script), tools=[refund, *memory.tools])
+    waiting = await agent.run("Go.", runtime=rt, context={"user_id": "ana"})
+    await rt.host(agent, deps={"user_id": "service"})
+    run = await Runs(rt).get(waiting.id)
+    await run.answer(waiting.pending[0].id, Approve())
+    assert (await run.wait()).status == "completed"
+    assert [await memory.open(rt, owner=owner).count() for owner in ("ana", "service")] == [1, 0]
 
 
 async def test_an_agent_searches_corrects_and_forgets(rt):
