@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 import pydantic
 from pydantic_core import to_jsonable_python
 
-from covey.runtime._errors import StoreError
+from covey.runtime._errors import DefinitionError, StoreError
 from covey.runtime._packing import Packer, big_integer, unpack
 
 Amounts = dict[str, int]
@@ -22,6 +23,8 @@ _CLASSES: dict[str, type["Event"]] = {}
 @dataclass(kw_only=True)
 class Event:
     """Something that happened in a run. `seq` counts from 1, `path` says where, and `time` is Unix time."""
+
+    __pydantic_config__ = pydantic.ConfigDict(revalidate_instances="always", coerce_numbers_to_str=True)
 
     type: ClassVar[str] = "event"
     run_id: str = ""
@@ -145,4 +148,39 @@ _packer = Packer(_simplify)
 
 
 def decode_events(data: bytes, run_id: str) -> list[Event]:
-    return [_adapter(kind).validator.validate_python(given | {"run_id": run_id}) for kind, given in unpack(data)]
+    return [_validated(kind, given | {"run_id": run_id}) for kind, given in unpack(data)]
+
+
+def _validated(kind: str, given: dict[str, Any]) -> Event:
+    """Callers put numbers and None where text belongs. A number is read as text, and None as the field's default."""
+    validate: Callable[[Any], Event] = _adapter(kind).validator.validate_python
+    try:
+        return validate(given)
+    except pydantic.ValidationError as error:
+        for line in error.errors():
+            _remove_none(given, line["loc"])
+    return validate(given)
+
+
+def _remove_none(data: Any, location: Iterable[int | str]) -> None:
+    for part in location:
+        with suppress(LookupError, TypeError):  # Some parts only name a member of a union.
+            if data[part] is None and isinstance(data, dict):
+                del data[part]
+                return
+            data = data[part]
+
+
+def check_readable(event: Event) -> None:
+    """Raise `DefinitionError` if a journal could not be read with `event` in it."""
+    with suppress(pydantic.ValidationError):  # Nearly every event passes this, which costs far less than encoding.
+        _adapter(event.type).validator.validate_python(event)
+        return
+    try:
+        decode_events(encode_events([event]), "")
+    except pydantic.ValidationError as error:
+        last = error.errors()[-1]
+        raise DefinitionError(
+            f'The "{event.type}" event of "{event.agent}" cannot be stored, because its '
+            f"{'.'.join(map(str, last['loc']))} is {last['input']!r:.80}. {last['msg']}."
+        ) from None

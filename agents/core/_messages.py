@@ -22,7 +22,9 @@ _NEWER_TYPES = {".webp": "image/webp", ".md": "text/markdown", ".yaml": "applica
 class Media:
     """An image, a sound or a file, with its MIME type."""
 
-    __pydantic_config__ = pydantic.ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+    __pydantic_config__ = pydantic.ConfigDict(
+        ser_json_bytes="base64", val_json_bytes="base64", revalidate_instances="always"
+    )
 
     data: bytes = field(repr=False)
     media_type: str

@@ -120,6 +120,8 @@ def check_answer(question: Question, answer: object) -> None:
         raise DefinitionError(
             f'Question "{question.id}" is of kind "{question.kind}" and takes {forms}, not {answer!r}.'
         )
+    if isinstance(answer, TakeOver) and not isinstance(answer.text, str):
+        raise DefinitionError(f'The answer to question "{question.id}" is {answer!r:.80}, but TakeOver takes text.')
 
 
 def write_answer(answer: Answer) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from covey.agents.core._budget import Budget, charged_to
 from covey.agents.core._errors import RunInterrupted, changed_in_replay
@@ -23,9 +23,6 @@ from covey.agents.engine._waits import cancel_wait, wait
 from covey.runtime._errors import DefinitionError, LeaseLost
 from covey.runtime._events import Decided
 from covey.runtime.actors._envelope import outlast
-
-if TYPE_CHECKING:
-    pass
 
 
 async def ask(calls: Calls, prompt: str, deadline: float | None, default: str, key: str | None) -> str:

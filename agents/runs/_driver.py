@@ -25,7 +25,8 @@ from covey.agents.runs._queueing import wait_in_line
 from covey.agents.runs._result import Result
 from covey.agents.runs._signals import CANCEL, answer_letters, post_together
 from covey.agents.runs._snapshot import RunSnapshot, abridge, read_snapshot
-from covey.runtime._errors import BudgetExceeded, LeaseLost, StoreError
+from covey.runtime._errors import BudgetExceeded, DefinitionError, LeaseLost, StoreError
+from covey.runtime._events import check_readable
 from covey.runtime._log import get_logger
 from covey.runtime._store import Lease, RunRecord
 from covey.runtime.runs._accounts import Shortage
@@ -215,14 +216,19 @@ class Driver:
         ended, ending.event.seconds = ending.event, self._seconds
         due = stopped.due if isinstance(stopped, Suspended) else None
         if ended.status == "waiting" and (self._reason or self.steps.has_news(ended.pending, ended.waits)):
-            return
+            return None
         if durable:
             ended.transcript = abridge(ending.messages[ended.kept :], self.journal.events)
+            try:
+                check_readable(ended)
+            except DefinitionError as unreadable:
+                self._request = None
+                return await self._conclude(unreadable)
         due_in = None if due is None else due - time()
         signals = None if ending.error else len(self.steps.signals)
         if not await self.journal.release([ended], ended.status, self._summary(ended), due_in, signals):
             await self.read_signals()
-            return
+            return None
         if self._conversation and ended.status != "waiting":
             await self._conversation.leave(self.key.id, read_snapshot(self.journal.events))
         if self._conversation and self._earlier is None and self._snapshot.joined:

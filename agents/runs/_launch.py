@@ -31,6 +31,7 @@ from covey.agents.runs._result import Result
 from covey.agents.runs._run import Run
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
+from covey.runtime._events import check_readable
 from covey.runtime._leases import is_abandoned
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import RunKey
@@ -174,6 +175,8 @@ async def begin(
         traceparent=manager.observer.origin() if manager.observer else "",
         version=_version_behind(member, manager) if member.blueprint.follows_host else member._run_version,
     )
+    if manager.store.shared:
+        check_readable(started)
     creating = _create(manager, config, started, budget, kind, options.get("if_busy", "queue"))
     if not manager.store.shared:
         return await creating

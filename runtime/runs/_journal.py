@@ -6,7 +6,7 @@ from time import time
 from typing import Any
 
 from covey.runtime._errors import StoreError
-from covey.runtime._events import Event, StepFailed, StepFinished, StepStarted
+from covey.runtime._events import Event, StepFailed, StepFinished, StepStarted, check_readable
 from covey.runtime._store import Lease, Status, Store
 
 Listener = Callable[[Sequence[Event]], None]
@@ -107,6 +107,9 @@ class Journal(StepIndex):
             self._index(event)
 
     def append(self, event: Event, *, urgent: bool = True) -> None:
+        """Raises `DefinitionError`, and adds nothing, if the store could not give `event` back."""
+        if self._store.shared:
+            check_readable(event)
         self.events.append(event)
         event.run_id, event.seq, event.time = self._run_id, len(self.events), time()
         self._index(event)

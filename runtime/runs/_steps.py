@@ -101,9 +101,9 @@ class LocalStepLog:
             return None
         hold = ledger.holds[path]
         intent.reserved, intent.receipt = spendable(hold.amounts), None if hold.prepaid else hold.receipt
-        self.journal.append(intent)
-        self.journal.write()
         try:
+            self.journal.append(intent)
+            self.journal.write()
             if self.journal.committed < intent.seq:
                 await self.journal.flush()
         except BaseException:
