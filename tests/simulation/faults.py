@@ -18,7 +18,7 @@ class Faults:
         kinds = FAULTS | (NETWORK_FAULTS if cluster.network else {})
         self._moments = 0
         self._planned = {
-            source.randint(1, 2 * len(world.plan.sites)): kind
+            source.randint(1, source.choice((1, 2, 3)) * len(world.plan.sites)): kind
             for kind in source.choices(list(kinds), list(kinds.values()), k=source.choice((0, 1, 1, 2, 2, 3)))
         }
         self.has_cancelled = False

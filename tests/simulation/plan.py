@@ -81,13 +81,9 @@ def generate(seed: int) -> Plan:
 class _Generator:
     def __init__(self, source: random.Random) -> None:
         self._source, self._sites, self._limits = source, {}, {}
-        self._size = source.choice((6, 9, 12, 15, 22))
+        self._size = source.choice((5, 7, 10, 13, 22))
         self._has_workers = source.random() < 0.25
-        # Each program leaves some constructs out, so that the others meet more often.
-        self._calls, self._blocks = (
-            {kind: weight * (source.random() < 0.65 or kind in ("step", "gather")) for kind, weight in table.items()}
-            for table in (CALLS, BLOCKS)
-        )
+        self._calls, self._blocks = self._skewed(CALLS), self._skewed(BLOCKS)
 
     def plan(self) -> Plan:
         source = self._source
@@ -99,6 +95,11 @@ class _Generator:
                 quantity = source.choice(list(tight))
                 self._limits[account] = {quantity: tight[quantity] * source.choice((1, 1, 1000))}
         return Plan(root, self._limits, self._sites)
+
+    def _skewed(self, weights: dict[str, float]) -> dict[str, float]:
+        """Each program leaves some constructs out and is full of one, so that a construct often meets its like."""
+        skewed = {kind: weight * (self._source.random() < 0.65) for kind, weight in weights.items()}
+        return skewed | {self._source.choice(list(weights)): sum(weights.values()) / 2}
 
     def _pick(self, weights: dict[str, float]) -> str:
         return self._source.choices(list(weights), list(weights.values()))[0]
@@ -183,10 +184,14 @@ class _Generator:
         elif kind in GROUPS:
             inner = replace(inner, is_concurrent=True, may_fail_run=scope.may_fail_run and kind == "gather")
             part.parts = [self._branch(inner) for _ in range(source.randint(2, 3))]
+            for branch in part.parts if kind == "as_completed" else ():
+                # Branches that await no call finish in the order of their addresses, which is not deterministic code.
+                if all(each.kind in ("emit", "state", *BLOCKS) for each in branch.parts):
+                    branch.parts.append(self._new("record", inner))
         elif kind == "race":
             part.parts = [self._branch(optional), self._branch(optional)]
         elif kind == "timeout":
-            part.variant, part.seconds = source.choice(("asyncio", "anyio")), source.choice((0.01, 0.04, 0.3))
+            part.variant, part.seconds = source.choice(("asyncio", "anyio")), source.choice((0.02, 0.1, 0.3))
             part.parts = self._body(optional, source.randint(1, 2))
         elif kind == "catch":
             part.parts = [self._failing(inner)]

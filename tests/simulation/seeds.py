@@ -26,7 +26,8 @@ from simulation.world import World
 HANG = 400.0
 """Virtual seconds in which every run must end. A dead node's reservation in a named budget can hold one up for 120."""
 _HARMLESS = ("lease not renewed", "signals not read", "runs not taken up", "worker lost", "reservation_charged_in_full")
-"""The warnings that faults rightly cause. Any other fails the seed."""
+_HARMLESS += ("The connection was lost", "cannot be reached", "has taken this turn back")
+"""What the warnings that faults rightly cause say. Any other fails the seed."""
 
 
 @dataclass
@@ -171,7 +172,7 @@ class _Simulation:
 def _warnings_to(world: World) -> Iterator[None]:
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            if getattr(record, "event", "") not in _HARMLESS:
+            if record.levelno > logging.WARNING or not any(words in record.getMessage() for words in _HARMLESS):
                 world.fail("warning", f"{record.getMessage()} {record.exc_info[1] if record.exc_info else ''}")
 
     logger, handler = logging.getLogger("covey"), Handler(logging.WARNING)
