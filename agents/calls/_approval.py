@@ -106,22 +106,30 @@ def _apply(predicate: Callable[..., Any], tool: Tool, arguments: dict[str, Any])
     return predicate(**{name: bound[name] for name in parameters if name in bound})
 
 
-async def after_interruption(turn: Turn, key: str, tool: Tool, arguments: dict[str, Any]) -> Done | None:
-    """If the last attempt may have had its effect, ask a person. None means that the tool may run."""
+async def after_interruption(
+    turn: Turn, key: str, tool: Tool, arguments: dict[str, Any], read: Callable[[Any], Any] = lambda result: result
+) -> Done | None:
+    """If the last attempt may have had its effect, ask a person. None means that the tool may run.
+
+    If `read` refuses the result that they give, they are asked again: an error would pass for "it had no effect".
+    """
     failures = turn.run.steps.failures(f"{turn.path}/{key}")
     if not failures or not failures[-1].interrupted:
         return None
     prompt = f"The call {call_text(tool, arguments)} was interrupted, and may or may not have had its effect. "
-    answer = await turn.ask(
-        f"{key}/interrupted/{len(failures)}",
-        "interrupted",
-        prompt + failures[-1].error,
-        tool=tool.name,
-        arguments=arguments,
-    )
+    place, note = f"{key}/interrupted/{len(failures)}", failures[-1].error
+    for number in count(1):
+        answer = await turn.ask(place, "interrupted", prompt + note, tool=tool.name, arguments=arguments)
+        if not isinstance(answer, Done):
+            break
+        try:
+            return Done(read(answer.result))
+        except ValueError as error:
+            place = f"{key}/interrupted/{len(failures)}/{AGAIN}{number}"
+            note = f"It was marked as done, with a result that does not fit. Give another, as JSON. {error!s:.1000}"
     if isinstance(answer, Reject):
         raise ToolError(f"The call was interrupted, and a person chose not to repeat it. {answer.reason}".strip())
-    return answer if isinstance(answer, Done) else None
+    return None
 
 
 def call_text(tool: Tool, arguments: dict[str, Any]) -> str:

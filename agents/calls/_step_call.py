@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from pydantic_core import to_json
+
 from covey.agents.calls._approval import after_interruption, cleared
 from covey.agents.calls._tool_run import ONE_CALL, ToolRun
 from covey.agents.core._errors import RunCancelled, ToolError, changed_in_replay
@@ -15,7 +17,7 @@ from covey.agents.core._events import ToolFinished
 from covey.agents.core._exact import pack_value, result_text, unpack_value
 from covey.agents.core._exact_errors import pack_error, unpack_error
 from covey.agents.core._messages import Message
-from covey.agents.core._values import from_data, to_data
+from covey.agents.core._values import adapter_for, to_data
 from covey.agents.engine._call import Call
 from covey.agents.engine._context import Context
 from covey.agents.engine._execution import Execution
@@ -101,16 +103,20 @@ class StepCall:
         tool.bind(arguments)
         if tool.approval or turn.member.guards:
             arguments = await cleared(turn, key, tool, arguments)
-        if tool.idempotent or (done := await after_interruption(turn, key, tool, arguments)) is None:
+        if tool.idempotent or (done := await after_interruption(turn, key, tool, arguments, self._read)) is None:
             return await _StepRun(turn, key, self, arguments).run(retrying=retries > 0)
-        try:
-            value = from_data(self._returns, done.result)
-        except ValueError as error:
-            raise ToolError(
-                f'Step "{self.name}" was marked as done, with a result that does not fit: {error}'
-            ) from None
-        await turn.record(key, finished := replace(self.outcome(turn, value), spent={}))
+        await turn.record(key, finished := replace(self.outcome(turn, done.result), spent={}))
         return finished
+
+    def _read(self, result: Any) -> Any:
+        """The result that a person gave, as the step's type. On the command line and in forms, it comes as text."""
+        adapter = adapter_for(Any if self._returns is None else self._returns)
+        try:
+            return adapter.validate_json(to_json(result), by_alias=True, by_name=True)
+        except ValueError:
+            if not isinstance(result, str):
+                raise
+        return adapter.validate_json(result or "null", by_alias=True, by_name=True)
 
 
 class _StepRun(ToolRun):

@@ -35,12 +35,13 @@ class Entry:
     - `call`: it made the call with this `number`, whose own steps are below `key`.
     - `return` and `raise`: that call gave it a result or an `error`. `cancel`: it cancelled that call.
     - `read`: it looked at the shared context, in which fields had `changed` or were `removed` since it last saw it.
-      The `return` of an update has those fields too.
+      The `return` of an update has those fields too. With `untrusted`, the run had read outside text by then.
     - `fail`: it ended with an error, when its run had failed `number` times.
     - `retry`: it was tried again after that, so the errors and cancellations since its last call no longer count.
+    - `reorder`: its tasks had started in another order than the logged one, so their calls went ahead of the log.
     """
 
-    what: Literal["call", "return", "raise", "cancel", "read", "fail", "retry"]
+    what: Literal["call", "return", "raise", "cancel", "read", "fail", "retry", "reorder"]
     number: int = 0
     at: float = 0.0
     signature: CallSignature | None = None
@@ -48,3 +49,4 @@ class Entry:
     error: dict[str, Any] | None = None
     changed: dict[str, Any] | None = None
     removed: tuple[str, ...] = ()
+    untrusted: bool = False

@@ -56,6 +56,14 @@ class ContextEdit:
         return False
 
 
+def unsettled_defaults(kind: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields that would come out differently at each read, as a new one with a random default does, as data."""
+    if not (names := differing_fields(read_context(kind, stored), read_context(kind, stored))):
+        return {}
+    after = ContextEdit(kind, stored).finish(None, strict=False)
+    return {name: item for name, item in changes(stored, after)[0].items() if name in names}
+
+
 def changes(before: dict[str, Any], after: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
     """The top-level fields that changed, with their new values, and the names of those that were removed.
 

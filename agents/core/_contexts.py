@@ -58,10 +58,11 @@ def write_context(kind: Any, state: Any, *, strict: bool, before: Any = None) ->
     `before` is the data that `state` was read from. A context that is not valid raises the error of its validation.
     """
     data, lost = exact_fields(kind, state, before)
+    # Data that looks like a tagged value must be escaped, or it would be read as one.
+    if lost and (strict or any(map(is_wrapped, to_data(state, "The context").values()))):
+        raise DefinitionError(f"The context cannot be stored: {lost[0]}")
     if lost:
         check_kept(state, shown_context(data), read_context(kind, data))
-    if lost and strict:
-        raise DefinitionError(f"The context cannot be stored: {lost[0]}")
     for problem in lost:
         log.warning("a field of the context comes back changed", field=problem.where, reason=str(problem))
     return data
@@ -145,7 +146,8 @@ def _tag_fields(
                 lost[name] = error
         if any(_key_in(state, name) not in data for name in lost):
             return data, list(lost.values())
-        names = [name for name in _differing(state, read_context(kind, data)) if name not in lost]
+        readable = {key: None if item is plain.get(key) and is_wrapped(item) else item for key, item in data.items()}
+        names = [name for name in _differing(state, read_context(kind, readable)) if name not in lost]
         if not names:
             break
     return data, [*lost.values(), *(NotKept("would come back changed", path=f".{name}") for name in names)]

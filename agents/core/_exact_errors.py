@@ -1,7 +1,7 @@
 """An error as plain data from which a replay raises one that the same `except` clauses catch.
 
-This adds the error's classes, arguments and attributes to what `describe_error` holds. An attribute that cannot be
-stored, such as an HTTP response, is left out, and so are the traceback and the cause.
+This adds the error's classes, arguments, attributes and cause to what `describe_error` holds. An attribute that cannot
+be stored, such as an HTTP response, is left out, and so is the traceback.
 """
 
 from contextlib import suppress
@@ -61,6 +61,8 @@ def _pack(error: Exception, within: tuple[int, ...]) -> dict[str, Any]:
         else:
             packed["args"] = [_pack_part(each, within) for each in error.args]
         packed["attributes"] = _pack_parts(attributes_of(error), within)
+        if isinstance(error.__cause__, Exception):
+            packed["cause"] = _pack_part(error.__cause__, within)
     return packed
 
 
@@ -106,6 +108,8 @@ def _build(cls: type[Exception], packed: dict[str, Any]) -> Exception:
     for name, value in _unpack_parts(packed.get("attributes", {})).items():
         with suppress(AttributeError, TypeError):  # It is read-only.
             set_attributes(error, {name: value})
+    if cause := packed.get("cause"):
+        error.__cause__ = unpack_error(cause["error"])
     return error
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 from covey.agents.core._classes import is_declared
@@ -17,7 +18,7 @@ from covey.runtime._errors import DefinitionError
 
 def typed_task(task: Any, kind: Any, what: str) -> Message:
     """The task as JSON text. If `kind` would read that as another value, the message also holds its tagged form."""
-    message = task_message(to_json(to_data(task, what)).decode())
+    message = task_message(to_json(_as_sent(task, to_data(task, what))).decode())
     task, path = _as_declared(task, kind)
     if path is None or not (kind is Any or is_declared(task, kind)):
         return message
@@ -39,6 +40,16 @@ def signal_data(value: Any) -> Any:
     if (path := _changed_part(value)) is not None:
         problem = NotKept("would come back changed", "Send it as plain data, and pass secrets as deps.", path)
         raise DefinitionError(f"The signal cannot be stored: {problem}")
+    return _as_sent(value, data)
+
+
+def _as_sent(value: Any, data: Any) -> Any:
+    """`data` without the fields that a model was not given, if it is the same without. The reader can then tell too."""
+    if isinstance(value, BaseModel):
+        with suppress(Exception):  # A validator may raise anything.
+            given = value.model_dump(mode="json", round_trip=True, by_alias=True, exclude_unset=True)
+            if difference(value, from_data(type(value), given)) is None:
+                return given
     return data
 
 

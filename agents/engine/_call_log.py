@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from difflib import SequenceMatcher
-from itertools import count, islice
+from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._checkpoints import CallSignature, Entry
+from covey.agents.core._errors import changed_in_replay
 from covey.agents.core._events import Checkpoint
-from covey.runtime._errors import DefinitionError
+from covey.agents.engine._branch_labels import LiveLabels, are_twins
+from covey.agents.engine._last_errors import LastErrors
+from covey.runtime._errors import DefinitionChanged, DefinitionError
 from covey.runtime._events import Decided
 from covey.runtime._log import get_logger
 
@@ -34,17 +39,23 @@ class CallLog:
     def __init__(self, turn: Turn, key: str, *, retrying: bool) -> None:
         self._turn, self._key = turn, key
         self.past: list[Entry] = []
+        self.position = 0
+        """How many of the `past` entries this execution has followed."""
         self.ends: dict[int, Entry] = {}
         """How each recorded call ended for the function, by its number."""
         self.retries: Counter[int] = Counter()
         """How often each call's error or cancellation has been set aside, so that it is made again."""
         self.unclaimed: dict[int, Entry] = {}
         """The recorded calls that this execution has not made yet."""
+        self.unordered: set[int] = set()
+        """Calls that got their turn only because another failed. Now that it is retried, they may come later."""
         self.has_varied = False
+        self.is_reordered = False
+        """Whether tasks that take turns, as at a semaphore, have started in another order than the logged one."""
         self._by_identity: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
         self._kinds: Counter[str] = Counter()
         self._repeated: set[int] = set()
-        self._since_last_call: list[Entry] = []
+        self._last_errors = LastErrors()
         self._unwritten: list[Entry] = []
         self._checkpoints = 0
         while checkpoint := turn.recorded(f"{key}/checkpoint/{self._checkpoints}", Checkpoint):
@@ -62,6 +73,13 @@ class CallLog:
                 break
             self.seen |= seen.value
 
+    @property
+    def is_replaying(self) -> bool:
+        return self.position < len(self.past)
+
+    def skip_the_rest(self) -> None:
+        self.position = len(self.past)
+
     def _load(self, entry: Entry) -> None:
         self.past.append(entry)
         if entry.signature:
@@ -73,34 +91,80 @@ class CallLog:
             self._by_identity[_identity(entry.signature)].append(entry)
             self._kinds[entry.signature.kind] += 1
         elif entry.what == "retry":
-            for failed in self._since_last_call:
-                if self.ends.pop(failed.number, None):
-                    self.retries[failed.number] += 1
+            self.unordered |= self._last_errors.bystanders
+            for number in self._last_errors.numbers:
+                if self.ends.pop(number, None):
+                    self.retries[number] += 1
         elif entry.what in ("return", "raise", "cancel"):
             self.ends[entry.number] = entry
-        self._track(entry)
+        self._last_errors.follow(entry)
 
-    def _track(self, entry: Entry) -> None:
-        if entry.what in ("call", "retry"):
-            self._since_last_call = []
-        elif entry.what in ("raise", "cancel"):
-            self._since_last_call.append(entry)
-
-    def claim(self, signature: CallSignature, *, any_branch: bool) -> Entry | None:
-        """The earliest unclaimed record of the same call by the same branch, or else if allowed by another."""
+    def claim(self, signature: CallSignature, *others: Callable[[str], bool]) -> Entry | None:
+        """The earliest unclaimed record of the same call by the same branch, or else by one that `others` accept."""
         identities = [_identity(signature), *([_identity(replace(signature, key=""))] if signature.key else [])]
-        for same_branch in (True, False) if any_branch else (True,):
+        for accepts in (signature.branch.__eq__, *others):
             for records in filter(None, map(self._by_identity.get, identities)):
                 for at, record in enumerate(records):
-                    is_open = self.unclaimed.get(record.number) is record
-                    if is_open and not (same_branch and _signature(record).branch != signature.branch):
+                    if self.unclaimed.get(record.number) is record and accepts(_signature(record).branch):
                         del records[at]
                         return self.unclaimed.pop(record.number)
         return None
 
-    def read_ahead(self, position: int) -> Entry | None:
-        """The read at `position`, or after only calls from there. Its branch may now be first where it was not."""
-        entry = next((each for each in islice(self.past, position, None) if each.what != "call"), None)
+    def claim_any(self, signature: CallSignature) -> Entry | None:
+        return self.claim(signature, partial(are_twins, signature.branch), lambda branch: True)
+
+    def claim_ahead(self, signature: CallSignature, alive: LiveLabels) -> Entry | None:
+        """For a call that is ahead of its place in the log: any record but that of a task which is yet to come."""
+        return self.claim(signature, partial(are_twins, signature.branch), lambda branch: branch not in alive)
+
+    def awaited_call(self, entry: Entry) -> Entry | None:
+        """The record of the call that the function has to make before `entry` can be followed, if there is one."""
+        record = self.unclaimed.get(entry.number)
+        is_due = self.ends.get(entry.number) is entry if entry.number in self.unordered else record is entry
+        return record if is_due else None
+
+    def is_twin(self, signature: CallSignature, record: Entry) -> bool:
+        """Whether `record` is of the same call, by a task that differs at most in what it has closed over."""
+        was = _signature(record)
+        return _identity(was) == _identity(signature) and are_twins(was.branch, signature.branch)
+
+    def give_up_order(self, entry: Entry, open_branches: set[str], alive: LiveLabels) -> bool:
+        """Stop following the log strictly if the task that is to make the call in `entry` has been overtaken.
+
+        That task must be `alive`, while one that comes after it in the log has a call open. What is logged from then
+        on is in an order that no replay may be able to follow, so that is noted for the later ones.
+        """
+        if entry.signature and any(each.what == "reorder" for each in self.past):
+            self.is_reordered = True
+        elif entry.signature and entry.signature.branch:
+            reached = {each.signature.branch for each in self.past[: self.position] if each.signature} | {""}
+            is_ahead = any(not any(are_twins(branch, each) for each in reached) for branch in open_branches)
+            if is_ahead and entry.signature.branch in alive:
+                self.is_reordered = True
+                self.add(Entry(what="reorder"))
+        return self.is_reordered and entry.what == "call"
+
+    def ended_in_format_1(self, kind: str) -> bool:
+        """Whether the next new call of a kind is one that the release of format 1 answered without yielding."""
+        if self._turn.run.format != 1 or self.unclaimed:
+            return False
+        key = f"{self._key}/{kind}/{self._kinds[kind]}"
+        return key in self.seen or (kind != "run" and bool(self._turn.run.steps.outcome(f"{self._turn.path}/{key}")))
+
+    def difference(self, entry: Entry, now: str) -> DefinitionChanged:
+        """The error for a function that did what `entry` says, and does something else `now`."""
+        made = next(each.signature for each in self.past if each.signature and each.number == entry.number)
+        did = {"call": "made", "cancel": "cancelled"}.get(entry.what, "had the result of")
+        now += " with another input" if now == f"it makes {made}" else ""
+        return changed_in_replay(
+            f'Run "{self._turn.run.run_id}" cannot go on, because "{self._turn.member.name}" has changed or is not '
+            f"deterministic. Before, it {did} {made} here, and now {now}."
+        )
+
+    def read_ahead(self) -> Entry | None:
+        """The next entry if it is a read, or a read after only calls. Its branch may now be first where it was not."""
+        later = (self.past[at] for at in range(self.position, len(self.past)))
+        entry = next((each for each in later if each.what != "call"), None)
         return entry if entry and entry.what == "read" else None
 
     def namesake(self, signature: CallSignature) -> Entry | None:
@@ -145,11 +209,11 @@ class CallLog:
 
     def add(self, entry: Entry) -> None:
         self._unwritten.append(entry)
-        self._track(entry)
+        self._last_errors.follow(entry)
 
     def fail(self) -> None:
         """Note that the function has failed, so that trying it again tries the calls that made it fail."""
-        if self._since_last_call:
+        if self._last_errors.numbers:
             self.add(Entry(what="fail", number=self._turn.run.failures))
             self.write()
 

@@ -40,9 +40,7 @@ class CallRunner:
 
     def start(self, call: Call, failures: Mapping[str, Any]) -> None:
         """`failures` has the errors of calls that format 1 recorded, by key."""
-        call.key = f"{self._key}/{call.key}"
-        if failure := failures.get(call.key):
-            call.error, call.is_finished = rebuild_error(failure), True
+        if self._has_failed(call, failures):
             return self._on_change(call)
         self._set_to_work(call)
         if call.is_free:  # It runs a function of the caller's.
@@ -52,6 +50,17 @@ class CallRunner:
         call.task = asyncio.Task(self._perform(call), context=variables)
         self._tasks.add(call.task)
         call.task.add_done_callback(partial(self._ended, call))
+
+    async def perform_inline(self, call: Call, failures: Mapping[str, Any]) -> None:
+        """Perform a call that is recorded, in the caller's own task and without yielding."""
+        if not self._has_failed(call, failures):
+            call.value, call.is_finished = await call.perform(call), True
+
+    def _has_failed(self, call: Call, failures: Mapping[str, Any]) -> bool:
+        call.key = f"{self._key}/{call.key}"
+        if failure := failures.get(call.key):
+            call.error, call.is_finished = rebuild_error(failure), True
+        return call.is_finished
 
     def obstacle(self, calls: Collection[Call]) -> BaseException | None:
         """What keeps all of `calls` from going on: the first error, or else all their waits."""

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import weakref
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextvars import ContextVar
 from types import CodeType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -16,7 +15,7 @@ from covey.agents.core._checkpoints import CallKind, CallSignature
 from covey.agents.core._values import shown
 from covey.agents.engine._call import Call
 from covey.agents.engine._call_runner import performing
-from covey.agents.engine._fingerprint import branch_label, code_digest, fingerprint
+from covey.agents.engine._fingerprint import code_digest, fingerprint
 from covey.agents.engine._replayer import Replayer
 from covey.runtime._errors import DefinitionError
 
@@ -28,27 +27,27 @@ T = TypeVar("T")
 LONGEST_NAME = 200
 _PREVIEW = 200
 
-_branch: ContextVar[tuple[Any, Any, str]] = ContextVar("branch")
-"""Weak references to a function's `Calls` and to one of its tasks, and that task's label. Its children inherit it."""
 _for_thread: ContextVar[bool] = ContextVar("for_thread", default=False)
 
 
 class Calls:
     """The calls of one execution of one function. Most tools make none, so the replayer is made at the first."""
 
-    __slots__ = ("__weakref__", "_code", "_replayer", "_retrying", "is_open", "key", "strict", "task", "turn")
+    __slots__ = ("_code", "_replayer", "_retrying", "in_real_time", "is_open", "key", "strict", "task", "turn")
 
     def __init__(self, turn: Turn, key: str, code: CodeType | None, strict: bool, retrying: bool) -> None:
         self.turn, self.key, self.strict, self._code, self._retrying = turn, key, strict, code, retrying
         self.task: asyncio.Task[Any] | None = None
-        self.is_open = True
+        self.is_open, self.in_real_time = True, False
         self._replayer: Replayer | None = None
 
     @property
     def replayer(self) -> Replayer:
         if self._replayer is None:
-            self._replayer = Replayer(self.turn, self.key, strict=self.strict, retrying=self._retrying)
-            self._replayer.function = self.task
+            self._replayer = Replayer(
+                self.turn, self.key, strict=self.strict, retrying=self._retrying, in_real_time=self.in_real_time
+            )
+            self._replayer.tasks.main = self.task
         return self._replayer
 
     @property
@@ -68,23 +67,39 @@ class Calls:
         given: Any = None,
         key: str | None = None,
         on_cancel: Callable[[Call], None] | None = None,
+        bound: Sequence[Any] = (),
     ) -> T:
-        """Make a call, which a replay knows by its `kind`, its `name`, and its `key` or else the input `given`."""
+        """Make a call, which a replay knows by its `kind`, its `name`, and its `key` or else its input.
+
+        That is what it is `given`, and what its function has `bound`, of which only a digest is stored.
+        """
         if not (self.is_open or self.ending):
             raise DefinitionError("A Context was used after its function had returned. Finish the work inside it.")
         if self.strict and performing.get(None) == self.path:
             raise DefinitionError("A function given to ctx.record or ctx.update makes no calls on ctx. Use ctx.step.")
+        tasks, in_thread = self.replayer.tasks, _for_thread.get()
         signature = CallSignature(
             kind,
             name,
-            "" if given is None else fingerprint(given),
+            fingerprint([given, bound]) if bound else "" if given is None else fingerprint(given),
             "" if key is None else checked_name(key, "key"),
-            self._label(),
+            "" if in_thread else tasks.label(),
             "" if given is None else _preview(given),
             code_digest(self._code) if self._code and kind in ("run", "ask") else "",
         )
-        result: T = await self.replayer.call(Call(signature, perform, on_cancel, _for_thread.get()))
+        with tasks.in_a_call():
+            result: T = await self.replayer.call(Call(signature, perform, on_cancel, in_thread))
         return result
+
+    def begin(self) -> None:
+        """Call this in the function's own task, just before the function."""
+        self.task = asyncio.current_task()
+        if self.strict:
+            self.replayer.tasks.watch()
+
+    def suspend(self) -> bool:
+        """Unwind the function now if all its calls are waiting, and say whether they were."""
+        return self._replayer is not None and self._replayer.suspend()
 
     def stop(self, *, must_finish: bool) -> None:
         self.replayer.stop(must_finish=must_finish)
@@ -95,23 +110,6 @@ class Calls:
         if self._replayer or self.strict:
             await self.replayer.close(error if isinstance(error, Exception) else None)
         return self.ending
-
-    def _label(self) -> str:
-        task = asyncio.current_task()
-        if task is None or task is self.task or _for_thread.get():
-            return ""
-        calls, labelled, label = _branch.get((None, None, ""))
-        is_known = calls is not None and calls() is self
-        if is_known and labelled() is task:
-            return label
-        if self.task or is_known:
-            label = branch_label(label if is_known else "", task)
-            self.replayer.branches.add(task)
-            task.add_done_callback(self.replayer.branches.discard)
-        else:
-            label = ""  # A guard runs in the task of its turn.
-        _branch.set((weakref.ref(self), weakref.ref(task), label))
-        return label
 
 
 def checked_name(name: object, what: str) -> str:

@@ -103,7 +103,8 @@ class Context(Generic[State, Deps]):
     @property
     def untrusted(self) -> bool:
         """Whether the run has read the result of a tool marked `untrusted`."""
-        return self._turn.run.steps.untrusted
+        calls = self._inner()._calls
+        return calls.replayer.view.untrusted() if calls.strict and calls.is_open else self._turn.run.steps.untrusted
 
     @property
     def call_key(self) -> str:

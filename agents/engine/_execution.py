@@ -57,15 +57,16 @@ class Execution:
 
     async def _call(self, function: Callable[[Context[Any]], Awaitable[Any]]) -> None:
         calling_tool.set(self._ctx)
-        self._ctx._calls.task = asyncio.current_task()
+        self._ctx._calls.begin()
         try:
             self.value = await function(self._ctx)
         except (Exception, Suspended) as error:
             self.error = error
 
     def _time_out(self, task: asyncio.Task[Any]) -> None:
-        self.timed_out = True
-        self._stop(task, False)
+        if not self._ctx._calls.suspend():  # The time that it waits for a person does not count.
+            self.timed_out = True
+            self._stop(task, False)
 
     def _stop(self, task: asyncio.Task[Any], must_finish: bool) -> None:
         self.was_stopped = True

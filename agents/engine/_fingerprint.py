@@ -1,14 +1,17 @@
-"""Digests by which a replay recognises an input, a task or a piece of code, in any process."""
+"""Digests by which a replay recognises an input or a piece of code, in any process."""
 
-import asyncio
-import inspect
 from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
 from dataclasses import MISSING, fields, is_dataclass
-from functools import lru_cache
+from datetime import date
+from enum import Enum
+from functools import lru_cache, partial
 from hashlib import blake2b
 from itertools import islice
-from types import CodeType, CoroutineType
+from numbers import Number
+from types import CodeType, FunctionType, MethodType
 from typing import Any
+from uuid import UUID
 
 import pydantic
 from pydantic_core import to_json
@@ -23,18 +26,36 @@ def fingerprint(value: Any) -> str:
     return _digest(_canonical(value, _DEEPEST, None))
 
 
-def branch_label(parent: str, task: asyncio.Task[Any]) -> str:
-    """A label for a task, made of its function and its arguments.
+def sketch(values: list[Any]) -> str:
+    """A short digest of the first items and the top levels of each value. It never raises for a value's size."""
+    return _digest(repr([_canonical(value, 3, 20) for value in values]))[:10]
 
-    The order in which tasks start is no use for this, because `asyncio.as_completed` takes it from a set.
-    """
-    coroutine, parts = task.get_coro(), [parent]
-    if isinstance(coroutine, CoroutineType) and coroutine.cr_frame:
-        frame, code = coroutine.cr_frame, coroutine.cr_code
-        if not frame.f_globals.get("__name__", "").startswith("covey."):
-            names, values = code.co_varnames[: code.co_argcount], inspect.getcoroutinelocals(coroutine)
-            parts += [code.co_name, *(_canonical(values.get(name), 3, 20) for name in names)]
-    return _digest(repr(parts))
+
+def closed_over(function: FunctionType | MethodType) -> list[Any]:
+    """A method's object, or a function's free variables and defaults."""
+    if isinstance(function, MethodType):
+        return [function.__self__]
+    values = list(function.__defaults__ or ())
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable has no value yet.
+            values.append(cell.cell_contents)
+    return values
+
+
+def bound_inputs(function: Any) -> list[Any]:
+    """The input that a function carries in place of arguments, as far as it can be told from a client or a counter."""
+    if isinstance(function, partial):
+        return [*bound_inputs(function.func), *function.args, *sorted(function.keywords.items())]
+    if isinstance(function, MethodType) or (isinstance(function, FunctionType) and function.__name__ == "<lambda>"):
+        return [value for value in closed_over(function) if _is_value(value)]
+    return []
+
+
+def _is_value(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_value, value))
+    is_frozen = is_dataclass(value) and type(value).__hash__ not in (None, object.__hash__)
+    return is_frozen or isinstance(value, str | bytes | Number | date | UUID | Enum | pydantic.BaseModel)
 
 
 @lru_cache(maxsize=1024)

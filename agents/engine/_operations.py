@@ -16,6 +16,7 @@ from covey.agents.core._messages import Message, Task
 from covey.agents.engine._call import Call
 from covey.agents.engine._calls import Calls
 from covey.agents.engine._concurrency import resolved
+from covey.agents.engine._fingerprint import bound_inputs
 from covey.agents.engine._participant import Participant, Startable
 from covey.agents.engine._request import TurnResult
 from covey.agents.engine._views import SpeakerViews
@@ -79,7 +80,7 @@ async def start(calls: Calls, member: Startable[Any], task: Task, budget: Budget
             return started.child
         # The child's id follows from the call's path, so starting it again after a crash finds the same run.
         unique = blake2b(f"{run.uid}/{turn.path}/{call.key}".encode(errors="replace"), digest_size=8).hexdigest()
-        child, names = f"{member.name}/{unique}", {"*", *_names_in(member)}
+        child, names = f"{member.name.replace('/', '-')}-{unique}", {"*", *_names_in(member)}
         await turn.record(f"{call.key}/charged", Decided(agent=turn.member.name, spent={"agents": 1}))
         await run.steps.flush()
         if not run.steps.offline:
@@ -112,7 +113,8 @@ async def step(
     calls: Calls, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], key: str | None
 ) -> Any:
     prepared = calls.turn.run.prepare_step(function, args, kwargs)
-    return await calls.make("step", partial(prepared.perform, calls.turn), prepared.name, prepared.given or None, key)
+    perform = partial(prepared.perform, calls.turn)
+    return await calls.make("step", perform, prepared.name, prepared.given or None, key, bound=bound_inputs(function))
 
 
 async def record(calls: Calls, function: Callable[..., Any], args: tuple[Any, ...], key: str | None) -> Any:
@@ -128,7 +130,9 @@ async def record(calls: Calls, function: Callable[..., Any], args: tuple[Any, ..
         except ValueError as error:
             raise changed_in_replay(f"What {name} returned can no longer be read: {error}") from error
 
-    return await calls.make("record", perform, name, args or None, key)
+    # What a lambda closes over is not compared here, since it is often the very thing that varies.
+    bound = bound_inputs(function) if isinstance(function, partial) else ()
+    return await calls.make("record", perform, name, args or None, key, bound=bound)
 
 
 async def wait_for(calls: Calls, signal: str, kind: Any, seconds: float | None) -> Any:

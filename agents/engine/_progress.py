@@ -29,7 +29,9 @@ class Emitter:
         calls = self._calls
         key = f"{calls.key}/emit/{slug(event.name)}/{self._counts[event.name]}"
         self._counts[event.name] += 1
-        if calls.is_open and not (calls.ending or calls.replayer.is_replaying or calls.turn.recorded(key, Progress)):
+        if calls.is_open and not (
+            calls.ending or calls.replayer.log.is_replaying or calls.turn.recorded(key, Progress)
+        ):
             calls.turn.finish(key, event)
 
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from itertools import count
 from time import time
 from typing import TYPE_CHECKING, Any
 
 import pydantic
+from pydantic_core import to_json
 
 from covey.agents.core._errors import changed_in_replay
 from covey.agents.core._events import SignalReceived, SignalRejected, WaitEnded, WaitStarted
 from covey.agents.core._questions import Suspended, Wait
-from covey.agents.core._values import adapter_for, from_data
+from covey.agents.core._values import adapter_for
 from covey.agents.engine._call import Call
+from covey.agents.engine._settled_input import settled_input
 from covey.runtime._errors import DefinitionError
 from covey.runtime.runs._path import AGAIN
 
@@ -28,6 +31,8 @@ async def wait(turn: Turn, call: Call, signal: str, kind: Any, seconds: float | 
         started = WaitStarted(wait=Wait(f"{turn.path}/{key}", signal, until), schema=_schema(kind))
         turn.finish(key, started)
     ended, until = turn.recorded(f"{key}/end", WaitEnded), started.wait.until
+    if signal and not ended:
+        _announce_type(turn, key, started, kind)
     is_due = until is not None and until <= time()  # Read first: a signal that was in time is then surely seen.
     for number in count() if signal else ():
         place = f"{key}/signal/{number}"
@@ -39,7 +44,7 @@ async def wait(turn: Turn, call: Call, signal: str, kind: Any, seconds: float | 
         if turn.recorded(f"{place}/rejected", SignalRejected):
             continue
         try:
-            value = from_data(kind, received.value)
+            value = adapter_for(kind).validate_json(to_json(received.value), by_alias=True, by_name=True)
         except (ValueError, TypeError) as error:
             if ended:
                 raise changed_in_replay(
@@ -50,7 +55,7 @@ async def wait(turn: Turn, call: Call, signal: str, kind: Any, seconds: float | 
         call.finished_at = received.sent
         if not ended:
             turn.finish(f"{key}/end", WaitEnded(wait=started.wait, reason="signal"))
-        return value
+        return settled_input(turn, f"{place}/value", kind, received.value, value)
     if not (ended or is_due):
         raise Suspended((), [started.wait])
     call.finished_at = until
@@ -66,12 +71,27 @@ def cancel_wait(turn: Turn, call: Call) -> None:
         turn.finish(f"{key}/cancelled", WaitEnded(wait=started.wait, reason="cancelled"))
 
 
+def _announce_type(turn: Turn, key: str, started: WaitStarted, kind: Any) -> None:
+    """Senders are held to the schema in the journal, so record the new one if a deploy has changed the type."""
+    for number in count():
+        if (later := turn.recorded(place := f"{key}/type/{number}", WaitStarted)) is None:
+            break
+        started = later
+    if (schema := _schema(kind)) != started.schema:
+        turn.finish(place, WaitStarted(wait=started.wait, schema=schema))
+
+
 def _key(call: Call) -> str:
     return f"{call.key}/{AGAIN}{call.retries}" if call.retries else call.key
 
 
+@lru_cache(maxsize=1024)
+def _schema_of(adapter: pydantic.TypeAdapter[Any]) -> dict[str, Any]:
+    return adapter.json_schema()
+
+
 def _schema(kind: Any) -> dict[str, Any] | None:
     try:
-        return None if kind is Any else adapter_for(kind).json_schema()
+        return None if kind is Any else _schema_of(adapter_for(kind))
     except (pydantic.PydanticUserError, TypeError) as error:
         raise DefinitionError(f"A signal has a type that pydantic can read from JSON, not {kind!r:.80}.") from error

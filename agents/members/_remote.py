@@ -5,7 +5,7 @@ from typing import Any, Unpack, overload
 from typing_extensions import TypeForm
 
 from covey.agents.core._classes import is_declared
-from covey.agents.core._tagged import is_wrapped, untagged
+from covey.agents.core._tagged import is_wrapped
 from covey.agents.engine._dry import not_recorded
 from covey.agents.engine._handoff import Handoff
 from covey.agents.engine._turn import Turn
@@ -53,7 +53,7 @@ class Remote(Member[Output]):
         # The worker's own class counts only if this side has declared it.
         output = self.restore(result.output, self.name)
         if is_wrapped(result.output) and not is_declared(output, self.output_type):
-            return self.restore(untagged(result.output), self.name)
+            return self._restore_untagged(result.output)
         return output
 
     def shape(self) -> str:

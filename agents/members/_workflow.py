@@ -1,7 +1,9 @@
 """A workflow: an async function whose steps are recorded, so that it survives waits, crashes and deploys."""
 
 import inspect
+import json
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, Protocol, TypeVar, Unpack, overload
 
 import pydantic
@@ -12,6 +14,7 @@ from covey.agents.core._inputs import tagged_task, typed_task
 from covey.agents.core._messages import Message, Task, task_message
 from covey.agents.core._values import adapter_for, from_text
 from covey.agents.engine._context import Context
+from covey.agents.engine._settled_input import settled_input
 from covey.agents.members._code import CodeMember, output_type_of
 from covey.agents.members._member import MemberOptions
 from covey.agents.runs._result import Output
@@ -52,7 +55,11 @@ class Workflow(CodeMember[Output]):
         if self._task_type is None:
             return await self.function(ctx)
         task = next((message for message in reversed(ctx.messages) if message.role == "user"), Message("user", ""))
-        return await self.function(ctx, self._typed(task))
+        value = self._typed(task)
+        if not (isinstance(value, str | Message) or tagged_task(task, self._task_type)):
+            with suppress(json.JSONDecodeError):  # a date, say, with no quotes
+                value = settled_input(ctx._turn, "task", self._task_type, json.loads(task.text), value)
+        return await self.function(ctx, value)
 
     def as_tool(
         self,

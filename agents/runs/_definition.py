@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Generic, TypedDict, Unpack, cast
 
@@ -12,6 +13,7 @@ from covey.agents.core._messages import Message, Task, task_message
 from covey.agents.core._outputs import declared_output, exact_output, plain_output, read_output
 from covey.agents.core._questions import Question
 from covey.agents.core._tagged import is_wrapped, untagged
+from covey.agents.core._values import from_data
 from covey.agents.engine._guards import Guards
 from covey.agents.engine._turn import Turn
 from covey.agents.engine._versions import checked_version, joined
@@ -123,7 +125,14 @@ class Definition(ABC, Generic[Output]):
         try:
             return cast("Output", read_output(self.output_type, data))
         except ValueError:  # A person who takes over a turn answers in text, whatever the type.
-            return self.restore(untagged(data), last_agent) if is_wrapped(data) else cast("Output", data)
+            return self._restore_untagged(data) if is_wrapped(data) else cast("Output", data)
+
+    def _restore_untagged(self, data: Any) -> Output:
+        """A tagged output as the declared type alone reads it. What is inside the tag is never taken for another."""
+        output: Output = untagged(data)
+        with suppress(ValueError):
+            output = from_data(self.output_type, output)
+        return output
 
     @property
     def stores_own_output(self) -> bool:

@@ -127,6 +127,8 @@ class Driver:
             assert config is not None, "a run is driven without its team only to be cancelled"
             if self._earlier is None and self._conversation:
                 self._earlier = await wait_in_line(self, self._conversation, self._snapshot, config)
+            if self._taken_from or self._conversation:
+                await self.steps.settle_defaults(self._context_type)
             while True:
                 try:
                     await self._replay(config)
@@ -134,7 +136,7 @@ class Driver:
                 except Suspended as suspended:
                     # As they were first asked: a replay would give them later deadlines.
                     suspended.questions = [self.steps.asked[each.id].question for each in suspended.questions]
-                    if not await self._ask_at_once(config, suspended.questions):
+                    if not await self._ask_at_once(config, suspended):
                         return suspended
         except asyncio.CancelledError:
             task.uncancel()
@@ -144,7 +146,7 @@ class Driver:
         finally:
             self._working = None
 
-    async def _ask_at_once(self, config: RunConfig, questions: list[Question]) -> bool:
+    async def _ask_at_once(self, config: RunConfig, suspended: Suspended) -> bool:
         """Put the questions to a callback or the terminal, and say whether the run can now get further."""
 
         async def respond(responder: Callable[[Question], Any], question: Question) -> bool:
@@ -156,10 +158,10 @@ class Driver:
             return answer is not None
 
         async def answered_otherwise(question: Question) -> bool:
-            await self.steps.until_ready([question], ())
+            await self.steps.until_ready([question], suspended.waits)
             return True
 
-        for question in questions:
+        for question in suspended.questions:
             asker = config.member.blueprint.find(question.agent)
             if responder := (asker and asker.responder()) or config.on_question:
                 await self.journal.flush()

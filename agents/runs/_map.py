@@ -40,7 +40,8 @@ async def map_items(
         raise DefinitionError("map takes many tasks. For one, use run.")
     if options.get("conversation") is not None:
         raise DefinitionError("Each item of a map is a run of its own, so a map takes no conversation.")
-    budget, unique, caller = options.get("budget") or Budget(), os.urandom(8).hex(), enclosing(options)
+    caller = enclosing(options)  # first, because it may add the caller's named budgets to the options
+    budget, unique = options.get("budget") or Budget(), os.urandom(8).hex()
     prefix, began = options.get("run_id") or (member.name if key else unique), monotonic()
     window = budget.given.get("concurrency", DEFAULTS["concurrency"]) or _MOST_IN_FLIGHT
     async with AsyncExitStack() as stack:

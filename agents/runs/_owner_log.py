@@ -7,6 +7,7 @@ from functools import cached_property
 from time import time
 from typing import Any
 
+from covey.agents.core._context_updates import unsettled_defaults
 from covey.agents.core._events import (
     ContextUpdated,
     HandedOff,
@@ -83,6 +84,12 @@ class OwnerLog(LocalStepLog):
         self.finish(change)
         await self.journal.flush()
         return True
+
+    async def settle_defaults(self, context_type: Any) -> None:
+        """Store a value for each field that the context's class has gained, if its default is never the same."""
+        if self.context is not None and (changed := unsettled_defaults(context_type, self.context)):
+            path = f"defaults/{len(self.journal.events)}"
+            await self.update(ContextUpdated(path=path, changed=changed), self.version)
 
     async def consult(self, path: str, question: Question, default: dict[str, Any] | None) -> QuestionAnswered | None:
         if (asked := self.asked.get(question.id)) is None:

@@ -14,6 +14,7 @@ from covey.agents.runs._manager import FINAL, RunManager
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._result import Output, Result, State
 from covey.agents.runs._signals import SIGNAL, answer_letters, note_key, post_signal, post_together
+from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
 from covey.runtime._events import Event
 from covey.runtime._leases import POLL
@@ -104,7 +105,10 @@ class Run(Generic[Output, State]):
         dropped, so it is safe to send again.
         """
         manager = self._manager
-        snapshot = await manager.snapshot(self._key)
+        if driver := manager.live.get(self._key):
+            snapshot = read_snapshot(driver.journal.events[: driver.journal.committed])
+        else:
+            snapshot = await manager.snapshot(self._key)
         if snapshot.ended and snapshot.ended.status in FINAL:
             if id is not None and SIGNAL + str(id) in dict(await manager.store.inbox.letters(self._key)):
                 return

@@ -18,7 +18,7 @@ from covey.runtime._errors import CoveyError
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import RunKey, RunRecord, Status, Store
 
-Verdict = Literal["fits", "does_not_fit", "partly_checked", "other_version"]
+Verdict = Literal["fits", "does_not_fit", "partly_checked", "other_version", "other_team"]
 _PAGE, _AT_ONCE = 500, 100
 
 
@@ -36,7 +36,7 @@ class Finding:
 async def survey(
     store: Store, members: Sequence[Definition[Any]], deps: Any, scope: str | None, statuses: Sequence[Status]
 ) -> list[Finding]:
-    """A finding for each run of `members` with one of `statuses`, and for each of their conversations."""
+    """A finding for each run with one of `statuses`, and for each conversation of `members`."""
     findings: list[Finding] = []
     room = anyio.Semaphore(_AT_ONCE)
 
@@ -49,7 +49,7 @@ async def survey(
     try:
         async with Runtime() as scratch, anyio.create_task_group() as group:
             checks = _Checks(scratch, store, members, deps)
-            async for record in _runs(store, {member.name for member in members}, scope, statuses):
+            async for record in _runs(store, scope, statuses):
                 await room.acquire()
                 group.start_soon(add, checks.run(record))
             for key in await store.records.keys(SPACE):
@@ -61,12 +61,10 @@ async def survey(
     return sorted(set(findings), key=lambda finding: (finding.kind != "run", finding.scope, finding.id))
 
 
-async def _runs(
-    store: Store, teams: set[str], scope: str | None, statuses: Sequence[Status]
-) -> AsyncIterator[RunRecord]:
-    for team, status in ((team, status) for team in teams for status in statuses):
+async def _runs(store: Store, scope: str | None, statuses: Sequence[Status]) -> AsyncIterator[RunRecord]:
+    for status in statuses:
         before = None
-        while page := await store.index.find(scope=scope, team=team, status=status, before=before, limit=_PAGE):
+        while page := await store.index.find(scope=scope, status=status, before=before, limit=_PAGE):
             before = page[-1].created
             for record in page:
                 yield record
@@ -83,6 +81,8 @@ class _Checks:
         def found(verdict: Verdict, reason: str = "") -> Finding:
             return Finding("run", record.id, record.scope, record.team, record.version, verdict, reason)
 
+        if all(each.name != record.team for each in self.members):
+            return found("other_team", "It was not checked, since you named no team of that name.")
         own = (each for each in self.members if each.name == record.team and each.blueprint.takes(record.version))
         if (member := next(own, None)) is None:
             return found("other_version", f"It stays on the code with {described(record.version)}.")

@@ -63,9 +63,9 @@ def _report(findings: Sequence[Finding]) -> str:
     others = Counter(
         (team_label(each.team, each.version), each.reason)
         for each in findings
-        if each.verdict in ("partly_checked", "other_version")
+        if each.verdict not in ("fits", "does_not_fit")
     )
     lines += [one_line(f"{count(number, 'run')} of {team}: {reason}") for (team, reason), number in others.items()]
-    kinds = Counter(each.kind for each in findings if each.verdict != "other_version")
+    kinds = Counter(each.kind for each in findings if each.verdict not in ("other_version", "other_team"))
     checked = f"{count(kinds['run'], 'run')} and {count(kinds['conversation'], 'conversation')}"
     return "\n".join([*lines, f"Checked {checked}: {f'{len(misfits):,}' if misfits else 'none'} would be refused."])

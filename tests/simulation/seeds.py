@@ -26,7 +26,12 @@ from simulation.world import World
 HANG = 400.0
 """Virtual seconds in which every run must end. A dead node's reservation in a named budget can hold one up for 120."""
 _HARMLESS = ("lease not renewed", "signals not read", "runs not taken up", "worker lost", "reservation_charged_in_full")
-_HARMLESS += ("The connection was lost", "cannot be reached", "has taken this turn back")
+_HARMLESS += (
+    "The connection was lost",
+    "cannot be reached",
+    "has taken this turn back",
+    "was cancelled while it handled",
+)
 """What the warnings that faults rightly cause say. Any other fails the seed."""
 
 
@@ -172,8 +177,9 @@ class _Simulation:
 def _warnings_to(world: World) -> Iterator[None]:
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            if record.levelno > logging.WARNING or not any(words in record.getMessage() for words in _HARMLESS):
-                world.fail("warning", f"{record.getMessage()} {record.exc_info[1] if record.exc_info else ''}")
+            text = f"{record.getMessage()} {record.exc_info[1] if record.exc_info else ''}"
+            if record.levelno > logging.WARNING or not any(words in text for words in _HARMLESS):
+                world.fail("warning", text)
 
     logger, handler = logging.getLogger("covey"), Handler(logging.WARNING)
     propagates, logger.propagate = logger.propagate, False

@@ -49,12 +49,12 @@ def test_a_seed_replays_exactly_in_another_process_whatever_ran_before_it():
 def swapped_results(patch):
     """A call gets the next record of its kind, and results are returned as they come and not as they were logged."""
 
-    def claim(log, signature, **options):
+    def claim(log, signature, *others):
         number = next((n for n, record in log.unclaimed.items() if record.signature.kind == signature.kind), None)
         return log.unclaimed.pop(number, None)
 
     patch.setattr(CallLog, "claim", claim)
-    patch.setattr(Replayer, "is_replaying", False)
+    patch.setattr(CallLog, "is_replaying", False)
 
 
 def stale_owner_not_fenced(patch):
@@ -86,8 +86,8 @@ def finished_tools_forgotten_on_resume(patch):
 
 def steps_run_while_a_wait_unwinds(patch):
     def halt(replayer, ending):
-        if replayer.function and not replayer.function.cancelling():
-            replayer.function.cancel()
+        if (function := replayer.tasks.main) and not function.cancelling():
+            function.cancel()
             replayer._loop.call_later(0.02, original, replayer, ending)
 
     original = Replayer._halt

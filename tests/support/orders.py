@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from importlib.util import module_from_spec, spec_from_file_location
-from itertools import count
 from pathlib import Path
 
 from covey import Context, Runtime, workflow
@@ -32,35 +31,43 @@ async def two(ctx: Context, order: example.Order) -> str:
 both = [one, two]
 
 
-def kill_at(store, write, is_written):
-    """SIGKILL this process just before, or just after, the store commits its `write`-th batch of events."""
-    writes, append, release = count(1), store.journal.append, store.leases.release
+def kill_at_a_new_event(store, tried, is_written):
+    """SIGKILL this process just before, or just after, it commits an event that is not listed in the file `tried`.
+
+    The events of that commit are added to the list. Counting commits would miss some, since timing groups them.
+    """
+    known, append, release = set(tried.read_text().splitlines()), store.journal.append, store.leases.release
+
+    def is_new(events):
+        names = {f"{event.type} {event.path} {getattr(event, 'status', '')}" for event in events}
+        tried.write_text("\n".join(known | names))
+        return not names <= known
 
     def die(*_):
         os.kill(os.getpid(), signal.SIGKILL)
 
     def appending(lease, events, done):
-        if next(writes) != write:
+        if not is_new(events):
             append(lease, events, done)
         elif is_written:
             append(lease, events, die)
         else:
             die()
 
-    async def releasing(*arguments, **options):
-        if next(writes) != write:
-            return await release(*arguments, **options)
+    async def releasing(lease, events, *arguments, **options):
+        if not is_new(events):
+            return await release(lease, events, *arguments, **options)
         if is_written:
-            await release(*arguments, **options)
+            await release(lease, events, *arguments, **options)
         die()
 
     store.journal.append, store.leases.release = appending, releasing
 
 
-def order_until_killed(folder, store, order, cents, write, is_written):
+def order_until_killed(folder, store, order, cents, tried, is_written):
     async def main():
         async with Runtime(store=store) as runtime:
-            kill_at(runtime.store, write, is_written)
+            kill_at_a_new_event(runtime.store, tried, is_written)
             await example.see_through(runtime, order, cents)
 
     os.chdir(folder)

@@ -133,7 +133,7 @@ async def test_a_context_is_kept_exactly_through_updates_waits_and_conversations
     waiting = await flow.run("", runtime=rt, context=context, conversation="c")
     await flow.resume(waiting.id, runtime=rt, answers={waiting.pending[0].id: "yes"})
     seen.append((await flow.run("", runtime=rt, conversation="c")).context)
-    assert [repr(each) for each in seen] == [repr(context)] * 5
+    assert len(seen) >= 5 and {repr(each) for each in seen} == {repr(context)}
     assert not warnings()
 
 

@@ -221,6 +221,14 @@ async def test_a_step_of_a_custom_agent_whose_input_differs_is_refused(rt):
     assert effects == [5]
 
 
+async def store_in_format_1(rt, started, *events):
+    events = [
+        replace(event, run_id="old", seq=seq) for seq, event in enumerate([replace(started, format=1), *events], 1)
+    ]
+    lease = await rt.store.leases.create(RunKey("", "old"), "old", {}, events, "a node", 1)
+    await rt.store.leases.release(lease, [], "waiting", {})
+
+
 async def test_a_journal_of_format_1_resumes_by_position_with_what_it_had_seen(rt):
     times = count()
 
@@ -240,11 +248,32 @@ async def test_a_journal_of_format_1_resumes_by_position_with_what_it_had_seen(r
     error = {"type": "ValueError", "message": "down", "fields": {}}
     seen = Decided(agent="old", path="old/reply/seen/0", value={"state/0": {"n": 0}, "reply/run/1": error})
     started, *steps, ended = [event for event in await events_of(rt, "r") if event.type != "checkpoint"]
-    events = [replace(started, format=1), *steps, seen, ended]
-    events = [replace(event, run_id="old", seq=seq) for seq, event in enumerate(events, 1)]
-    lease = await rt.store.leases.create(RunKey("", "old"), "old", {}, events, "a node", 1)
-    await rt.store.leases.release(lease, [], "waiting", {})
+    await store_in_format_1(rt, started, *steps, seen, ended)
 
     second = await agent.resume("old", runtime=rt, answers={ended.pending[0].id: "yes"})
     assert (await answer_all(agent, rt, second, "sure")).output == [0, "writer(at 0)", "yes", "sure"]
     assert effects == ["at 0", "tried"]
+
+
+async def test_answers_of_format_1_go_to_branches_in_the_order_in_which_that_release_took_them(rt):
+    """It returned a recorded answer without yielding, so one branch took all its answers before the next began."""
+
+    def asking(together):
+        async def reply(messages, ctx):
+            async def twice(name):
+                return [await ctx.ask(f"{name} {number}") for number in (1, 2)]
+
+            branches = [twice("ann"), twice("bob")]
+            answers = await asyncio.gather(*branches) if together else [await each for each in branches]
+            return [*answers, await ctx.ask("last")]
+
+        return CustomAgent("old", reply)
+
+    def echo_until_last(question):
+        return None if question.prompt == "last" else question.prompt
+
+    await asking(False).run("go", runtime=rt, run_id="r", on_question=echo_until_last)
+    started, *steps, ended = [event for event in await events_of(rt, "r") if event.type != "checkpoint"]
+    await store_in_format_1(rt, started, *steps, ended)
+    result = await asking(True).resume("old", runtime=rt, answers={ended.pending[0].id: "yes"})
+    assert result.output == [["ann 1", "ann 2"], ["bob 1", "bob 2"], "yes"]

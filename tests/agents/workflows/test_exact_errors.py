@@ -101,6 +101,14 @@ async def test_an_error_keeps_its_class_text_and_attributes(stored, through):
         assert described(seen[1]) == described(error)
 
 
+async def test_an_error_keeps_its_cause(stored):
+    def charge():
+        raise ValueError("declined") from KeyError("card")
+
+    seen = await live_and_replayed(stored, lambda ctx: ctx.step(charge))
+    assert repr(seen[1].__cause__) == "KeyError('card')"
+
+
 @pytest.mark.parametrize("text", ['{"quantity": 0, "sku": "x", "size": "XL"}', '{"lines": 1}', "{"])
 async def test_a_validation_error_keeps_its_lines(stored, text):
     live, replayed = await live_and_replayed(stored, lambda ctx: ctx.step(Order.model_validate_json, text))

@@ -48,9 +48,10 @@ async def test_an_order_survives_a_kill_before_and_after_every_write(shared_stor
     cut_short = set()
     async with Runtime(store=shared_store_url) as runtime:
         for is_written in (False, True):
+            (tried := Path(f"tried-{is_written}")).touch()
             for write in count(1):
                 placed = order(id := f"o-{write}-{is_written}")
-                if not await is_killed(shared_store_url, placed, cents, write, is_written):
+                if not await is_killed(shared_store_url, placed, cents, tried, is_written):
                     break
                 outcome, actions = await example.see_through(runtime, placed, cents), example.actions(id)
                 expected = "completed: ['Look after tea.', 'Look after a pot.']" if cents == 40 else "failed: Only 1 of"

@@ -356,7 +356,7 @@ async def test_a_child_is_started_once_and_outlives_its_parent(rt):
     assert (await across_a_question(parent, rt, scope="")).status == "completed"
     gate.open.set()
     assert (await (await Runs(rt).get(children[0])).wait()).output == "done"
-    assert (children[1], gate.calls) == (children[0], 1)
+    assert (children[1], gate.calls) == (children[0], 1) and "/" not in children[0], "it must fit in a URL's path"
 
 
 @pytest.mark.parametrize(
@@ -365,6 +365,7 @@ async def test_a_child_is_started_once_and_outlives_its_parent(rt):
         lambda ctx, child: ctx.start(child, "go", budget=Budget(model_calls=5)),
         lambda ctx, child: child.start("go", run_id=ctx.call_key + child.name),
         lambda ctx, child: child.run("go", run_id=child.name, runtime=ctx.runtime),
+        lambda ctx, child: anext(child.map(["go"], run_id=child.name, runtime=ctx.runtime)),
     ],
 )
 async def test_children_are_charged_to_their_parents_named_budgets(rt, launch):

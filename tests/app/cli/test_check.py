@@ -64,14 +64,14 @@ async def test_it_lists_the_runs_of_every_scope_that_would_not_fit_and_says_why(
     await order(1).run("big", runtime=rt, run_id="big", scope="acme")
     await order(1).run("small", runtime=rt, run_id="small")
     await order(1, version="0").run("big", runtime=rt, run_id="pinned")
-    await Human("other").run("hi", runtime=rt)
+    await Human("other").run("hi", runtime=rt, run_id="orphan")
 
     same, changed = await check(order(1)), await check(order(2))
     assert (same.code, same.out.splitlines()[-1]) == (0, "Checked 2 runs and 0 conversations: none would be refused.")
-    assert "1 run of order@0" in same.out
+    assert "1 run of order@0" in same.out and "1 run of other: It was not checked" in same.out
     assert (changed.code, changed.out.splitlines()[0]) == (1, 'The run "big" in scope "acme" does not fit:')
     assert 'ctx.step(abs, {"x":2})' in changed.out
-    expected = {"big": "does_not_fit", "small": "fits", "pinned": "other_version"}
+    expected = {"big": "does_not_fit", "small": "fits", "pinned": "other_version", "orphan": "other_team"}
     assert verdicts(await check(order(2), "--json")) == expected
     assert verdicts(await check([order(2), order(1, version="0")], "--json")) == expected | {"pinned": "fits"}
     assert (await check(order(2), "--scope", "")).code == 0

@@ -1,0 +1,33 @@
+"""Which of a failed function's calls are made again when its run is resumed."""
+
+from covey.agents.core._checkpoints import Entry
+
+
+class LastErrors:
+    """The errors and cancellations that the function has not acted on by making another call, as to compensate.
+
+    An error also frees a semaphore for some other task. Such a bystander's call does not count unless it ends.
+    """
+
+    def __init__(self) -> None:
+        self.numbers: list[int] = []
+        self.bystanders: set[int] = set()
+        self._branches: dict[int, str] = {}
+        self._involved = {""}
+        """The function's own task, and those that had the errors."""
+
+    def follow(self, entry: Entry) -> None:
+        if entry.signature:
+            branch = self._branches[entry.number] = entry.signature.branch
+            if self.numbers and branch not in self._involved:
+                self.bystanders.add(entry.number)
+            else:
+                self._forget()
+        elif entry.what == "retry" or (entry.what in ("return", "raise") and entry.number in self.bystanders):
+            self._forget()
+        if entry.what in ("raise", "cancel"):
+            self.numbers.append(entry.number)
+            self._involved.add(self._branches.get(entry.number, ""))
+
+    def _forget(self) -> None:
+        self.numbers, self.bystanders, self._involved = [], set(), {""}

@@ -1,0 +1,61 @@
+"""What a user's function sees of its run apart from the results of its calls, kept the same on a replay."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from covey.agents.core._checkpoints import Entry
+from covey.agents.core._context_updates import changes, with_changes
+from covey.agents.engine._call_log import CallLog
+
+if TYPE_CHECKING:
+    from covey.agents.engine._turn import Turn
+
+
+class RunView:
+    """The shared context and the untrusted flag. For a `strict` function they change only when a call returns."""
+
+    def __init__(self, turn: Turn, log: CallLog, strict: bool) -> None:
+        self._steps, self._log, self._strict = turn.run.steps, log, strict
+        self.context: dict[str, Any] | None = None
+        self._untrusted = False
+        self.has_read = False
+        """Whether the function has looked since it was last given a result."""
+        self.calls_made = 0
+
+    def state(self) -> Any:
+        log = self._log
+        if log.is_replaying and not self.has_read and (ahead := log.read_ahead()):
+            self.follow(ahead)
+        if self.context is not None and (log.is_replaying or (self._strict and self.has_read)):
+            return self.context
+        data = log.seen.get(f"state/{self.calls_made}", self._steps.context)
+        if not (log.is_replaying or (self._strict and self.has_read)):
+            self._log_read(data)
+        self.has_read = True
+        return data
+
+    def untrusted(self) -> bool:
+        self.state()
+        return self._untrusted
+
+    def follow(self, entry: Entry) -> None:
+        """Take in what a logged entry says that the function saw."""
+        self._untrusted |= entry.untrusted
+        if entry.changed is not None:
+            self.context = with_changes(self.context, entry.changed, entry.removed)
+
+    def see(self, entry: Entry, context: dict[str, Any]) -> Entry:
+        """Note in `entry` how `context` differs from the one that the function saw last."""
+        entry.changed, entry.removed = changes(self.context or {}, context)
+        self.context = context
+        return entry
+
+    def _log_read(self, data: Any) -> None:
+        entry = Entry(what="read", untrusted=self._strict and self._steps.untrusted and not self._untrusted)
+        is_first = self.context is None and data is not None
+        if data is not self.context and data is not None:
+            self.see(entry, data)
+        if is_first or entry.changed or entry.removed or entry.untrusted:
+            self._untrusted |= entry.untrusted
+            self._log.add(entry)
