@@ -106,7 +106,7 @@ class Calls:
 
     async def close(self, error: BaseException | None) -> BaseException | None:
         """Call this when the function has ended. Returns what counts in place of its own result, if anything."""
-        self.is_open = False
+        self.is_open, self.task = False, None  # The task refers back to this, and a cycle would outlive the run.
         if self._replayer or self.strict:
             await self.replayer.close(error if isinstance(error, Exception) else None)
         return self.ending

@@ -8,8 +8,19 @@ from datetime import timedelta
 import pytest
 from pydantic import BaseModel
 
-from covey import DefinitionError, RunConflict, Runs, Runtime, RunWaiting, SignalRejected, workflow
-from support.scripts import events_of, settled
+from covey import (
+    Agent,
+    DefinitionError,
+    RunConflict,
+    Runs,
+    Runtime,
+    RunWaiting,
+    SignalRejected,
+    ToolCall,
+    tool,
+    workflow,
+)
+from support.scripts import calls_then_reports, events_of, settled
 from support.workflows import signal
 
 
@@ -161,3 +172,23 @@ async def test_a_sleeping_run_can_be_cancelled_and_runs_no_step_for_that(rt):
     await nap.run("", runtime=rt, run_id="r")
     await (await Runs(rt).get("r")).cancel()
     assert ((await nap.resume("r", runtime=rt)).status, log) == ("cancelled", [])
+
+
+async def test_a_run_that_called_a_tool_is_freed_without_the_garbage_collector(rt):
+    class Deps:
+        pass
+
+    agent = Agent("a", model=calls_then_reports(ToolCall("look")), tools=[tool(look)])
+    held = weakref.ref(deps := Deps())
+    gc.disable()
+    try:
+        await agent.run("go", runtime=rt, deps=deps)
+        del deps
+        await agent.run("go", runtime=rt)
+        assert held() is None
+    finally:
+        gc.enable()
+
+
+async def look() -> str:
+    return "seen"
