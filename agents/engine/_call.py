@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from covey.agents.core._checkpoints import CallSignature
+from covey.agents.core._errors import RunCancelled
 
 
 @dataclass(slots=True, eq=False)
@@ -49,3 +50,7 @@ class Call:
     def is_free(self) -> bool:
         """Whether it neither spends nor waits, and so may go on while its run is stopping."""
         return self.signature.kind in ("update", "note", "record")
+
+
+def stopping_error() -> RunCancelled:
+    return RunCancelled("The run is stopping, so its tools can start nothing more.")

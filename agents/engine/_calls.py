@@ -16,6 +16,7 @@ from covey.agents.core._values import shown
 from covey.agents.engine._call import Call
 from covey.agents.engine._call_runner import performing
 from covey.agents.engine._fingerprint import code_digest, fingerprint
+from covey.agents.engine._pace import NEVER
 from covey.agents.engine._replayer import Replayer
 from covey.runtime._errors import DefinitionError
 
@@ -33,19 +34,19 @@ _for_thread: ContextVar[bool] = ContextVar("for_thread", default=False)
 class Calls:
     """The calls of one execution of one function. Most tools make none, so the replayer is made at the first."""
 
-    __slots__ = ("_code", "_replayer", "_retrying", "in_real_time", "is_open", "key", "strict", "task", "turn")
+    __slots__ = ("_code", "_replayer", "_retrying", "is_open", "key", "restarts", "strict", "task", "turn")
 
     def __init__(self, turn: Turn, key: str, code: CodeType | None, strict: bool, retrying: bool) -> None:
         self.turn, self.key, self.strict, self._code, self._retrying = turn, key, strict, code, retrying
         self.task: asyncio.Task[Any] | None = None
-        self.is_open, self.in_real_time = True, False
+        self.is_open, self.restarts = True, NEVER
         self._replayer: Replayer | None = None
 
     @property
     def replayer(self) -> Replayer:
         if self._replayer is None:
             self._replayer = Replayer(
-                self.turn, self.key, strict=self.strict, retrying=self._retrying, in_real_time=self.in_real_time
+                self.turn, self.key, strict=self.strict, retrying=self._retrying, restarts=self.restarts
             )
             self._replayer.tasks.main = self.task
         return self._replayer
@@ -96,6 +97,11 @@ class Calls:
         self.task = asyncio.current_task()
         if self.strict:
             self.replayer.tasks.watch()
+
+    def restarted(self) -> Calls:
+        calls = Calls(self.turn, self.key, self._code, self.strict, self._retrying)
+        calls.restarts = self.restarts + 1
+        return calls
 
     def suspend(self) -> bool:
         """Unwind the function now if all its calls are waiting, and say whether they were."""

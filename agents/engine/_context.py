@@ -210,6 +210,11 @@ class Context(Generic[State, Deps]):
         ctx._emitter = ctx._emitter or Emitter(ctx._calls)
         return ctx._emitter.emit(name, data)
 
+    def _restarted(self) -> Context[Any]:
+        fresh: Context[Any] = Context(self._turn, self._calls.key)
+        fresh._calls = self._calls.restarted()
+        return fresh
+
     def _inner(self) -> Context[Any]:
         """This context, unless a step or a tool within its function has closed over it and so means its own."""
         inner = calling_tool.get()

@@ -7,6 +7,7 @@ from typing import Any
 
 from covey.agents.core._questions import Suspended
 from covey.agents.engine._context import Context, calling_tool
+from covey.agents.engine._pace import NEVER, OutOfStep
 from covey.runtime.actors._envelope import detached, outlast
 
 
@@ -27,6 +28,23 @@ class Execution:
 
     async def run(
         self, function: Callable[[Context[Any]], Awaitable[Any]], *, timeout: float | None, must_finish: bool
+    ) -> None:
+        ctx, history = self._ctx, self._ctx._turn.history
+        ctx._calls.restarts = NEVER if must_finish else 0
+        await self._run_once(function, timeout, must_finish)
+        while isinstance(self.error, OutOfStep):
+            self.error = asyncio.CancelledError()
+            if self.was_stopped or self.cancelled:
+                self.was_stopped = True
+                return
+            await asyncio.sleep(min(5.0, 0.05 * (2**ctx._calls.restarts - 1)))
+            self.error, self._ctx = None, (ctx := ctx._restarted())
+            if ctx._calls.key == "reply":
+                ctx._turn.history = history  # without what its members have said so far
+            await self._run_once(function, timeout, must_finish)
+
+    async def _run_once(
+        self, function: Callable[[Context[Any]], Awaitable[Any]], timeout: float | None, must_finish: bool
     ) -> None:
         ctx, loop, timer = self._ctx, asyncio.get_running_loop(), None
         began, task = loop.time(), loop.create_task(self._call(function), context=detached(ctx._turn.run.variables))
@@ -60,7 +78,7 @@ class Execution:
         self._ctx._calls.begin()
         try:
             self.value = await function(self._ctx)
-        except (Exception, Suspended) as error:
+        except (Exception, Suspended, OutOfStep) as error:
             self.error = error
 
     def _time_out(self, task: asyncio.Task[Any]) -> None:

@@ -12,6 +12,7 @@ class LastErrors:
     def __init__(self) -> None:
         self.numbers: list[int] = []
         self.bystanders: set[int] = set()
+        self._has_branch_failed = False
         self._branches: dict[int, str] = {}
         self._involved = {""}
         """The function's own task, and those that had the errors."""
@@ -19,7 +20,7 @@ class LastErrors:
     def follow(self, entry: Entry) -> None:
         if entry.signature:
             branch = self._branches[entry.number] = entry.signature.branch
-            if self.numbers and branch not in self._involved:
+            if self._has_branch_failed and branch not in self._involved:
                 self.bystanders.add(entry.number)
             else:
                 self._forget()
@@ -27,7 +28,8 @@ class LastErrors:
             self._forget()
         if entry.what in ("raise", "cancel"):
             self.numbers.append(entry.number)
-            self._involved.add(self._branches.get(entry.number, ""))
+            self._involved.add(branch := self._branches.get(entry.number, ""))
+            self._has_branch_failed |= entry.what == "raise" and bool(branch)
 
     def _forget(self) -> None:
-        self.numbers, self.bystanders, self._involved = [], set(), {""}
+        self.numbers, self.bystanders, self._involved, self._has_branch_failed = [], set(), {""}, False

@@ -9,14 +9,13 @@ from time import time
 from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._checkpoints import Entry
-from covey.agents.core._errors import RunCancelled
 from covey.agents.core._exact_errors import pack_error, unpack_error
 from covey.agents.core._questions import Suspended
 from covey.agents.engine._branch_labels import LiveLabels
-from covey.agents.engine._call import Call
+from covey.agents.engine._call import Call, stopping_error
 from covey.agents.engine._call_log import CallLog
 from covey.agents.engine._call_runner import CallRunner
-from covey.agents.engine._pace import Pace
+from covey.agents.engine._pace import OutOfStep, Pace
 from covey.agents.engine._run_view import RunView
 from covey.agents.engine._tasks import Tasks
 
@@ -39,15 +38,13 @@ class Replayer:
     A `strict` function, a workflow, must repeat all its calls. Any other may leave some out or add some.
     """
 
-    def __init__(self, turn: Turn, key: str, *, strict: bool, retrying: bool, in_real_time: bool) -> None:
+    def __init__(self, turn: Turn, key: str, *, strict: bool, retrying: bool, restarts: int) -> None:
         self.log, self._turn, self._strict = CallLog(turn, key, retrying=retrying), turn, strict
         self.view, self.tasks = RunView(turn, self.log, strict), Tasks()
         self.ending: BaseException | None = None
         self.is_stopping = False
-        self.ran_out_of_step = False
-        """Whether the function cancelled a call that had returned before. A timer of its own has probably run out."""
         self._runner, self._loop = CallRunner(turn, key, strict, self._on_change), turn.run.runtime.system.loop
-        self._pace = Pace(self._loop, self.log, in_real_time)
+        self._pace = Pace(self._loop, self.log, restarts)
         self._open: dict[Call, None] = {}
         self._claimed: dict[int, Call] = {}
         self._held: dict[Call, None] = {}
@@ -58,10 +55,14 @@ class Replayer:
         self._timer: asyncio.TimerHandle | None = None
         self._advance()
 
+    def state(self) -> Any:
+        return self.view.state(is_settled=not self._ticks)
+
     async def call(self, call: Call) -> Any:
         if self.is_stopping and not (self.ending or call.is_free):
-            raise _stopping()
-        if self._fatal and call.is_exact:  # The resumed run would not make this call, and so could not be replayed.
+            raise stopping_error()
+        # The resumed run would not make this call here, and so could not be replayed.
+        if self._fatal and (call.is_exact or (call.is_wait and call.signature.branch)):
             self._halt(self._fatal)
         if self.ending:
             await asyncio.sleep(0)  # Code that swallows this and calls again must not block the event loop.
@@ -88,7 +89,7 @@ class Replayer:
         self.is_stopping = True
         self.log.skip_the_rest()
         for call in [call for call in self._open if not call.is_free]:
-            self._drop(call, _stopping() if must_finish or call.in_thread else None)
+            self._drop(call, stopping_error() if must_finish or call.in_thread else None)
         self._advance()
 
     def suspend(self) -> bool:
@@ -107,7 +108,7 @@ class Replayer:
         self._held = {}
         for call in list(self._open):
             self._cancel(call)
-        if error and not (self.ending or self.is_stopping):
+        if error and not (self.ending or self.is_stopping or self._fatal):
             self.log.fail()
         self._set_timer(None)
         await self._runner.wait()
@@ -218,8 +219,10 @@ class Replayer:
         if self._timer is None and self._open and not self._ticks:
             new = [call for call in self._held if call.number < 0]
             is_own = entry.signature and not entry.signature.branch and any(not c.signature.branch for c in new)
-            since = self._pace.last_at if new else 0
-            is_certain = is_own or (self.log.has_varied and not self._strict and entry.what == "call")
+            since = self._pace.last_at if new and not self._pace.follows_a_cancel else 0
+            is_certain = (is_own and not self._pace.follows_a_cancel) or (
+                self.log.has_varied and not self._strict and entry.what == "call"
+            )
             self._set_timer(0 if is_certain else PATIENCE + max(0, entry.at - since), self._diverge, entry)
         return False
 
@@ -229,6 +232,8 @@ class Replayer:
             entry, {call.signature.branch for call in self._open}, LiveLabels(self.tasks.branches)
         ):
             return self._advance()
+        if (entry.what == "cancel" or self._pace.follows_a_cancel) and self._pace.may_restart(is_slow=False):
+            return self._halt(OutOfStep())
         self.log.has_varied = True
         if self._match() or self.ending:
             return self._advance()
@@ -294,9 +299,11 @@ class Replayer:
             return None
         call.is_cancelled = True
         end = self.log.ends.get(call.number)
-        if self._strict and end and end.what != "cancel" and self.log.is_replaying:
-            self.ran_out_of_step = True
-            return self._halt(self.log.difference(end, "it cancels that call"))
+        if end and end.what != "cancel" and self.log.is_replaying:
+            if self._pace.may_restart(is_slow=call.signature.kind in ("run", "turn") and not call.is_finished):
+                return self._halt(OutOfStep())
+            if self._strict:
+                return self._halt(self.log.difference(end, "it cancels that call"))
         was_logged = end is not None and (end.what == "cancel" or self.log.is_replaying)
         if call.number >= 0 and not (was_logged or self._fatal):
             self.log.add(Entry(what="cancel", number=call.number, at=self._pace.elapsed))
@@ -330,7 +337,3 @@ class Replayer:
         if self._timer:
             self._timer.cancel()
         self._timer = None if seconds is None else self._loop.call_later(seconds, *callback)
-
-
-def _stopping() -> RunCancelled:
-    return RunCancelled("The run is stopping, so its tools can start nothing more.")

@@ -23,16 +23,18 @@ class RunView:
         """Whether the function has looked since it was last given a result."""
         self.calls_made = 0
 
-    def state(self) -> Any:
-        log = self._log
-        if log.is_replaying and not self.has_read and (ahead := log.read_ahead()):
+    def state(self, *, is_settled: bool = False) -> Any:
+        """A function that is not strict may be polling, so it gets the latest whenever it `is_settled`."""
+        log, is_first = self._log, not self.has_read
+        self.has_read = True
+        if log.is_replaying and is_first and (ahead := log.read_ahead()):
             self.follow(ahead)
-        if self.context is not None and (log.is_replaying or (self._strict and self.has_read)):
+        is_kept = log.is_replaying or not (is_first or log.seen or (is_settled and not self._strict))
+        if is_kept and self.context is not None:
             return self.context
         data = log.seen.get(f"state/{self.calls_made}", self._steps.context)
-        if not (log.is_replaying or (self._strict and self.has_read)):
-            self._log_read(data)
-        self.has_read = True
+        if not is_kept:
+            self._log_read(data, is_first)
         return data
 
     def untrusted(self) -> bool:
@@ -42,6 +44,7 @@ class RunView:
     def follow(self, entry: Entry) -> None:
         """Take in what a logged entry says that the function saw."""
         self._untrusted |= entry.untrusted
+        self.has_read |= entry.what == "read"
         if entry.changed is not None:
             self.context = with_changes(self.context, entry.changed, entry.removed)
 
@@ -51,9 +54,8 @@ class RunView:
         self.context = context
         return entry
 
-    def _log_read(self, data: Any) -> None:
+    def _log_read(self, data: Any, is_first: bool) -> None:
         entry = Entry(what="read", untrusted=self._strict and self._steps.untrusted and not self._untrusted)
-        is_first = self.context is None and data is not None
         if data is not self.context and data is not None:
             self.see(entry, data)
         if is_first or entry.changed or entry.removed or entry.untrusted:

@@ -25,7 +25,7 @@ class StateReader:
 
     def read(self) -> Any:
         calls = self._calls
-        data = calls.replayer.view.state() if calls.is_open else calls.turn.run.steps.context
+        data = calls.replayer.state() if calls.is_open else calls.turn.run.steps.context
         state = read_context(calls.turn.run.context_type, data)
         if len(self._given) < _WATCHED:
             self._given.append((state, data))

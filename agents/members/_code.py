@@ -55,16 +55,11 @@ class CodeMember(Member[Output]):
             raise changed_in_replay(f'What "{self.name}" returned can no longer be read: {error}.') from error
 
     async def _execute(self, turn: Turn) -> Replied:
-        history = turn.history
-        for in_real_time in (False, True):
-            ctx, turn.history = Context(turn, "reply", self._code, self.is_workflow), history
-            ctx._calls.in_real_time = in_real_time
-            await (execution := Execution(ctx)).run(self.answer, timeout=None, must_finish=False)
-            if execution.cancelled or not (ctx._calls.ending and ctx._calls.replayer.ran_out_of_step):
-                break
+        ctx, start = Context(turn, "reply", self._code, self.is_workflow), len(turn.history)
+        await (execution := Execution(ctx)).run(self.answer, timeout=None, must_finish=False)
         if execution.error is None and not execution.was_stopped:
             replied = self._as_event(execution.value)
-            replied.said, replied.is_workflow = tuple(turn.history[len(history) :]), self.is_workflow
+            replied.said, replied.is_workflow = tuple(turn.history[start:]), self.is_workflow
             turn.finish("reply", replied)
         if execution.cancelled:
             raise asyncio.CancelledError

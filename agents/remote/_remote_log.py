@@ -44,6 +44,8 @@ class RemoteLog(StepIndex):
         self.version, self.untrusted = -1, False
         self.undelivered: list[Event] = []
         self.has_signals = False
+        self.has_begun = False
+        """Whether a step has begun, so that all which led to this turn is in the store."""
         self._delivery: asyncio.Task[None] | None = None
         self._error: Exception | None = None
         self._learn(delegation.state)
@@ -57,6 +59,7 @@ class RemoteLog(StepIndex):
             self.emit(StepFailed(agent=intent.agent, path=intent.path, error="It was not started."))
             raise
         if response.grant:
+            self.has_begun = True
             intent.reserved = spendable(claim.amounts(response.grant.units))
         return response.grant
 

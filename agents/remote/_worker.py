@@ -81,7 +81,9 @@ class Worker:
         try:
             result = await perform(replace(request, member=config.member, run=run, history=given))
         finally:
-            position.unconfirmed = steps.undelivered  # the list itself, which shrinks as the owner confirms
+            # It is the list itself, which shrinks as the owner confirms. With no step begun, an owner that crashes may
+            # lose what led to this turn, and its successor may then give the turn another input.
+            position.unconfirmed = steps.undelivered if steps.has_begun or position.unconfirmed else []
             with suppress(LeaseLost):
                 await steps.delivered()
         await steps.delivered()

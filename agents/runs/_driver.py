@@ -206,6 +206,8 @@ class Driver:
         durable = self.manager.store.shared
         if isinstance(stopped, StoreError) and stopped is self._reason:
             raise stopped
+        if isinstance(stopped, LeaseLost) and self.manager.closing:  # as when it could not start a child
+            stopped = self.interrupted()
         if self._taken_from and isinstance(stopped, Exception) and getattr(stopped, "in_replay", False):
             await hand_back(self.journal, self._taken_from, self._snapshot)
             self.manager.misfits.add(self.key)

@@ -147,7 +147,7 @@ class Function:
         return mix(*results)
 
     async def _task_group(self, part: Part, value: str) -> str:
-        with _first_error():
+        with _first_error(), _without_leftover_cancellation():
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(self.sequence(branch, value)) for branch in part.parts]
         return mix(*(task.result() for task in tasks))
@@ -189,17 +189,34 @@ class Function:
         return chosen(tasks[winner].result(), part.site, winner)
 
     async def _timeout(self, part: Part, value: str) -> str:
-        seconds = None if part.site in self._pinned else part.seconds
+        seconds, scope = None if part.site in self._pinned else part.seconds, None
         try:
             if self._pinned.get(part.site) != LATE and part.variant == "asyncio":
                 async with asyncio.timeout(seconds):
                     return chosen(await self.sequence(part, value), part.site, "prompt")
             elif self._pinned.get(part.site) != LATE:
-                with anyio.fail_after(seconds):
+                with (scope := anyio.move_on_after(seconds)):
                     return chosen(await self.sequence(part, value), part.site, "prompt")
         except TimeoutError:
             pass
+        except asyncio.CancelledError:
+            # `gather` may raise a cancellation without the message by which anyio knows its own.
+            if not (scope and scope.cancel_called):
+                raise
         return chosen(value, part.site, LATE)
+
+
+@contextmanager
+def _without_leftover_cancellation():
+    """In some Pythons, a task group whose child fails leaves its task marked as cancelled. That defeats a timeout."""
+    task = asyncio.current_task()
+    before = task.cancelling()
+    try:
+        yield
+    except ExceptionGroup:
+        if task.cancelling() > before:
+            task.uncancel()
+        raise
 
 
 @contextmanager

@@ -32,6 +32,7 @@ _HARMLESS += (
     "has taken this turn back",
     "was cancelled while it handled",
 )
+_HARMLESS += ("no longer owns the run", "This Runtime has closed", "was silent for")
 """What the warnings that faults rightly cause say. Any other fails the seed."""
 
 

@@ -37,6 +37,12 @@ def test_every_seed_passes_and_together_they_try_everything():
     assert [name for name in (*CONSTRUCTS, *FAULTS, *NETWORK_FAULTS, *CONSEQUENCES) if counts[name] < 3] == []
 
 
+@pytest.mark.parametrize("seed", [7909, 12869, 15775, 28066, 28472, 34667, 38147, 40031, 41220, 44234, 46957, 60039])
+def test_a_seed_with_a_rare_interleaving_passes(seed):
+    outcome = simulate(seed)
+    assert not outcome.failures, outcome.report()
+
+
 def test_a_seed_replays_exactly_in_another_process_whatever_ran_before_it():
     seeds = list(range(25))
     script = f"from simulation.seeds import simulate; print(*(simulate(n).fingerprint() for n in {seeds[::-1]}))"

@@ -179,6 +179,7 @@ async def test_a_run_that_called_a_tool_is_freed_without_the_garbage_collector(r
         pass
 
     agent = Agent("a", model=calls_then_reports(ToolCall("look")), tools=[tool(look)])
+    await agent.run("go", runtime=rt)  # Whatever is made on first use keeps its caller's context variables.
     held = weakref.ref(deps := Deps())
     gc.disable()
     try:
