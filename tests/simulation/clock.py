@@ -110,11 +110,12 @@ class Process:
 
 class _Loop(asyncio.SelectorEventLoop):
     def __init__(self, selector: selectors.BaseSelector, clock: Clock) -> None:
-        self.clock, self.tasks = clock, []
+        self.clock, self.tasks, self._readings = clock, [], count()
         super().__init__(selector)
 
     def time(self) -> float:
-        return self.clock.now
+        """No two readings are equal, as on a real clock, so timers of one length run out in the order they were set."""
+        return self.clock.now + next(self._readings) * 1e-10
 
 
 class _Selector(selectors.SelectSelector):

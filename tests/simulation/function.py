@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import contextmanager
+from math import inf
 from typing import TYPE_CHECKING
 
 import anyio
@@ -201,7 +202,8 @@ class Function:
             pass
         except asyncio.CancelledError:
             # `gather` may raise a cancellation without the message by which anyio knows its own.
-            if not (scope and scope.cancel_called):
+            is_outer = asyncio.current_task().cancelling() or anyio.current_effective_deadline() == -inf
+            if is_outer or not (scope and scope.cancel_called):
                 raise
         return chosen(value, part.site, LATE)
 

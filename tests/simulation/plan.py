@@ -192,7 +192,6 @@ class _Generator:
             part.parts = [self._branch(optional), self._branch(optional)]
         elif kind == "timeout":
             part.variant, part.seconds = source.choice(("asyncio", "anyio")), source.choice((0.02, 0.1, 0.3))
-            part.seconds = round(part.seconds * (1 + scope.depth / 5), 3)  # Nested timers that end together would race.
             part.parts = self._body(optional, source.randint(1, 2))
         elif kind == "catch":
             part.parts = [self._failing(inner)]
