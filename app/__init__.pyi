@@ -48,6 +48,8 @@ from .agents.engine._guards import Block as Block
 from .agents.engine._guards import Blocked as Blocked
 from .agents.engine._guards import Guards as Guards
 from .agents.engine._handoff import Handoff as Handoff
+from .agents.erasure._erase import Erased as Erased
+from .agents.erasure._erase import erase as erase
 from .agents.files._errors import TeamFileError as TeamFileError
 from .agents.files._team_file import load_team as load_team
 from .agents.files._team_file import save_team as save_team
@@ -83,6 +85,7 @@ from .agents.models._resolve import register_provider as register_provider
 from .agents.models._responses import OpenAIResponsesModel as OpenAIResponsesModel
 from .agents.runs._result import Result as Result
 from .agents.runs._run import Run as Run
+from .agents.runs._runs import ConversationInfo as ConversationInfo
 from .agents.runs._runs import RunInfo as RunInfo
 from .agents.runs._runs import Runs as Runs
 from .agents.teams._debate import Debate as Debate

@@ -1,4 +1,4 @@
-"""The work and the timing that Covey and every peer share. It imports only the standard library.
+"""The work and the timing that Covey and every peer share. It needs only the standard library.
 
 Each script that uses it runs alone as `python SCRIPT WORKLOAD [ARGUMENT...]` and prints its figures as JSON.
 """
@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
+from urllib.parse import urlsplit
 
 TEXT = "hello, this is a small message"
 TURN_TEXT = "lorem ipsum " * 17  # 204 characters: one chat turn.
@@ -21,6 +22,7 @@ MODEL = "gpt-4o-2024-08-06"  # A name that every client knows. The server is the
 MODEL_DELAY = 0.2
 IDLE_ACTORS = 20_000
 DURABLE_RUNS, DURABLE_STEPS = 100, 20
+POSTGRES_IN_FLIGHT, POSTGRES_RUNS = 300, 900
 
 
 @dataclass
@@ -67,6 +69,20 @@ def child(script, *arguments):
             yield line
         finally:
             process.kill()
+
+
+@contextmanager
+def fresh_database():
+    """The URL of an empty database on the server that `database.py` has started."""
+    import psycopg
+
+    server, name = os.environ["BENCHMARK_POSTGRES"], f"sample_{os.getpid()}"
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        try:
+            yield urlsplit(server)._replace(path=name).geturl()
+        finally:
+            connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 async def rate(call, expected, seconds=2.0, chunk=100):
@@ -163,6 +179,22 @@ class Script:
         assert answers == ["done"] * n
         self.check(n + 1)
         return {"wall_s": wall, "added_mb": (memory("VmHWM") - before) / 1e6}
+
+    async def in_flight(self, run, before_start=None):
+        """Runs a second, with POSTGRES_IN_FLIGHT callers that each start another run when theirs has ended."""
+
+        async def caller():
+            for _ in range(POSTGRES_RUNS // POSTGRES_IN_FLIGHT):
+                assert await run() == "done"
+
+        warm_up = await asyncio.gather(*(run() for _ in range(30)))
+        if before_start:
+            await before_start()
+        start = start_clock()
+        await asyncio.gather(*(caller() for _ in range(POSTGRES_IN_FLIGHT)))
+        elapsed = perf_counter() - start
+        self.check(len(warm_up) + POSTGRES_RUNS)
+        return {"per_s": POSTGRES_RUNS / elapsed}
 
     async def turns(self, chat, n):
         """The mean time of a turn over the 50 up to turn 100, and over the 100 up to turn `n`."""

@@ -31,13 +31,17 @@ def specialist_turn(request):
     return "done" if request.messages[-1].text == "shipped" else ToolCall("lookup", {"order": 1})
 
 
-def handoff_run(runtime, model=None):
+def handoff_team(model=None):
     router, helper = (
         model or scripted(lambda _: ToolCall("transfer_to_specialist", {})),
         model or scripted(specialist_turn),
     )
     triage = Agent("triage", model=router, instructions="Route.", handoffs=["specialist"])
-    team = Swarm([triage, Agent("specialist", model=helper, instructions="Help.", tools=[lookup])], name="support")
+    return Swarm([triage, Agent("specialist", model=helper, instructions="Help.", tools=[lookup])], name="support")
+
+
+def handoff_run(runtime, model=None):
+    team = handoff_team(model)
 
     async def run():
         return (await team.run(TEXT, runtime=runtime)).output

@@ -1,12 +1,15 @@
-"""DBOS on SQLite. Each step returns one message, which is recorded before the next step starts."""
+"""DBOS. Each step returns one message, which is recorded before the next step starts."""
 
 import sqlite3
 import tempfile
 from contextlib import closing
 from time import perf_counter
 
-from common import DURABLE_RUNS, DURABLE_STEPS, TURN_TEXT, folder_size, main, start_clock
+from common import DURABLE_RUNS, DURABLE_STEPS, TEXT, TURN_TEXT, Script, folder_size, fresh_database, main, start_clock
 from dbos import DBOS
+
+script = Script()
+SETTINGS = {"name": "bench", "log_level": "ERROR", "enable_otlp": False, "run_admin_server": False}
 
 
 @DBOS.step()
@@ -25,8 +28,7 @@ def durable(steps=1000, runs=1):
             db.execute("PRAGMA journal_mode = WAL")  # Faster than its default, and as safe.
         # One connection, so that concurrent runs queue for it and do not sleep on the file's lock.
         url, engine = f"sqlite:///{folder}/db", {"pool_size": 1, "max_overflow": 0, "pool_timeout": 600}
-        settings = {"name": "bench", "log_level": "ERROR", "enable_otlp": False, "run_admin_server": False}
-        dbos = DBOS(config=settings | {"system_database_url": url, "db_engine_kwargs": engine})
+        dbos = DBOS(config=SETTINGS | {"system_database_url": url, "db_engine_kwargs": engine})
         DBOS.launch()
         conversation(1)
         start = start_clock()
@@ -42,6 +44,39 @@ def durable(steps=1000, runs=1):
 
 def durable_many():
     return durable(DURABLE_STEPS, DURABLE_RUNS)
+
+
+@DBOS.step()
+async def model(messages):
+    await script.model_call()
+    last = messages[-1]["content"]
+    return {"role": "assistant", "content": {TEXT: "transfer", "transfer": "lookup", "shipped": "done"}[last]}
+
+
+@DBOS.step()
+async def lookup(order):
+    script.tool_calls += 1
+    return {"role": "tool", "content": "shipped"}
+
+
+@DBOS.workflow()
+async def handoff(task):
+    """DBOS has no agents, so this is the least that one would do: three model calls and a tool, each a bare step."""
+    messages = [{"role": "user", "content": task}]
+    while (last := messages[-1]["content"]) != "done":
+        messages.append(await (lookup(1) if last == "lookup" else model(messages)))
+    return last
+
+
+async def postgres(pool=4):
+    """A small pool of connections is faster here than its default of 20."""
+    with fresh_database() as url:
+        DBOS(config=SETTINGS | {"system_database_url": url, "sys_db_pool_size": pool})
+        DBOS.launch()
+        try:
+            return await script.in_flight(lambda: handoff(TEXT))
+        finally:
+            DBOS.destroy()
 
 
 if __name__ == "__main__":

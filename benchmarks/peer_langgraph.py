@@ -4,11 +4,24 @@ import sqlite3
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
+from itertools import cycle
 from time import perf_counter
 from typing import Annotated, TypedDict
+from uuid import uuid4
 
-from common import DURABLE_RUNS, DURABLE_STEPS, MODEL, TEXT, TURN_TEXT, Script, folder_size, main, start_clock
+from common import (
+    DURABLE_RUNS,
+    DURABLE_STEPS,
+    MODEL,
+    TEXT,
+    TURN_TEXT,
+    Script,
+    folder_size,
+    fresh_database,
+    main,
+    start_clock,
+)
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -54,7 +67,7 @@ def transfer() -> str:
     return "ok"
 
 
-def handoff_run(model=None):
+def handoff_run(model=None, checkpointer=None):
     if model:
         router, helper = model.bind_tools([transfer]), model.bind_tools([lookup])
     else:
@@ -74,10 +87,11 @@ def handoff_run(model=None):
 
     builder = StateGraph(MessagesState).add_node(triage).add_node(specialist).add_node("tools", ToolNode([lookup]))
     builder.add_edge(START, "triage").add_conditional_edges("specialist", route).add_edge("tools", "specialist")
-    graph = builder.compile()
+    graph = builder.compile(checkpointer=checkpointer)
 
     async def run():
-        return (await graph.ainvoke({"messages": [("user", TEXT)]}))["messages"][-1].content
+        stored = {"config": {"configurable": {"thread_id": uuid4().hex}}, "durability": "sync"} if checkpointer else {}
+        return (await graph.ainvoke({"messages": [("user", TEXT)]}, **stored))["messages"][-1].content
 
     return run
 
@@ -151,6 +165,18 @@ def durable(steps=1000, runs=1):
 
 def durable_many():
     return durable(DURABLE_STEPS, DURABLE_RUNS)
+
+
+async def postgres(savers=8):
+    """Each step is checkpointed before the next starts. A saver does one thing at a time, so several share the runs."""
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+
+    with fresh_database() as url:
+        async with AsyncExitStack() as stack:
+            opened = [await stack.enter_async_context(AsyncPostgresSaver.from_conn_string(url)) for _ in range(savers)]
+            await opened[0].setup()
+            runs = cycle([handoff_run(checkpointer=saver) for saver in opened])
+            return await script.in_flight(lambda: next(runs)())
 
 
 if __name__ == "__main__":

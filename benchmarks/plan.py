@@ -54,6 +54,9 @@ WORKLOADS = {
     "durable_many": Workload((Row("per_s", "steps a second, 100 runs", 15),)),
     "durable_model": Workload((Row("per_s", "model turns a second", None), Row("mb", "MB for 1,000", None, False))),
     "durable_model_many": Workload((Row("per_s", "model turns a second, 100 runs", None),)),
+    "postgres": Workload((Row("per_s", "runs a second, 300 in flight", 6),), 90),
+    "postgres_budget": Workload((Row("per_s", "the same, under one named budget", None),), 90),
+    "postgres_two_nodes": Workload((Row("per_s", "the same, on two nodes with 300 each", None),)),
     "imports": Workload((Row("import_ms", "ms to import", 1, False), Row("mb", "MB installed", 1, False))),
 }
 
@@ -61,8 +64,9 @@ LOCAL = ("ask", "tell", "publish", "idle")
 ACTORS = (*LOCAL, "remote")
 AGENTS = ("handoff", "handoff_openai", "concurrent", "chat", "imports")
 DURABLE = ("durable", "durable_many", "durable_model", "durable_model_many")
-BARE_STEPS = {"durable_model": "durable", "durable_model_many": "durable_many"}
-"""Where Covey also calls a model, the peers still record bare steps."""
+BARE_STEPS = {"durable_model": "durable", "durable_model_many": "durable_many", "postgres_budget": "postgres"}
+"""Where Covey also calls a model or keeps a budget, the peers still record bare steps."""
+POSTGRES = ("postgres", "postgres_budget")
 FLOOR = ("ask", "tell", "remote", "durable", "durable_many")
 COVEY_STATEMENT = "from covey import Agent, Runtime, Swarm, tool"
 
@@ -72,8 +76,13 @@ PEERS = {
     "autogen_core": Peer(("autogen-core==0.7.5",), ACTORS, ("autogen-ext[grpc]==0.7.5",)),
     "langgraph": Peer(
         ("langgraph==1.3.6",),
-        AGENTS + DURABLE,
-        ("langgraph-checkpoint-sqlite==3.1.2", "langchain-openai==1.8.11"),
+        AGENTS + DURABLE + POSTGRES,
+        (
+            "langgraph-checkpoint-sqlite==3.1.2",
+            "langchain-openai==1.8.11",
+            "langgraph-checkpoint-postgres==3.3.0",
+            "psycopg[binary]",
+        ),
         "from langgraph.graph import StateGraph; from langgraph.prebuilt import ToolNode",
     ),
     "openai_agents": Peer(("openai-agents==0.28.0",), AGENTS, (), "from agents import Agent, Runner, function_tool"),
@@ -93,7 +102,7 @@ PEERS = {
         ("pydantic-ai-slim==2.82.0",), AGENTS, ("pydantic-ai-slim[openai]",), "from pydantic_ai import Agent"
     ),
     "ag2": Peer(("ag2==1.2.1",), AGENTS, ("ag2[openai]",), "from ag2 import Agent; from ag2.network import Hub"),
-    "dbos": Peer(("dbos==3.9.0",), DURABLE),
+    "dbos": Peer(("dbos==3.9.0",), DURABLE + POSTGRES),
 }
 
 # Checks of Covey alone, each with the commands of covey_scale.py that make it up.

@@ -7,13 +7,14 @@ import platform
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 from time import monotonic
 
 import report
+from database import postgres_server
 from environments import HERE, covey_core, environment
 from plan import ACTORS, BARE_STEPS, COVEY_STATEMENT, FLOOR, PEERS, SCALE, WORKLOADS
 from report import Comparison, Results, Samples
@@ -29,7 +30,8 @@ def commands(workload: str, peers: list[str]) -> dict[str, Command]:
     if workload == "imports":
         found: dict[str, Command] = {"covey": [covey_core(), "imports.py", workload, COVEY_STATEMENT]}
     else:
-        found = {"covey": [sys.executable, "covey_actors.py" if workload in ACTORS else "covey_agents.py", workload]}
+        script = "actors" if workload in ACTORS else "postgres" if workload.startswith("postgres") else "agents"
+        found = {"covey": [sys.executable, f"covey_{script}.py", workload]}
     for name in peers:
         peer = PEERS[name]
         if workload == "imports" and workload in peer.workloads:
@@ -123,7 +125,8 @@ def main() -> int:
     measured: list[tuple[str, Samples]] = []
 
     if workloads := [name for name in WORKLOADS if chosen & {name, "speed"}]:
-        results = compare(workloads, arguments.peers, arguments.repeat, arguments.thorough)
+        with postgres_server() if any(name.startswith("postgres") for name in workloads) else nullcontext():
+            results = compare(workloads, arguments.peers, arguments.repeat, arguments.thorough)
         measured += [pair for samples in results.values() for pair in samples.items()]
         (out / "speed.json").write_text(json.dumps(results, default=asdict, indent=1) + "\n")
         versions = ", ".join(requirement for name in arguments.peers for requirement in PEERS[name].core)

@@ -25,6 +25,14 @@ class StoreError(CoveyError):
     """The store could not be opened, read or written. What it had recorded is intact."""
 
 
+class DamagedJournal(StoreError):
+    """A run's journal cannot be read, though the store itself works."""
+
+
+class NewerJournal(StoreError):
+    """A run's journal has an event that only a later release knows."""
+
+
 class LeaseLost(StoreError):
     """Another node owns the run or actor now, so this one may not write."""
 

@@ -11,8 +11,8 @@ from typing import Any, ClassVar
 import pydantic
 from pydantic_core import to_jsonable_python
 
-from covey.runtime._errors import DefinitionError, StoreError
-from covey.runtime._packing import Packer, big_integer, unpack
+from covey.runtime._errors import DefinitionError, NewerJournal
+from covey.runtime._packing import Packer, apart_if_large, big_integer, unpack
 
 Amounts = dict[str, int]
 """Whole numbers of named quantities."""
@@ -44,23 +44,19 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """One reservation in the stored `budgets`. No two are alike, so a stale owner cannot undo its successor's."""
+    """How format 1 knew one reservation in the stored `budgets`."""
 
     run: str
     lease: int
     number: int
     budgets: tuple[str, ...]
 
-    @property
-    def key(self) -> str:
-        return f"{self.run}/{self.lease}/{self.number}"
-
 
 @dataclass(kw_only=True)
 class StepStarted(Event):
     """An intent: the step at `path` is about to happen.
 
-    `reserved` is what it is charged if no outcome follows, and stored budgets hold that too if it has a `receipt`.
+    `reserved` is what it is charged if no outcome follows. Only journals of format 1 have a `receipt`.
     """
 
     reserved: Amounts = field(default_factory=dict)
@@ -98,7 +94,7 @@ class Decided(StepFinished):
 @cache
 def _adapter(kind: str) -> "pydantic.TypeAdapter[Event]":
     if kind not in _CLASSES:
-        raise StoreError(f'The journal has an event of the unknown type "{kind}". Upgrade Covey to read it.')
+        raise NewerJournal(f'The journal has an event of the unknown type "{kind}". Upgrade Covey to read it.')
     return pydantic.TypeAdapter(_CLASSES[kind])
 
 
@@ -107,13 +103,21 @@ def event_from_dict(data: dict[str, Any]) -> Event:
     return _adapter(data["type"]).validate_json(json.dumps(data))
 
 
-def encode_events(events: Iterable[Event]) -> bytes:
-    """The stored and sent form of events. Defaults are left out, so a field's default may never change."""
+def encode_events(events: Iterable[Event], blobs: dict[bytes, bytes] | None = None) -> bytes:
+    """The stored and sent form of events. Defaults are left out, so a field's default may never change.
+
+    With `blobs`, large media is put there by its digest, and left out of the events.
+    """
     rows = []
     for event in events:
         common = {"seq": event.seq, "agent": event.agent, "path": event.path, "time": event.time}
         rows.append((event.type, _add_fields(event, common)))
-    return _packer.pack(rows)
+    return _packer.pack(rows, blobs)
+
+
+def pack_records(records: list[Any], blobs: dict[bytes, bytes]) -> bytes:
+    """Dataclasses such as messages, in the form that they have within events."""
+    return _packer.pack(records, blobs)
 
 
 def _add_fields(record: Any, given: dict[str, Any]) -> dict[str, Any]:
@@ -135,7 +139,10 @@ def _simplify(value: Any) -> Any:
     """A user's object, in a tool's arguments say, is stored whole: a reader could not fill in its defaults."""
     cls: type = type(value)
     if _is_record(cls):
-        return _add_fields(value, {})
+        fields = _add_fields(value, {})
+        if "data" in fields:
+            fields["data"] = apart_if_large(fields["data"])
+        return fields
     return big_integer(value) if isinstance(value, int) else to_jsonable_python(value)
 
 
@@ -147,8 +154,8 @@ def _is_record(cls: type) -> bool:
 _packer = Packer(_simplify)
 
 
-def decode_events(data: bytes, run_id: str) -> list[Event]:
-    return [_validated(kind, given | {"run_id": run_id}) for kind, given in unpack(data)]
+def decode_events(data: bytes, run_id: str, read_blob: Callable[[bytes], bytes] | None = None) -> list[Event]:
+    return [_validated(kind, given | {"run_id": run_id}) for kind, given in unpack(data, read_blob)]
 
 
 def _validated(kind: str, given: dict[str, Any]) -> Event:

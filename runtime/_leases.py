@@ -10,18 +10,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import cache
 from pathlib import Path
-from time import time
 
 import anyio
 
 from covey.runtime._errors import StoreError
 from covey.runtime._log import get_logger
 from covey.runtime._store import RunRecord
+from covey.runtime._store_link import is_renewal
 
 log = get_logger("leases")
-
-POLL = 0.2
-"""The longest wait, in seconds, between checks of the store for what other processes have done."""
 
 
 @asynccontextmanager
@@ -33,6 +30,7 @@ async def renewing(renew: Callable[[], Awaitable[object]], seconds: float) -> As
     """
 
     async def renew_until_done() -> None:
+        is_renewal.set(True)
         while not done.is_set():
             with anyio.move_on_after(seconds / 4):
                 return await done.wait()
@@ -65,9 +63,12 @@ def is_gone(owner: str | None) -> bool:
     return False
 
 
-def is_abandoned(record: RunRecord) -> bool:
-    """Whether a run is marked as running, but its lease has expired or its owner's process has ended."""
-    return record.status == "running" and ((record.due or 0) <= time() or is_gone(record.owner))
+def is_abandoned(record: RunRecord, now: float) -> bool:
+    """Whether a run is marked as running, but its lease has expired or its owner's process has ended.
+
+    `now` is the time on the store's clock.
+    """
+    return record.status == "running" and ((record.due or 0) <= now or is_gone(record.owner))
 
 
 @cache

@@ -3,12 +3,15 @@
 Every method may raise `StoreError`. Times are Unix times on the store's own clock, so nodes need not agree on one.
 """
 
+import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from covey.runtime._errors import LeaseLost, UnknownRun
+from covey.runtime._errors import DamagedJournal, LeaseLost, UnknownRun
 from covey.runtime._events import Event
+from covey.runtime._store_link import StoreLink
 
 T = TypeVar("T")
 Status = Literal["running", "waiting", "completed", "exhausted", "failed", "cancelled"]
@@ -49,6 +52,16 @@ class RunRecord:
     version: str = ""
 
 
+Place = tuple[float, float]
+"""A run's `due` and `created`, which is its place in the queue of due runs."""
+START: Place = (-1.0, 0.0)
+
+
+def tag(*parts: str) -> str:
+    """A short name for something that runs are found by, such as their conversation. It is stored."""
+    return blake2b(json.dumps(parts).encode(), digest_size=16).hexdigest()
+
+
 class JournalStore(Protocol):
     def append(self, lease: Lease, events: Sequence[Event], done: Done) -> None:
         """Start one atomic write of at least one event. A run has at most one write in progress.
@@ -57,7 +70,7 @@ class JournalStore(Protocol):
         """
 
     async def read(self, run: RunKey, after: int = 0) -> list[Event]:
-        """The events with a `seq` above `after`, in order."""
+        """The events with a `seq` above `after`, in order. Raises `DamagedJournal` if they cannot be decoded."""
 
 
 class LeaseStore(Protocol):
@@ -70,17 +83,28 @@ class LeaseStore(Protocol):
         owner: str,
         seconds: float,
         version: str = "",
+        tags: Collection[str] = (),
     ) -> Lease | None:
-        """Add a running run with its first events, leased to `owner`. None if the run exists."""
+        """Add a running run with its first events, leased to `owner`. None if the run exists.
+
+        `find` can look it up by its `tags`.
+        """
 
     async def claim(self, run: RunKey, owner: str, seconds: float, *, replacing: str | None = None) -> Lease | None:
         """Take a run that has no owner, whose lease is over, or whose owner is `replacing`. Otherwise None.
 
-        Its status becomes `running`.
+        Its status becomes `running`. After an outage, an owner from before it keeps its runs for `seconds` more.
         """
 
     async def renew(self, owner: str, runs: Collection[RunKey], seconds: float) -> set[RunKey]:
         """Extend the leases on `runs`, and return those that `owner` no longer holds."""
+
+    async def extend(self, lease: Lease, seconds: float, *, grace: float | None = None, letters: int = 0) -> bool:
+        """Have a lease end in `seconds`. Raises `LeaseLost` on a stale lease.
+
+        With `grace` the run is parked: `renew` leaves it alone, and a signal ends its lease within `grace` seconds. If
+        its inbox already holds more than `letters` signals, do nothing and return False.
+        """
 
     async def release(
         self,
@@ -129,14 +153,23 @@ class RunIndex(Protocol):
         before: float | None = None,
         limit: int = 100,
         version: str | None = None,
+        since: float | None = None,
+        tags: Collection[str] = (),
     ) -> list[RunRecord]:
-        """The newest runs created before `before`. No two runs share a `created`, so it serves as a cursor."""
+        """The newest runs that have all `tags`, created before `before` and not before `since`.
 
-    async def due(self, teams: Collection[str], limit: int, version: str = "") -> list[RunRecord]:
-        """Runs of this version of these teams whose `due` has passed, longest overdue first."""
+        No two runs share a `created`, so it serves as a cursor.
+        """
+
+    async def due(
+        self, teams: Collection[str], limit: int, version: str = "", *, after: Place = START, ahead: float = 0.0
+    ) -> list[RunRecord]:
+        """Runs of this version of these teams whose `due` is at most `ahead` seconds away, in order of `Place`."""
+
+    async def count_due(self, teams: Collection[str], version: str = "") -> int: ...
 
     async def delete(self, run: RunKey) -> bool:
-        """Remove a run with its journal and inbox. False if it is missing or a live lease holds it."""
+        """Remove a run with its journal, inbox and media. False if it is missing or a live lease holds it."""
 
 
 class RecordStore(Protocol):
@@ -145,17 +178,20 @@ class RecordStore(Protocol):
     async def get(self, space: str, key: str) -> Any:
         """The document, or None."""
 
-    async def scan(self, space: str, prefix: str = "") -> list[tuple[str, Any]]:
-        """The keys that start with `prefix`, with their documents, in code point order."""
+    async def scan(self, space: str, prefix: str = "", *, after: str | None = None) -> list[tuple[str, Any]]:
+        """The keys that start with `prefix` and come `after` that one, with their documents, in code point order."""
 
-    async def keys(self, space: str) -> list[str]:
-        """Every key, in code point order."""
+    async def keys(
+        self, space: str, prefix: str = "", *, after: str | None = None, suffix: str = "", limit: int | None = None
+    ) -> list[str]:
+        """Like `scan`, but only keys, and only those that end with `suffix`."""
 
     async def change(self, space: str, keys: Sequence[str], edit: Callable[[dict[str, Any], float], T]) -> T:
         """Edit several documents in one transaction, and return what `edit` returns.
 
         `edit` gets the documents by key (None where missing) and the time. It changes that dict, or the documents,
         in place; None deletes. It may run on another thread and more than once. If it raises, nothing changes.
+        A document may hold a `Blob`, which `get` and `scan` give as bytes. An edit may only keep or drop such a one.
         """
 
 
@@ -176,6 +212,8 @@ class Store(Protocol):
     def index(self) -> RunIndex: ...
     @property
     def records(self) -> RecordStore: ...
+    @property
+    def link(self) -> StoreLink: ...
 
     async def open(self, *, read_only: bool = False) -> None:
         """With `read_only`, an older format is read as it is, so the nodes that use it are not disturbed."""
@@ -185,6 +223,11 @@ class Store(Protocol):
 
 def lease_lost(lease: Lease) -> LeaseLost:
     return LeaseLost(f'"{lease.owner}" no longer owns the run "{lease.run.id}".')
+
+
+def damaged(run: RunKey, cause: Exception) -> DamagedJournal:
+    reason = f"{type(cause).__name__}: {str(cause).partition(chr(10))[0]:.80}"
+    return DamagedJournal(f'The journal of the run "{run.id}" is damaged. Restore it from a backup. ({reason})')
 
 
 def unknown_run(run: RunKey) -> UnknownRun:

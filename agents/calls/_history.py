@@ -1,20 +1,22 @@
 """How much of a long conversation a model is sent. A call always stays with its result."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Any
 
 from covey.agents.calls._model_call import call_model, checked_max_tokens
+from covey.agents.core._conversation_keys import conversation_key
 from covey.agents.core._events import Noted
 from covey.agents.core._messages import Message, mended
-from covey.agents.core._transcript import Transcript, message_size
+from covey.agents.core._transcript import Transcript, message_size, text_size
 from covey.agents.core._values import to_text
 from covey.agents.engine._turn import Turn
 from covey.agents.models._pool import ModelSpec
 from covey.runtime._errors import DefinitionError
 from covey.runtime._log import get_logger
+from covey.runtime._names import MAX_BYTES
+from covey.runtime._store import tag
 
 BYTES_PER_TOKEN = 4
 """The usual rate for English. Unlike a budget, a window need not be exact, so an estimate will do."""
@@ -149,7 +151,8 @@ def _digest(messages: Sequence[Message]) -> str:
 
 
 def _record_key(turn: Turn) -> str:
-    return json.dumps([turn.run.scope, turn.run.conversation]) + turn.member.name
+    key, name = conversation_key(turn.run.scope, turn.run.conversation), turn.member.name
+    return key + (name if len(SUMMARIES + key) + text_size(name) <= MAX_BYTES else tag(name)[:24])
 
 
 def _positive(policy: str, tokens: int) -> int:

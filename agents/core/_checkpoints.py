@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from covey.agents.core._edits import Edit
+
 CallKind = Literal["step", "record", "run", "turn", "start", "ask", "sleep", "wait_for", "update", "note"]
 
 
@@ -49,4 +51,5 @@ class Entry:
     error: dict[str, Any] | None = None
     changed: dict[str, Any] | None = None
     removed: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
     untrusted: bool = False

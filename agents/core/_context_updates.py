@@ -1,10 +1,13 @@
 """An update of the shared context: which stored fields it changes, and which it carries along without knowing them."""
 
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 from covey.agents.core._contexts import differing_fields, exact_fields, read_context, write_context
+from covey.agents.core._edits import Edit, edits_between, is_large, is_same, with_edit
 from covey.agents.core._tagged import TAG, is_wrapped
 from covey.agents.core._values import to_data
 from covey.runtime._packing import pack
@@ -23,7 +26,7 @@ class ContextEdit:
         """The data to store, now that the function has edited `state` or has `returned` another model."""
         state = self.state
         is_another = returned is not state and type(returned) is type(state) and not isinstance(state, dict)
-        if is_another and _is_same(self._as_data(state), self._known):
+        if is_another and is_same(self._as_data(state), self._known):
             state = returned
         new = write_context(self._kind, state, strict=strict, before=self._stored)
         if self._known is not self._stored:
@@ -33,14 +36,14 @@ class ContextEdit:
 
     def _as_data(self, state: Any) -> dict[str, Any]:
         with suppress(ValueError):
-            if _is_same(to_data(state, "The context"), self._stored):
+            if is_same(to_data(state, "The context"), self._stored):
                 return self._stored
         return exact_fields(self._kind, state)[0]
 
     def _with_unknown_fields(self, new: dict[str, Any]) -> dict[str, Any]:
         """An old field that a migration reads would undo the update, so then that one is dropped."""
         merged = _carry_fields(self._stored, self._known, new)
-        if _is_same(merged, new):
+        if is_same(merged, new):
             return new
         wanted = read_context(self._kind, new)
         if self._reads_as(merged, wanted):
@@ -61,35 +64,45 @@ def unsettled_defaults(kind: Any, stored: dict[str, Any]) -> dict[str, Any]:
     if not (names := differing_fields(read_context(kind, stored), read_context(kind, stored))):
         return {}
     after = ContextEdit(kind, stored).finish(None, strict=False)
-    return {name: item for name, item in changes(stored, after)[0].items() if name in names}
+    return {name: item for name, item in after.items() if name in names and not is_same(stored.get(name), item)}
 
 
-def changes(before: dict[str, Any], after: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The top-level fields that changed, with their new values, and the names of those that were removed.
+class Change(NamedTuple):
+    """The top-level fields that `changed`, with their new values, and the names of those that were `removed`.
 
-    A field that has moved in the order of a dict is removed, and then added again.
+    A field that has moved in the order of a dict is removed, and then added again. A large one has `edits` instead.
     """
+
+    changed: dict[str, Any]
+    removed: tuple[str, ...]
+    edits: tuple[Edit, ...]
+
+
+def changes(before: dict[str, Any], after: dict[str, Any]) -> Change:
     names, in_order, moved = list(after), iter(before), {}
     for at, name in enumerate(names):
         if name not in in_order:
             moved = dict.fromkeys(names[at:])
             break
-    changed = {name: item for name, item in after.items() if name in moved or not _is_same(before[name], item)}
-    return changed, tuple(name for name in before if name in moved or name not in after)
+    changed, edits = {}, list[Edit]()
+    for name, item in after.items():
+        if name not in moved and is_large(before[name]):
+            edits += edits_between(before[name], item, (name,))
+        elif name in moved or not is_same(before[name], item):
+            changed[name] = item
+    return Change(changed, tuple(name for name in before if name in moved or name not in after), tuple(edits))
 
 
-def with_changes(context: Any, changed: dict[str, Any], removed: tuple[str, ...]) -> dict[str, Any]:
-    return {name: value for name, value in (context or {}).items() if name not in removed} | changed
-
-
-def _is_same(one: Any, other: Any) -> bool:
-    """Unlike `==` on plain data, it tells 1 from True, and one order of a dict from another."""
-    return one is other or pack(one) == pack(other)
+def with_changes(
+    context: Any, changed: dict[str, Any], removed: tuple[str, ...], edits: Iterable[Edit] = ()
+) -> dict[str, Any]:
+    kept = {name: value for name, value in (context or {}).items() if name not in removed}
+    return reduce(with_edit, edits, kept | changed)
 
 
 def _carry(stored: Any, known: Any, new: Any) -> Any:
     """`new`, with the parts of `stored` that are missing from `known`."""
-    if is_wrapped(stored) and _is_same(known, new):
+    if is_wrapped(stored) and is_same(known, new):
         return stored
     if all(isinstance(each, dict) and each.get(TAG) == stored.get(TAG) for each in (stored, known, new)):
         return new if TAG in new and stored.get("of") != new.get("of") else _carry_fields(stored, known, new)

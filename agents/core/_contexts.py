@@ -13,6 +13,7 @@ import pydantic
 from pydantic_core import to_json
 
 from covey.agents.core._objects import attributes_of, difference, fields_of, is_record
+from covey.agents.core._plain_reading import copied, reads_data_like_json
 from covey.agents.core._revalidation import revalidated
 from covey.agents.core._tagged import EXACT, FINAL, TAG, NotKept, from_tagged, is_plain, is_wrapped, to_tagged, untagged
 from covey.agents.core._values import adapter_for, check_kept, from_data, to_data
@@ -27,7 +28,7 @@ def read_context(kind: Any, data: Any) -> Any:
     if not isinstance(data, dict):
         return from_data(kind, data)
     if not any(map(is_wrapped, data.values())):
-        return _validated(adapter_for(kind or Any).validate_json, to_json(data))
+        return _read_plain(kind, data)
     given = dict(_read_field(kind, name, item) for name, item in data.items())
     state = _validated(adapter_for(kind or Any).validate_python, given, strict=False)
     for name, item in data.items():
@@ -108,7 +109,7 @@ def _as_json(kind: Any, state: Any) -> tuple[dict[str, Any], list[Any]]:
     data = to_data(state, "The context")
     if not isinstance(data, dict):
         raise DefinitionError(f"The context is a pydantic model, a dataclass or a dict, not {state!r:.80}.")
-    rebuilt = from_data(kind, data)
+    rebuilt = _read_plain(kind, data)
     changed = [] if difference(state, rebuilt) is None else _differing(state, rebuilt)
     if is_plain(data):
         return data, changed
@@ -194,6 +195,13 @@ def _set_field(state: Any, name: Any, value: Any) -> None:
             vars(state)[name] = value
     elif name in getattr(state, "__dataclass_fields__", ()):
         object.__setattr__(state, name, value)
+
+
+def _read_plain(kind: Any, data: dict[str, Any]) -> Any:
+    adapter = adapter_for(kind or Any)
+    if reads_data_like_json(kind or Any):
+        return _validated(adapter.validate_python, copied(data))
+    return _validated(adapter.validate_json, to_json(data))
 
 
 def _validated(validate: Any, given: Any, **options: Any) -> Any:

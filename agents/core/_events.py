@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from covey.agents.core._checkpoints import Entry
 from covey.agents.core._context_updates import with_changes
+from covey.agents.core._edits import Edit
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Wait
 from covey.agents.core._usage import Usage, usage_of
@@ -34,6 +35,7 @@ class RunStarted(Event):
     format: int = 1
     """The stored format of the release that started the run."""
     version: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
@@ -42,6 +44,8 @@ class RunResumed(Event):
 
     budget: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
+    after_loss: bool = False
+    """Whether its last owner died or stalled with it."""
 
 
 @dataclass(kw_only=True)
@@ -169,11 +173,13 @@ class ToolFinished(StepFinished):
 class ContextUpdated(StepFinished):
     """The shared context's top-level fields that `changed`, with their new values, and those that were `removed`.
 
-    A field that is in both has moved to the end of a dict.
+    A field that is in both has moved to the end of a dict. The journal holds only `edits` to a large field, and a
+    reader gets its whole value in `changed`.
     """
 
     changed: dict[str, Any] = field(default_factory=dict)
     removed: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
 
 
 @dataclass(kw_only=True)
@@ -270,4 +276,4 @@ class SignalRejected(StepFinished):
 
 
 def apply_update(context: Any, update: ContextUpdated) -> dict[str, Any]:
-    return with_changes(context, update.changed, update.removed)
+    return with_changes(context, update.changed, update.removed, update.edits)

@@ -7,6 +7,7 @@ from datetime import datetime, time, timezone
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property, lru_cache
+from operator import is_
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
@@ -167,7 +168,7 @@ def difference(one: Any, other: Any, within: tuple[int, ...] = ()) -> str | None
         return ""
     if cls in _SCALARS:
         return None if one == other else ""
-    if one is other or id(one) in within:
+    if one is other or id(one) in within or (cls is list and len(one) == len(other) and all(map(is_, one, other))):
         return None
     within = (*within, id(one))
     if not (is_record(cls) or isinstance(one, dict | list | tuple | deque)):

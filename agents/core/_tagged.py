@@ -40,6 +40,7 @@ TAG = "$covey"
 EXACT, FINAL = "exact", "final"
 """The tags that wrap a tagged value where ordinary JSON is expected: in a context's field, or as an output."""
 DEEPEST = 64
+_ALWAYS_PLAIN = {str, bool, type(None)}
 _LONGEST_INTEGER = 10_000
 """In bits. Python refuses to write an integer of over 4,300 digits as decimal text."""
 
@@ -90,7 +91,9 @@ def is_plain(value: Any, depth: int = 200) -> bool:
             and all(type(key) is str and is_plain(item, depth - 1) for key, item in value.items())
         )
     if cls is list:
-        return depth > 0 and all(is_plain(item, depth - 1) for item in value)
+        return depth > 0 and (
+            _ALWAYS_PLAIN.issuperset(map(type, value)) or all(is_plain(each, depth - 1) for each in value)
+        )
     if cls is int:
         return bool(value.bit_length() <= _LONGEST_INTEGER)
     return cls is str or value is None or cls is bool or (cls is float and isfinite(value))

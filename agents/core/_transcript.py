@@ -3,10 +3,12 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from hashlib import blake2b
 from itertools import accumulate, chain, islice
 from typing import overload
 
 from covey.agents.core._messages import Media, Message
+from covey.runtime._events import pack_records
 
 MESSAGE_FRAMING = 16
 """Tokens allowed for the role and separators that a provider puts around a message or a call."""
@@ -33,6 +35,11 @@ def message_size(message: Message) -> int:
     return size + text_size(repr(message.opaque)) if message.opaque else size
 
 
+def bytes_held(messages: Iterable[Message]) -> int:
+    """About how much memory they take, with their media."""
+    return sum(200 + message_size(each) + sum(len(media.data) for media in each.media) for each in messages)
+
+
 @lru_cache(maxsize=256)
 def _system_message(instructions: str) -> tuple[Message, int]:
     return (message := Message("system", instructions)), message_size(message)
@@ -42,15 +49,15 @@ class Transcript(Sequence[Message]):
     """An immutable sequence of messages that knows its `size` in tokens at most, its `media` and the tools `called`.
 
     Transcripts that extend one another share a list, and copy it only where they part ways. They share the running
-    total of its sizes too, which goes only as far as somebody has asked.
+    totals of its sizes and digests too, which go only as far as somebody has asked.
     """
 
-    __slots__ = ("_items", "_length", "_sizes", "_system", "called", "media")
+    __slots__ = ("_digests", "_items", "_length", "_sizes", "_system", "called", "media")
 
     def __init__(self, messages: Iterable[Message] = ()) -> None:
         self._items = list(messages)
         self._length = len(self._items)
-        self._sizes = [0]
+        self._sizes, self._digests = [0], [b""]
         self._system: tuple[Message, int] | None = None
         self.media: tuple[Media, ...] = tuple([item for message in self._items for item in message.media])
         self.called = frozenset([call.name for message in self._items for call in message.calls])
@@ -66,21 +73,41 @@ class Transcript(Sequence[Message]):
 
     def plus(self, messages: Iterable[Message]) -> "Transcript":
         items, length, sizes, media = self._items, self._length, self._sizes, self.media
-        called = self.called
+        called, digests = self.called, self._digests
         for message in messages:
             if length == len(items):
                 items.append(message)
             elif items[length] is not message:
-                items, sizes = [*items[:length], message], sizes[: length + 1]
+                items, sizes, digests = [*items[:length], message], sizes[: length + 1], digests[: length + 1]
             length += 1
             if message.media:
                 media += message.media
             if message.calls:
                 called = called.union([call.name for call in message.calls])
         grown = _new(Transcript)
-        grown._items, grown._length, grown._sizes = items, length, sizes
+        grown._items, grown._length, grown._sizes, grown._digests = items, length, sizes, digests
         grown._system, grown.media, grown.called = self._system, media, called
         return grown
+
+    def start(self, length: int) -> "Transcript":
+        """Its first messages. There must be no system message."""
+        if length >= self._length:
+            return self
+        shorter = Transcript(self._items[:length]) if self.media or self.called else Transcript()
+        shorter._items, shorter._length, shorter._sizes, shorter._digests = (
+            self._items,
+            length,
+            self._sizes,
+            self._digests,
+        )
+        return shorter
+
+    def digest(self, length: int) -> bytes:
+        """Of its first messages. It is the same on every node, and each message is read for it only once."""
+        digests = self._digests
+        for message in self._items[len(digests) - 1 : min(length, self._length)]:
+            digests.append(blake2b(digests[-1] + pack_records([message], {}), digest_size=16).digest())
+        return digests[min(length, self._length)]
 
     def instructed(self, instructions: str) -> "Transcript":
         """A view with `instructions` as its system message. There must be none yet."""

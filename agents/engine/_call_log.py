@@ -49,7 +49,7 @@ class CallLog:
         """The recorded calls that this execution has not made yet."""
         self.unordered: set[int] = set()
         """Calls that got their turn only because another failed. Now that it is retried, they may come later."""
-        self.has_varied = False
+        self.has_varied = self.was_cut_short = False
         self.is_reordered = False
         """Whether tasks that take turns, as at a semaphore, have started in another order than the logged one."""
         self._by_identity: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
@@ -78,6 +78,7 @@ class CallLog:
         return self.position < len(self.past)
 
     def skip_the_rest(self) -> None:
+        self.was_cut_short |= self.is_replaying
         self.position = len(self.past)
 
     def _load(self, entry: Entry) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
 from hashlib import blake2b
 from types import CodeType
@@ -81,6 +81,10 @@ class Context(Generic[State, Deps]):
     @property
     def conversation(self) -> str | None:
         return self._turn.run.conversation
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return dict(self._turn.run.labels)
 
     @property
     def agent(self) -> str:

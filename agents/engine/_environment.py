@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from covey.agents.core._events import ContextUpdated, Interjected, QuestionAnswered, SignalReceived
 from covey.agents.core._questions import Question, Wait
+from covey.agents.core._transcript import Transcript
 from covey.agents.engine._call import Call
 from covey.agents.engine._dry import DryRun
 from covey.agents.models._pool import ModelSpec
@@ -71,6 +72,7 @@ class RunEnvironment:
     scope: str
     team: str
     conversation: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
     format: int = 1
     failures: int = 0
     """How many times the run has ended with an error, and been resumed."""
@@ -85,5 +87,9 @@ class RunEnvironment:
     """Set in a dry replay, which may call none of the user's functions but a workflow's own."""
     token: str = ""
     """The token of the delegation under which this node works in the run, if it is not the owner."""
-    sent: dict[str, tuple[Any, ...]] = field(default_factory=dict)
-    """For each `Remote` member's position: its last token, then the transcripts that its worker is known to have."""
+    sent: dict[str, tuple[Transcript, ...]] = field(default_factory=dict)
+    """For each `Remote` member's position, the transcripts that its worker is known to have."""
+
+    def now(self) -> float:
+        """The Unix time on the store's clock, by which deadlines and sleeps end whichever node has the run."""
+        return self.runtime.store.link.now()

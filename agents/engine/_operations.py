@@ -89,6 +89,7 @@ async def start(calls: Calls, member: Startable[Any], task: Task, budget: Budget
                 runtime=run.runtime,
                 scope=run.scope,
                 run_id=child,
+                labels=run.labels,
                 budget=charged_to(budget, turn.accounts),
                 deps=run.deps,
                 models={name: model for name, model in run.models.items() if name in names} or None,

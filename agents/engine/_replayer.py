@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import heapq
 from functools import partial
-from time import time
 from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._checkpoints import Entry
@@ -141,7 +140,7 @@ class Replayer:
         if getattr(call.error, "in_replay", False):
             return self._halt(call.error)
         if call.is_finished:
-            heapq.heappush(self._ready, (call.finished_at or time(), call.number, call))
+            heapq.heappush(self._ready, (call.finished_at or self._turn.run.now(), call.number, call))
         self._advance()
 
     def _stir(self) -> None:
@@ -188,7 +187,7 @@ class Replayer:
         Its other tasks may be busy unseen. And one that is slow to replay should take a burst of signals in one go.
         """
         patience = PATIENCE if self.tasks.may_be_busy else min(PATIENCE, 2 * self._pace.replay_seconds)
-        return min(patience, (due - time()) / 2) if (due := getattr(obstacle, "due", None)) else patience
+        return min(patience, (due - self._turn.run.now()) / 2) if (due := getattr(obstacle, "due", None)) else patience
 
     def _follow(self, entry: Entry) -> bool:
         """Do what the log's next entry says and move past it. False if the function or a step has to act first."""

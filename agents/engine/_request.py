@@ -98,15 +98,16 @@ class RunState:
 class Delegation:
     """What a worker needs to take a turn in a run that another node owns.
 
-    `run` has the plain fields of the `RunEnvironment`. The first `omitted` messages of the history are left out,
-    because the worker has them from the turn whose token was `after`.
+    `run` has the plain fields of the `RunEnvironment`. The first `omitted` messages of the history are left out.
+    They have that `digest`, and the node `sender` gives them to a worker that lacks them.
     """
 
     token: str
     run: dict[str, Any]
     state: RunState
     omitted: int = 0
-    after: str = ""
+    digest: bytes = b""
+    sender: str = ""
 
 
 @dataclass(slots=True)

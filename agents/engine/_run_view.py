@@ -18,7 +18,10 @@ class RunView:
     def __init__(self, turn: Turn, log: CallLog, strict: bool) -> None:
         self._steps, self._log, self._strict = turn.run.steps, log, strict
         self.context: dict[str, Any] | None = None
+        self._logged: dict[str, Any] | None = None
+        """What the log's entries add up to so far."""
         self._untrusted = False
+        self._last_followed: Entry | None = None
         self.has_read = False
         """Whether the function has looked since it was last given a result."""
         self.calls_made = 0
@@ -45,12 +48,17 @@ class RunView:
         """Take in what a logged entry says that the function saw."""
         self._untrusted |= entry.untrusted
         self.has_read |= entry.what == "read"
-        if entry.changed is not None:
-            self.context = with_changes(self.context, entry.changed, entry.removed)
+        if entry.changed is not None and entry is not self._last_followed:  # A read may be taken in ahead of its turn.
+            self.context = self._logged = with_changes(self._logged, entry.changed, entry.removed, entry.edits)
+            self._last_followed = entry
 
     def see(self, entry: Entry, context: dict[str, Any]) -> Entry:
         """Note in `entry` how `context` differs from the one that the function saw last."""
-        entry.changed, entry.removed = changes(self.context or {}, context)
+        if self._log.is_reordered or self._log.was_cut_short:  # Edits might not fit what a replay has at this entry.
+            entry.changed, entry.removed = context, tuple(self._logged or ())
+        else:
+            entry.changed, entry.removed, entry.edits = changes(self._logged or {}, context)
+            self._logged = context
         self.context = context
         return entry
 
@@ -58,6 +66,6 @@ class RunView:
         entry = Entry(what="read", untrusted=self._strict and self._steps.untrusted and not self._untrusted)
         if data is not self.context and data is not None:
             self.see(entry, data)
-        if is_first or entry.changed or entry.removed or entry.untrusted:
+        if is_first or entry.changed or entry.removed or entry.edits or entry.untrusted:
             self._untrusted |= entry.untrusted
             self._log.add(entry)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from covey.agents.core._context_updates import ContextEdit, changes
+from covey.agents.core._context_updates import ContextEdit, changes, with_changes
 from covey.agents.core._contexts import differing_fields, read_context
-from covey.agents.core._events import ContextUpdated, apply_update
+from covey.agents.core._events import ContextUpdated
 from covey.agents.engine._call import Call
 from covey.agents.engine._calls import Calls
 from covey.agents.engine._concurrency import resolved
@@ -60,12 +60,11 @@ async def update(calls: Calls, change: Callable[[Any], Any]) -> Any:
             version, before = steps.version, steps.context
             edit = ContextEdit(kind, before)
             after = edit.finish(await resolved(change(edit.state)), strict=turn.member.is_workflow)
-            changed, removed = changes(before, after)
             path = f"{turn.path}/{call.key}"
-            event = ContextUpdated(agent=turn.member.name, path=path, changed=changed, removed=removed)
+            event = ContextUpdated(agent=turn.member.name, path=path, **changes(before, after)._asdict())
             if await steps.update(event, version):
                 return after
-        return apply_update(steps.context, done)
+        return with_changes(steps.context, done.changed, done.removed)  # The latest context already has its edits.
 
     if steps.context is None:
         raise DefinitionError("This run has no shared context. Pass context=... to run, or give a context_type.")

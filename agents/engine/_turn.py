@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from hashlib import blake2b
-from time import time
 from typing import Any
 
 from covey.agents.core._budget import Budget
@@ -135,7 +134,7 @@ class Turn:
         if (answered := self.recorded(key, QuestionAnswered)) is None:
             path = f"{self.path}/{key}"
             short = blake2b(path.encode(errors="replace"), digest_size=5).hexdigest()
-            due = None if deadline is None else time() + deadline
+            due = None if deadline is None else self.run.now() + deadline
             question = Question(f"q{short}", kind, self.member.name, prompt, tool, arguments, due)
             answered = await self.run.steps.consult(path, question, None if default is None else write_answer(default))
             if answered is None:

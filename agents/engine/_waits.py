@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import lru_cache
 from itertools import count
-from time import time
 from typing import TYPE_CHECKING, Any
 
 import pydantic
@@ -27,13 +26,13 @@ async def wait(turn: Turn, call: Call, signal: str, kind: Any, seconds: float | 
     """Return the value of the next `signal` that is a `kind`, or without a signal sleep. `seconds` counts once."""
     key = _key(call)
     if (started := turn.recorded(key, WaitStarted)) is None:
-        until = None if seconds is None else time() + seconds
+        until = None if seconds is None else turn.run.now() + seconds
         started = WaitStarted(wait=Wait(f"{turn.path}/{key}", signal, until), schema=_schema(kind))
         turn.finish(key, started)
     ended, until = turn.recorded(f"{key}/end", WaitEnded), started.wait.until
     if signal and not ended:
         _announce_type(turn, key, started, kind)
-    is_due = until is not None and until <= time()  # Read first: a signal that was in time is then surely seen.
+    is_due = until is not None and until <= turn.run.now()  # Read first: a signal that was in time is then surely seen.
     for number in count() if signal else ():
         place = f"{key}/signal/{number}"
         received = turn.recorded(place, SignalReceived)

@@ -1,5 +1,6 @@
 """What memories and knowledge bases share: a name, an embedder, and a place in the runtime's database."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import anyio
@@ -59,9 +60,9 @@ class Collection:
             converted += len(entries)
         return converted
 
-    def _index(self, runtime: Runtime, scope: str, owner: str = "") -> Index:
+    def _index(self, runtime: Runtime, scope: str, owner: str = "", origins: Sequence[str] = ()) -> Index:
         service = runtime.service(MemoryService)
-        table = service.table_class(service.database, self._stored_name, scope, owner)
+        table = service.table_class(service.database, self._stored_name, scope, owner, origins)
         return Index(self.name, table, self.embedder, self._keyword_weight)
 
     def __repr__(self) -> str:

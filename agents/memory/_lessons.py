@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunStarted
+from covey.agents.core._labels import tags_for
 from covey.agents.core._questions import Approve, Question, Reject, read_answer
 from covey.agents.core._values import to_text
 from covey.agents.engine._context import Context
 from covey.agents.memory._entry import Entry
 from covey.agents.memory._memory import Memory, Owner
+from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import UnknownRun
 from covey.runtime._events import Event
 from covey.runtime._runtime import Runtime
@@ -38,7 +40,8 @@ class Lessons(Memory):
         for agent, lesson in _corrections(
             [*await ctx._turn.events(RunStarted), *await ctx._turn.events(QuestionAsked), *answers]
         ):
-            shelf = self.open(ctx.runtime, scope=ctx.scope, owner=agent) if self._per == "agent" else self.of(ctx)
+            origins = tags_for(ctx.conversation, ctx.labels)
+            shelf = self._shelf(ctx.runtime, ctx.scope, agent, origins) if self._per == "agent" else self.of(ctx)
             await shelf.add_many([lesson])
 
     async def learn_from(
@@ -48,8 +51,10 @@ class Lessons(Memory):
         if not (journal := await runtime.store.journal.read(RunKey(scope, run_id))):
             raise UnknownRun(f'Scope "{scope}" has no run "{run_id}" to learn from.')
         learned: list[Entry] = []
+        started = read_snapshot(journal).started
+        origins = tags_for(started.conversation, started.labels)
         for agent, lesson in _corrections(journal):
-            shelf = self.open(runtime, scope=scope, owner=owner or (agent if self._per == "agent" else owner))
+            shelf = self._shelf(runtime, scope, owner or (agent if self._per == "agent" else owner), origins)
             learned += await shelf.add_many([lesson])
         return learned
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 from uuid import UUID
 
 from covey.agents.core._errors import ToolError
+from covey.agents.core._labels import tags_for
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._context import Context
 from covey.agents.memory._collection import KEYWORD_WEIGHT, Collection
@@ -55,23 +56,26 @@ class Memory(Collection):
 
     def open(self, runtime: Runtime, *, scope: str = "", owner: Owner | None = None) -> Shelf:
         """The entries of one owner: a user's id, or the name of an agent or a team."""
+        return self._shelf(runtime, scope, owner, ())
+
+    def _shelf(self, runtime: Runtime, scope: str, owner: Owner | None, origins: Sequence[str]) -> Shelf:
         if self._per == "scope":
             if owner is not None:
                 raise DefinitionError(f'"{self.name}" is shared by its whole scope. Leave out owner=, or set per=.')
-            return Shelf(self._index(runtime, scope))
+            return Shelf(self._index(runtime, scope, "", origins))
         # Anything else would put all unknown users on one shelf, or one user on many.
         if not isinstance(owner, Owner) or isinstance(owner, bool) or not str(owner).strip():
             raise DefinitionError(
                 f'"{self.name}" is kept per {self._owners}, and {owner!r} names none. '
                 "An owner is a string that is not blank, a number or a UUID."
             )
-        return Shelf(self._index(runtime, scope, f"{self._owners}:{owner}"))
+        return Shelf(self._index(runtime, scope, f"{self._owners}:{owner}", origins))
 
     def of(self, ctx: Context[Any]) -> Shelf:
         """The entries of the current run's scope and owner."""
         per = self._per
         owner = per(ctx) if callable(per) else {"scope": None, "agent": ctx.agent, "team": ctx.team}[per]
-        return self.open(ctx.runtime, scope=ctx.scope, owner=owner)
+        return self._shelf(ctx.runtime, ctx.scope, owner, tags_for(ctx.conversation, ctx.labels))
 
     def recall(self, instructions: Instructions = "", *, limit: int = 5) -> Callable[[Context[Any]], Awaitable[str]]:
         """Instructions for an agent that end with the entries most like the latest request."""

@@ -11,7 +11,7 @@ from typing import ClassVar, TypeAlias
 from covey.agents.memory._entry import Entry, Hit, storable
 from covey.agents.memory._words import words
 from covey.runtime._store import Store
-from covey.runtime.stores._database import Database, Row, Session, placeholders
+from covey.runtime.stores._database import Database, Row, Session, insert_rows, placeholders
 from covey.runtime.stores._migrations import Schema
 
 Vector: TypeAlias = "array[float]"
@@ -39,13 +39,16 @@ class Embedded:
 
 
 class Table(ABC):
-    """The rows of one shelf. A subclass for each kind of database adds its full-text and vector searches."""
+    """The rows of one shelf. A subclass for each kind of database adds its full-text and vector searches.
+
+    `origins` are the tags of the run that is writing, by which its entries can be erased with it.
+    """
 
     _similarity: ClassVar[str]
     """An SQL expression for the cosine of the `vector` column and one argument."""
 
-    def __init__(self, database: Database, name: str, scope: str, owner: str) -> None:
-        self._database = database
+    def __init__(self, database: Database, name: str, scope: str, owner: str, origins: Sequence[str] = ()) -> None:
+        self._database, self._origins = database, origins
         # A shelf's key is a hash of all three parts, so that no two shelves collide and FTS5 indexes it as one token.
         # It is all digits because FTS5 would stem an ending such as "ed".
         digest = hashlib.sha256(json.dumps([name, scope, owner]).encode()).digest()
@@ -67,11 +70,22 @@ class Table(ABC):
 
     async def put(self, items: Sequence[Embedded]) -> None:
         rows = self._rows_to_put(items, document="")
-        await self._database.write(lambda session: session.execute_many(_PUT, rows))
+
+        def transaction(session: Session) -> None:
+            session.execute_many(_PUT, rows)
+            self._note_origins(session, items)
+
+        await self._database.write(transaction)
 
     async def update(self, item: Embedded) -> bool:
         row = self._row(item)
-        return await self._database.write(lambda session: session.execute(_UPDATE, *row)) > 0
+
+        def transaction(session: Session) -> bool:
+            is_there = session.execute(_UPDATE, *row) > 0
+            self._note_origins(session, [item] if is_there else [])
+            return is_there
+
+        return await self._database.write(transaction)
 
     async def delete(self, id: str) -> bool:
         sql = "DELETE FROM covey_memory_entries WHERE shelf = ? AND id = ?"
@@ -158,6 +172,10 @@ class Table(ABC):
             AND (SELECT count(*) FROM covey_memory_mentions WHERE shelf = here.shelf AND entity = here.entity) <= ?"""
         return await self._database.rows(sql, self._shelf, *ids, most)
 
+    def _note_origins(self, session: Session, items: Sequence[Embedded]) -> None:
+        rows = [(tag, self._shelf, item.entry.id) for item in items for tag in self._origins]
+        insert_rows(session, "covey_memory_origins", rows, "ON CONFLICT DO NOTHING")
+
     def _rows_to_put(self, items: Sequence[Embedded], document: str) -> list[Row]:
         return [(*self._row(item), *self._labels, document) for item in items]
 
@@ -165,6 +183,17 @@ class Table(ABC):
         entry = item.entry
         content = entry.text, " ".join(words(entry.text)), json.dumps(dict(entry.metadata)), entry.updated
         return *content, item.embedder, item.vector, self._shelf, entry.id
+
+
+def add_origins(session: Session) -> None:
+    """Memory's format 2."""
+    text = 'TEXT COLLATE "C"' if session.dialect == "postgres" else "TEXT"
+    session.execute(
+        f"""CREATE TABLE covey_memory_origins (
+            tag TEXT NOT NULL, shelf {text} NOT NULL, id {text} NOT NULL, PRIMARY KEY (shelf, id, tag),
+            FOREIGN KEY (shelf, id) REFERENCES covey_memory_entries (shelf, id) ON DELETE CASCADE)"""
+    )
+    session.execute("CREATE INDEX covey_memory_by_origin ON covey_memory_origins (tag)")
 
 
 def memory_schema(*migrations: Callable[[Session], None]) -> Schema:

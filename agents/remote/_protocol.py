@@ -9,7 +9,6 @@ from typing import Any
 
 from covey.agents.core._questions import Question, Wait
 from covey.agents.engine._request import RunState
-from covey.runtime._errors import CoveyError
 from covey.runtime.runs._accounts import Account, Claim, Grant
 
 
@@ -115,8 +114,30 @@ class Response(RunState):
     member_version: str = ""
 
 
-class HistoryMissing(CoveyError):
-    """The worker does not have the part of the history that was left out, so it did nothing."""
+@dataclass(slots=True)
+class ReadPage:
+    """Asks a turn's sender for the messages after the first `start`, or for all if those lack this `digest`."""
+
+    token: str
+    start: int
+    digest: bytes
 
 
-RUN_FIELDS = ("owner", "run_id", "uid", "scope", "team", "conversation", "format", "failures")
+@dataclass(slots=True)
+class ReadMedia:
+    """Asks a turn's sender for the media that has this `digest`, from its byte `start`."""
+
+    token: str
+    start: int
+    digest: bytes
+
+
+@dataclass(slots=True)
+class Page:
+    """Some of what was asked for, from `start` on."""
+
+    start: int
+    data: bytes
+
+
+RUN_FIELDS = ("owner", "run_id", "uid", "scope", "team", "conversation", "labels", "format", "failures")

@@ -18,11 +18,15 @@ from covey.runtime.runs._accounts import Account, Claim, Grant, spendable
 from covey.runtime.runs._journal import StepIndex
 
 
-async def ask_owner(runtime: Runtime, owner: str, request: protocol.Request) -> protocol.Response:
+async def ask_node(runtime: Runtime, node: str, request: object) -> Any:
     try:
-        response: protocol.Response = await runtime.ref(RunService, "", kind=KIND, node=owner).ask(request)
+        return await runtime.ref(RunService, "", kind=KIND, node=node).ask(request)
     except (NodeLost, NotHosted, ActorStopped) as error:
         raise LeaseLost(f"The run's owner cannot be reached: {error}") from error
+
+
+async def ask_owner(runtime: Runtime, owner: str, request: protocol.Request) -> protocol.Response:
+    response: protocol.Response = await ask_node(runtime, owner, request)
     if response.error:
         raise rebuild_error(response.error)
     return response

@@ -12,7 +12,8 @@ from covey.agents.engine._request import Delegation, TurnResult
 from covey.agents.engine._signals import guarding
 from covey.agents.engine._turn import Turn
 from covey.agents.engine._versions import highest
-from covey.agents.remote._protocol import RUN_FIELDS, Delegate, HistoryMissing, Response, Revoke
+from covey.agents.remote import _history
+from covey.agents.remote._protocol import RUN_FIELDS, Delegate, Response, Revoke
 from covey.agents.remote._remote_log import RemoteLog, ask_owner
 from covey.agents.remote._service import KIND, RunService
 from covey.agents.runs._hosted import offered_versions, worker_kind
@@ -78,9 +79,6 @@ async def _attempt(turn: Turn, target: _Target) -> TurnResult:
         target.version = opening.member_version
     try:
         result = await _send(turn, opening, target.kind)
-        if isinstance(result.error, HistoryMissing):
-            del run.sent[position]
-            result = await _send(turn, opening, target.kind)
     except NodeLost as error:
         why = f"{error} That process may still be alive, and the call may still be under way."
         raise
@@ -93,15 +91,15 @@ async def _attempt(turn: Turn, target: _Target) -> TurnResult:
     if result.omitted < length:  # An input guard rewrote part of what the worker was given.
         given = Transcript([*given[: result.omitted], *result.history[: length - result.omitted]])
     result.history, result.omitted = given.plus(result.history[length - result.omitted :]), 0
-    run.sent[position] = (opening.token, given, result.history)
+    run.sent[position] = given, result.history
     return result
 
 
 async def _send(turn: Turn, opening: Response, group: str) -> TurnResult:
     """Send the turn with only that part of its history which the last worker has not had."""
     request, run = turn.request, turn.run
-    after, *known = run.sent.get(request.position, ("",))
-    omitted = max((len(earlier) for earlier in known if turn.history.extends(earlier)), default=0)
+    known = (len(earlier) for earlier in run.sent.get(request.position, ()) if turn.history.extends(earlier))
+    omitted = _history.first_to_send(turn.history, max(known, default=0))
     fields = {name: getattr(run, name) for name in RUN_FIELDS}
     onward = replace(
         request,
@@ -111,8 +109,13 @@ async def _send(turn: Turn, opening: Response, group: str) -> TurnResult:
         budget=None,
         guarded_by=None,
         defers_signals=request.defers_signals or bool(guarding(request)),
-        delegation=Delegation(opening.token, fields, opening, omitted, after),
+        delegation=Delegation(opening.token, fields, opening, omitted, turn.history.digest(omitted), run.runtime.node),
     )
-    topic, key = turns_topic(turn.member.name), f"{run.uid}/{request.position}"
-    result: TurnResult = await run.runtime.system.bus.request(topic, group, onward, AgentActor, key)
+    topic, key = turns_topic(turn.member.name), f"{run.conversation or run.uid}/{request.position}"
+    offers = run.runtime.service(_history.Offers)
+    offers.add(opening.token, turn.history, omitted)
+    try:
+        result: TurnResult = await run.runtime.system.bus.request(topic, group, onward, AgentActor, key)
+    finally:
+        del offers.by_token[opening.token]
     return result

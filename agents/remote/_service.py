@@ -10,6 +10,7 @@ import anyio
 
 from covey.agents.core._events import ContextUpdated
 from covey.agents.remote import _protocol as protocol
+from covey.agents.remote._history import Offers
 from covey.agents.remote._pins import pinned_version
 from covey.agents.runs._driver import Driver
 from covey.agents.runs._manager import RunManager
@@ -55,6 +56,14 @@ class RunService(Actor, concurrency=1_000_000):
         if request.version != steps.version:
             response.context = steps.context
         return response
+
+    @handler(concurrent=True)
+    async def page(self, request: protocol.ReadPage) -> protocol.Page:
+        return self.runtime.service(Offers).page(request)
+
+    @handler(concurrent=True)
+    async def media(self, request: protocol.ReadMedia) -> protocol.Page:
+        return self.runtime.service(Offers).media(request)
 
     def _delegation(self, token: str) -> _Delegated:
         if (delegation := self._delegations.get(token)) is None:

@@ -4,14 +4,15 @@ import asyncio
 from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from covey.agents.calls._step_call import StepCall
 from covey.agents.core._transcript import Transcript, shared_length
 from covey.agents.engine._environment import RunEnvironment
 from covey.agents.engine._perform import perform
 from covey.agents.engine._request import Delegation, TurnRequest, TurnResult
-from covey.agents.remote._protocol import HistoryMissing
-from covey.agents.remote._remote_log import RemoteLog
+from covey.agents.remote._history import Histories
+from covey.agents.remote._remote_log import RemoteLog, ask_node
 from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import RunConfig
 from covey.runtime._error_data import describe_error, rebuild_error
@@ -20,7 +21,7 @@ from covey.runtime._events import Event, StepFinished
 from covey.runtime._runtime import Runtime
 
 IDLE = 60.0
-"""Seconds that a worker keeps a transcript for the member's next turn."""
+"""Seconds that a worker keeps what the owner has not confirmed, in case the turn is sent again."""
 
 
 @dataclass(slots=True)
@@ -29,8 +30,6 @@ class _Position:
 
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """A turn that is sent again waits here until the last one has unwound."""
-    history: Transcript = field(default_factory=Transcript)
-    token: str = ""
     unconfirmed: list[Event] = field(default_factory=list)
     turns: int = 0
     expiry: asyncio.TimerHandle | None = None
@@ -59,10 +58,9 @@ class Worker:
                 )
 
     async def _perform(self, request: TurnRequest, delegation: Delegation, position: _Position) -> TurnResult:
-        if delegation.omitted and delegation.after != position.token:
-            return TurnResult("", "", Transcript(), 0, "", error=HistoryMissing())
-        known, config = position.history, self._config
-        given = (known if len(known) == delegation.omitted else Transcript(known[: delegation.omitted])).plus(
+        config, histories, fields = self._config, self._runtime.service(Histories), delegation.run
+        key = fields["scope"], fields["conversation"] or fields["uid"], request.position
+        given = (await histories.omitted(key, delegation, partial(ask_node, self._runtime, delegation.sender))).plus(
             request.history
         )
         context_type = config.member.blueprint.context_type
@@ -89,7 +87,7 @@ class Worker:
         await steps.delivered()
         if isinstance(result.error, LeaseLost):
             raise result.error  # not the turn's failure: the owner sends it again
-        position.history, position.token = result.history, delegation.token
+        histories.keep(key, result.history)
         return self._as_data(result, given)
 
     def _as_data(self, result: TurnResult, given: Transcript) -> TurnResult:

@@ -1,28 +1,55 @@
 """A conversation: runs that take turns, each starting from what the last one left.
 
-It is one record with the queue of runs (the first is the active one), and one record of messages for each past run.
+Its records all start with its key. That alone holds its state, with the queue of runs, of which the first is the active
+one. The key and a number hold the messages of one past run, and the key and a tag say that such a run had that label.
 Every change is idempotent, so whoever finds that a run has ended without leaving can leave for it.
 """
 
 import json
+import os
+from dataclasses import dataclass, field
 from typing import Any
 
+from covey.agents.calls._history import SUMMARIES
+from covey.agents.calls._tool_call import UNTRUSTED
+from covey.agents.core._conversation_keys import conversation_key
 from covey.agents.core._errors import ConversationBusy
 from covey.agents.core._events import ConversationJoined
+from covey.agents.core._labels import tags_for
 from covey.agents.core._messages import Message
+from covey.agents.core._recent import Recent
+from covey.agents.core._transcript import Transcript, bytes_held
 from covey.agents.core._values import adapter_for
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import RunConflict
+from covey.runtime._packing import apart_if_large
 from covey.runtime._store import RecordStore
 
 SPACE = "conversations"
 LONGEST_QUEUE = 100
 
 
+@dataclass(frozen=True, slots=True)
+class Past:
+    """All that the first `runs` runs of a conversation said. It is `untrusted` if that has text from outside."""
+
+    runs: int = 0
+    messages: Transcript = field(default_factory=Transcript)
+    untrusted: bool = False
+    size: int = 0
+    uid: str = ""
+    """Tells the conversation from an earlier one with its id, which was deleted."""
+
+    def plus(self, parts: list[Any]) -> "Past":
+        new = [message for part in parts for message in adapter_for(list[Message]).validate_python(part)]
+        untrusted = self.untrusted or any(message.text.startswith(UNTRUSTED) for message in new)
+        return Past(self.runs + len(parts), self.messages.plus(new), untrusted, self.size + bytes_held(new), self.uid)
+
+
 class Conversation:
-    def __init__(self, records: RecordStore, scope: str, id: str) -> None:
-        self._records, self.scope, self.id = records, scope, id
-        self._key = json.dumps([scope, id])
+    def __init__(self, records: RecordStore, scope: str, id: str, recent: Recent[Past] | None = None) -> None:
+        self._records, self.scope, self.id, self._recent = records, scope, id, recent or Recent()
+        self._key = conversation_key(scope, id)
 
     async def enter(
         self, run_id: str, *, alone: bool = False, seeded: str | None = None, joined: ConversationJoined | None = None
@@ -31,9 +58,10 @@ class Conversation:
 
         `seeded` is the name of the class of the context that the run brings, if it brings one.
         """
+        names = {"scope": self.scope, "id": self.id, "uid": os.urandom(8).hex()}
 
         def edit(documents: dict[str, Any], now: float) -> list[str]:
-            state = documents[self._key] = documents[self._key] or {"queue": [], "runs": 0, "last": None}
+            state = documents[self._key] = documents[self._key] or {"queue": [], "runs": 0, "last": None, **names}
             queue: list[str] = state["queue"]
             if run_id in queue:
                 return queue[: queue.index(run_id)]
@@ -44,7 +72,10 @@ class Conversation:
                 raise ConversationBusy(f'Conversation "{self.id}" is busy with run "{queue[0]}"{more}.')
             if seeded is not None:
                 state.setdefault("context_class", seeded)
+            if joined:  # It goes on after an error, and will replace what it said. Nodes must not keep the old.
+                state["uid"] = names["uid"]
             queue.append(run_id)
+            state["updated"] = now
             return queue[:-1]
 
         return await self._records.change(SPACE, [self._key], edit)
@@ -52,34 +83,42 @@ class Conversation:
     async def state(self) -> dict[str, Any]:
         return await self._records.get(SPACE, self._key) or {"queue": [], "runs": 0}
 
-    async def leave(self, run_id: str, snapshot: RunSnapshot | None) -> None:
-        """Take an ended run out of the queue, and keep what it said."""
+    async def leave(self, run_id: str, snapshot: RunSnapshot | None) -> list[str]:
+        """Take an ended run out of the queue, and keep what it said. Returns the runs that are left in it."""
         joined, ended = (snapshot.joined, snapshot.ended) if snapshot else (None, None)
-        part = f"{self._key}{joined.runs if joined else 0:09}"
+        part = self._part(joined.runs if joined else 0)
         # What a guard refused must not reach a model as the history of the next run.
         blocked = ended and ended.error and ended.error["type"] == "Blocked"
-        messages = adapter_for(list[Message]).dump_python(
-            snapshot.messages if snapshot and not blocked else [], exclude_defaults=True
-        )
+        messages = _stored(snapshot.messages if snapshot and not blocked else [])
+        marks = [f"{self._key}#{_mark(tag)}" for tag in tags_for(None, snapshot.started.labels)] if snapshot else []
 
-        def edit(documents: dict[str, Any], now: float) -> None:
+        def edit(documents: dict[str, Any], now: float) -> list[str]:
             state = documents[self._key]
             if state and run_id in state["queue"]:
                 state["queue"].remove(run_id)
                 if snapshot and joined and ended:
-                    documents[part] = messages
+                    documents.update({part: messages} | dict.fromkeys(marks, True))
                     state.update(runs=joined.runs + 1, last=run_id, context=snapshot.context, speaker=ended.agent)
+                    state["updated"] = now
+            return list(state["queue"]) if state else []
 
-        await self._records.change(SPACE, [self._key, part], edit)
+        return await self._records.change(SPACE, [self._key, part, *marks], edit)
 
-    async def messages(self, runs: int) -> list[Message]:
-        """All that its first `runs` runs said."""
-        parts = (await self._records.scan(SPACE, self._key))[1 : runs + 1] if runs else []
-        return [message for _, part in parts for message in adapter_for(list[Message]).validate_python(part)]
+    async def past(self, runs: int, state: dict[str, Any] | None = None) -> Past:
+        """What its first `runs` runs said. Only those that this node has not read lately are loaded."""
+        if not runs:
+            return Past()
+        uid, known = (state or await self.state()).get("uid", ""), self._recent.get(self._key)
+        past = known if known and known.uid == uid and known.runs <= runs else Past(uid=uid)
+        if past.runs < runs:
+            after = self._part(past.runs - 1) if past.runs else f"{self._key}/"
+            parts = await self._records.scan(SPACE, self._key, after=after)
+            past = past.plus([part for _, part in parts[: runs - past.runs]])
+        self._recent.put(self._key, past, past.size)
+        return past
 
     async def delete(self) -> bool:
         """Forget it, and the summaries made of it. False if there is no such conversation."""
-        keys = [key for key, _ in await self._records.scan(SPACE, self._key)]
 
         def edit(documents: dict[str, Any], now: float) -> None:
             if (state := documents.get(self._key)) and state["queue"]:
@@ -88,7 +127,44 @@ class Conversation:
                 )
             documents.update(dict.fromkeys(documents))
 
-        await self._records.change(SPACE, keys, edit)
-        summaries = [key for key, _ in await self._records.scan("summaries", self._key)]
-        await self._records.change("summaries", summaries, lambda kept, _: kept.update(dict.fromkeys(kept)))
+        # The summaries go first, so that none is left that no listing leads to.
+        if not (await self.state())["queue"]:
+            await self._records.change(SUMMARIES, await self._records.keys(SUMMARIES, self._key), _delete_all)
+        await self._records.change(SPACE, keys := await self._records.keys(SPACE, self._key), edit)
+        self._recent.discard(self._key)
         return bool(keys)
+
+    def _part(self, number: int) -> str:
+        return f"{self._key}{number:09}"
+
+
+async def states(
+    records: RecordStore, scope: str | None, *, after: str | None = None, limit: int | None = None, tag: str = ""
+) -> list[dict[str, Any]]:
+    """Those of the conversations whose keys come `after` one, each with its `scope` and `id`.
+
+    With a label's `tag`, only those in which a run with that label has spoken.
+    """
+    prefix, suffix = "" if scope is None else conversation_key(scope, None), f"#{_mark(tag)}" if tag else "]"
+    found = []
+    for key in await records.keys(SPACE, prefix, after=after, suffix=suffix, limit=limit):
+        if state := await records.get(SPACE, key := key.removesuffix(suffix) if tag else key):
+            found.append(
+                dict(zip(("scope", "id"), json.loads(key), strict=False)) | state
+            )  # Format 1 has only the key.
+    return found
+
+
+def _mark(tag: str) -> str:
+    return tag[:24]
+
+
+def _delete_all(documents: dict[str, Any], now: float) -> None:
+    documents.update(dict.fromkeys(documents))
+
+
+def _stored(messages: list[Message]) -> list[dict[str, Any]]:
+    stored: list[dict[str, Any]] = adapter_for(list[Message]).dump_python(messages, exclude_defaults=True)
+    for media in (each for message in stored for each in message.get("media", ())):
+        media["data"] = apart_if_large(media["data"])
+    return stored

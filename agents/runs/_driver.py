@@ -5,23 +5,23 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextvars import copy_context
-from time import time
 from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._budget import Budget, run_accounts
 from covey.agents.core._errors import RunCancelled, RunInterrupted
 from covey.agents.core._events import RunEnded
-from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Suspended
 from covey.agents.engine._actor import send_turn
 from covey.agents.engine._concurrency import gather, raise_first, resolved
 from covey.agents.engine._request import TurnRequest
+from covey.agents.runs._conversation import Past
 from covey.agents.runs._ending import Ending, summary
 from covey.agents.runs._hand_back import hand_back
+from covey.agents.runs._losses import Postponed
 from covey.agents.runs._main_turn import first_request, next_request
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._owner_log import OwnerLog
-from covey.agents.runs._queueing import wait_in_line
+from covey.agents.runs._queueing import join, leave
 from covey.agents.runs._result import Result
 from covey.agents.runs._signals import CANCEL, answer_letters, post_together
 from covey.agents.runs._snapshot import RunSnapshot, abridge, read_snapshot
@@ -32,7 +32,6 @@ from covey.runtime._store import Lease, RunRecord
 from covey.runtime.runs._accounts import Shortage
 from covey.runtime.runs._journal import Journal
 from covey.runtime.runs._ledger import Ledger
-from covey.runtime.runs._shared import SharedBudgets
 from covey.runtime.runs._steps import charges
 
 if TYPE_CHECKING:
@@ -64,16 +63,13 @@ class Driver:
         self.failure: Exception | None = None
         self.manager, self._snapshot, self._config, self._context_type = manager, snapshot, config, context_type
         self._accounts = run_accounts(budget, config.member.budget if config else None)
-        shared = manager.runtime.service(SharedBudgets)
         self.journal = Journal(
             manager.group_commit, lease, snapshot.events, manager.listeners(snapshot.events), self.stop
         )
-        ledger = Ledger(
-            shared, snapshot.started.uid, lease.number, charges(snapshot.events) if len(snapshot.events) > 1 else ()
-        )
+        ledger = Ledger(manager.budgets, charges(snapshot.events) if len(snapshot.events) > 1 else ())
         self.steps = OwnerLog(manager.runtime, self.journal, ledger, snapshot)
         self._conversation = manager.conversation(snapshot.started)
-        self._earlier: list[Message] | None = None
+        self._earlier: Past | None = None
         self._variables = copy_context()
         self._request: TurnRequest | None = None
         self._seconds = snapshot.seconds
@@ -95,6 +91,8 @@ class Driver:
                 by = signals[CANCEL].get("by")
                 self.stop(RunCancelled(f'Run "{self.key.id}" was cancelled{f" by {by}" if by else ""}.'))
             self.journal.wake()
+            if queued := self.manager.queued.get(self.key):
+                queued.set()
 
     async def outcome(self) -> Result[Any] | None:
         """Wait for the result. None if another node has the run now."""
@@ -126,7 +124,9 @@ class Driver:
             config = self._config
             assert config is not None, "a run is driven without its team only to be cancelled"
             if self._earlier is None and self._conversation:
-                self._earlier = await wait_in_line(self, self._conversation, self._snapshot, config)
+                self._earlier = await join(self, self._conversation, self._snapshot, config)
+            if self._snapshot.losses:  # The loss must be on record before this attempt can cause another.
+                await self.journal.flush()
             if self._taken_from or self._conversation:
                 await self.steps.settle_defaults(self._context_type)
             while True:
@@ -152,7 +152,9 @@ class Driver:
         async def respond(responder: Callable[[Question], Any], question: Question) -> bool:
             if (answer := await resolved(responder(question))) is not None:
                 snapshot = read_snapshot(self.journal.events)
-                letters = answer_letters(snapshot, {question.id: answer}, "", config.member)
+                letters = answer_letters(
+                    snapshot, {question.id: answer}, "", config.member, self.manager.store.link.now()
+                )
                 await post_together(self.manager.store, snapshot, letters, {})
                 await self.read_signals()
             return answer is not None
@@ -180,7 +182,7 @@ class Driver:
             self._context_type,
             self._variables,
             self._accounts,
-            self._earlier or (),
+            self._earlier,
         )
         loop = asyncio.get_running_loop()
         since, timer = loop.time(), None
@@ -204,6 +206,8 @@ class Driver:
         """Record the end and give the run up, unless a signal has come that lets it go on."""
         await self.steps.ledger.flush()
         durable = self.manager.store.shared
+        if isinstance(stopped, Postponed):
+            await self.journal.release([], "running", self._summary(None), due_in=stopped.seconds, letters=None)
         if isinstance(stopped, StoreError) and stopped is self._reason:
             raise stopped
         if isinstance(stopped, LeaseLost) and self.manager.closing:  # as when it could not start a child
@@ -216,7 +220,7 @@ class Driver:
         if isinstance(stopped, RunInterrupted) and durable:
             await self.journal.release([], "running", self._summary(None), due_in=0, letters=None)
             raise stopped
-        ending = Ending(self._snapshot, self._request, len(self._earlier or ()), stopped)
+        ending = Ending(self._snapshot, self._request, len(self._earlier.messages) if self._earlier else 0, stopped)
         ended, ending.event.seconds = ending.event, self._seconds
         due = stopped.due if isinstance(stopped, Suspended) else None
         if ended.status == "waiting" and (self._reason or self.steps.has_news(ended.pending, ended.waits)):
@@ -228,21 +232,21 @@ class Driver:
             except DefinitionError as unreadable:
                 self._request = None
                 return await self._conclude(unreadable)
-        due_in = None if due is None else due - time()
+        due_in = None if due is None else due - self.manager.store.link.now()
         signals = None if ending.error else len(self.steps.signals)
         if not await self.journal.release([ended], ended.status, self._summary(ended), due_in, signals):
             await self.read_signals()
             return None
         if self._conversation and ended.status != "waiting":
-            await self._conversation.leave(self.key.id, read_snapshot(self.journal.events))
+            await leave(self.manager, self._conversation, self.key.id, read_snapshot(self.journal.events))
         if self._conversation and self._earlier is None and self._snapshot.joined:
-            self._earlier = await self._conversation.messages(self._snapshot.joined.runs)
+            self._earlier = await self._conversation.past(self._snapshot.joined.runs)
         self.result = Result(
             self.key.id,
             ended.status,
             output=self._request and self._request.result_so_far().output,
             error=ending.error,
-            messages=[*self._earlier, *ending.messages] if self._earlier else ending.messages,
+            messages=self._earlier.messages[:] + ending.messages if self._earlier else ending.messages,
             last_agent=ended.agent,
             pending=ended.pending,
             context=(self._context_type, self.steps.context),

@@ -52,7 +52,9 @@ class Ending:
 
 
 def opening_summary(snapshot: RunSnapshot) -> dict[str, Any]:
-    return {"task": snapshot.started.task.text[:PREVIEW], "conversation": snapshot.started.conversation}
+    started = snapshot.started
+    row: dict[str, Any] = {"task": started.task.text[:PREVIEW], "conversation": started.conversation}
+    return row | {"labels": started.labels} if started.labels else row
 
 
 def summary(snapshot: RunSnapshot, spent: Amounts, seconds: float, ended: RunEnded | None) -> dict[str, Any]:

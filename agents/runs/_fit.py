@@ -49,9 +49,9 @@ async def dry_replay(scratch: Runtime, store: Store, config: RunConfig, snapshot
     The code sees only the runtime `scratch`, so it cannot write to `store`. Returns the names of the members that
     could not be followed to the end of their records without calling something.
     """
-    started, member, earlier = snapshot.started, config.member, []
+    started, member, earlier = snapshot.started, config.member, None
     if started.conversation is not None and snapshot.joined:
-        earlier = await Conversation(store.records, started.scope, started.conversation).messages(snapshot.joined.runs)
+        earlier = await Conversation(store.records, started.scope, started.conversation).past(snapshot.joined.runs)
     steps, accounts = DryLog(member, snapshot), run_accounts(snapshot.budget, member.budget)
     config, kind = replace(config, models={"*": ScriptedModel([], name="dry replay")}), context_type(member, started)
     request = first_request(scratch, steps, snapshot, config, kind, copy_context(), accounts, earlier)

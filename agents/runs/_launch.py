@@ -12,6 +12,7 @@ import anyio
 from covey.agents.core._budget import Budget, run_accounts, write_budget
 from covey.agents.core._errors import RunCancelled, RunInterrupted
 from covey.agents.core._events import RunStarted
+from covey.agents.core._labels import checked_labels
 from covey.agents.core._messages import Task
 from covey.agents.core._questions import Question
 from covey.agents.engine._calls import for_thread
@@ -32,7 +33,6 @@ from covey.agents.runs._run import Run
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
 from covey.runtime._events import check_readable
-from covey.runtime._leases import is_abandoned
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import RunKey
 from covey.runtime.actors._envelope import outlast
@@ -170,6 +170,7 @@ async def begin(
         outline=member.blueprint.outline,
         streaming=streaming,
         format=2,
+        labels=checked_labels(options.get("labels")),
         had_deps=config.deps is not None,
         replaced=tuple(config.models or ()),
         traceparent=manager.observer.origin() if manager.observer else "",
@@ -219,7 +220,8 @@ async def _join(manager: RunManager, key: RunKey, config: RunConfig, asked: RunS
     record = await manager.record(key)
     if (own := manager.hosted.for_run(record, config)) is None:
         return Run(manager, key, config if record.status in FINAL else None)
-    due = is_abandoned(record) or (record.status == "waiting" and record.due is not None and record.due <= time())
+    is_over = record.status == "waiting" and record.due is not None and record.due <= manager.store.link.now()
+    due = is_over or manager.is_abandoned(record)
     return Run(manager, key, own, await manager.take_over(record, own) if due else None)
 
 

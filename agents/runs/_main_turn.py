@@ -7,12 +7,12 @@ from typing import Any
 
 from covey.agents.calls._step_call import StepCall
 from covey.agents.calls._tool_call import UNTRUSTED
-from covey.agents.core._messages import Message
 from covey.agents.core._transcript import Transcript
 from covey.agents.engine._environment import RunEnvironment, RunLog
 from covey.agents.engine._request import TurnRequest, TurnResult
 from covey.agents.engine._signals import receive_signals
 from covey.agents.engine._turn import Turn
+from covey.agents.runs._conversation import Past
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._snapshot import RunSnapshot, ran_a_workflow
 from covey.runtime._events import Event
@@ -28,7 +28,7 @@ def first_request(
     context_type: Any,
     variables: Context,
     accounts: tuple[Account, ...],
-    earlier: Sequence[Message],
+    earlier: Past | None,
 ) -> TurnRequest:
     """`earlier` is what the run's conversation said before it."""
     started, member = snapshot.started, config.member
@@ -44,14 +44,16 @@ def first_request(
         scope=started.scope,
         team=started.agent,
         conversation=started.conversation,
+        labels=started.labels,
         context_type=context_type,
         deps=config.deps,
         models=config.models or {},
         variables=variables,
         lacks_deps=started.had_deps and config.deps is None,
     )
-    history = Transcript([*earlier, *started.history, started.task])
-    if len(history) > 1 and any(message.text.startswith(UNTRUSTED) for message in history):
+    own = [*started.history, started.task]
+    history = earlier.messages.plus(own) if earlier else Transcript(own)
+    if len(history) > 1 and ((earlier and earlier.untrusted) or any(each.text.startswith(UNTRUSTED) for each in own)):
         steps.untrusted = True
     request = TurnRequest(member, run, member.slug, member.slug, accounts, history, started.streaming)
     request.speaker = snapshot.joined.speaker if snapshot.joined else ""

@@ -4,34 +4,42 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from time import monotonic
 from typing import Any, Protocol
 
-from covey.agents.core._budget import Budget, renewed, write_budget
-from covey.agents.core._errors import ConversationBusy, RunInterrupted
-from covey.agents.core._events import Checkpoint, RunResumed, RunStarted, TextDelta
-from covey.agents.runs._conversation import Conversation
+from covey.agents.core._budget import Budget
+from covey.agents.core._errors import RunInterrupted
+from covey.agents.core._events import RunStarted, TextDelta
+from covey.agents.core._labels import tags_for
+from covey.agents.core._recent import Recent
+from covey.agents.runs._conversation import Conversation, Past
 from covey.agents.runs._driver import Driver
 from covey.agents.runs._ending import opening_summary
-from covey.agents.runs._fit import check_fit
 from covey.agents.runs._hosted import Hosted
 from covey.agents.runs._initial_state import context_type
+from covey.agents.runs._lease_keeper import keep_leases
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._result import Result
 from covey.agents.runs._signals import CANCEL, sender
 from covey.agents.runs._snapshot import RunSnapshot, read_snapshot
+from covey.agents.runs._takeover import set_aside, take_over
 from covey.runtime._error_data import rebuild_error
-from covey.runtime._errors import CoveyError, LeaseLost, RunConflict, StoreError
+from covey.runtime._errors import CoveyError, DamagedJournal, RunConflict
 from covey.runtime._events import Event
-from covey.runtime._leases import POLL, is_abandoned, is_gone, owner_name, renewing
+from covey.runtime._leases import is_abandoned, owner_name
 from covey.runtime._log import get_logger
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import Lease, RunKey, RunRecord, Status, unknown_run
+from covey.runtime._store import Lease, RunKey, RunRecord, damaged, unknown_run
+from covey.runtime._store_link import POLL
 from covey.runtime.runs._journal import GroupCommit, Listener
+from covey.runtime.runs._shared import SharedBudgets
 
 log = get_logger("runs")
 
 FINAL = ("completed", "cancelled")
 """A run with any other status can be resumed."""
+_FOR_GOOD = 3e9
+"""The lease in a store that no other process can see. Nothing renews it."""
 
 
 class Observer(Protocol):
@@ -43,6 +51,11 @@ class Observer(Protocol):
     def follow(self, past: Sequence[Event]) -> Listener:
         """This node is about to drive the run whose journal so far is `past`."""
 
+    def watch(self, manager: "RunManager") -> None:
+        """Report on this node's queues from now on."""
+
+    def count_takeover(self, team: str) -> None: ...
+
 
 class RunManager:
     observer: Observer | None = None
@@ -50,52 +63,58 @@ class RunManager:
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.store, self.owner = runtime, runtime.store, owner_name(runtime.node)
-        self._seconds, self.group_commit = runtime.lease, GroupCommit(self.store)
+        self.lease_seconds, self.group_commit = (
+            runtime.lease if self.store.shared else _FOR_GOOD,
+            GroupCommit(self.store),
+        )
         self.live: dict[RunKey, Driver] = {}
-        self.hosted = Hosted()
+        self.queued: dict[RunKey, asyncio.Event] = {}
+        """The live runs that wait for their turn in a conversation, each with the event that has it look again."""
+        self.parked: set[RunKey] = set()
+        """Those of them whose leases need no renewal."""
+        self.backlog = 0
+        """How many stored runs of what it hosts are due. It is counted only for an observer."""
+        self.recent_conversations: Recent[Past] = Recent()
+        self.hosted, self.budgets = Hosted(), runtime.service(SharedBudgets)
         self.misfits: set[RunKey] = set()
         """Runs that do not fit this node's definitions, which it does not take up by itself."""
         self.closing = False
         self._lease_task: asyncio.Task[None] | None = None
+        self._last_attempt: tuple[RunKey, int, float] | None = None
+        self._watched_by: Observer | None = None
+
+    @property
+    def at_work(self) -> int:
+        return len(self.live) - len(self.queued)
 
     async def create(self, snapshot: RunSnapshot) -> Lease | None:
         """Store a new run, and take its lease. None if its id is taken."""
         started, summary = snapshot.started, opening_summary(snapshot)
-        key = RunKey(started.scope, started.run_id)
+        key, tags = RunKey(started.scope, started.run_id), tags_for(started.conversation, started.labels)
         return await self.store.leases.create(
-            key, started.agent, summary, snapshot.events, self.owner, self._seconds, started.version
+            key, started.agent, summary, snapshot.events, self.owner, self.lease_seconds, started.version, tags
         )
 
     def drive(self, driver: Driver) -> None:
         self.live[driver.key] = driver
         self.runtime.system.dispatcher.start(driver.drive)
         if self.store.shared and (self._lease_task is None or self._lease_task.done()):
-            self._lease_task = self.runtime.start_task(self._keep_leases())
-
-    async def _keep_leases(self) -> None:
-        """Renew the leases of this node's runs and poll their inboxes, for as long as it has any."""
-        while self.live:  # A run may be added while the last renewal ends.
-            async with renewing(self._renew, self._seconds):
-                while self.live:
-                    await asyncio.sleep(min(POLL, self._seconds / 6))
-                    try:
-                        for key, count in (await self.store.inbox.counts(self.owner)).items():
-                            if driver := self.live.get(key):
-                                await driver.read_signals(count)
-                    except StoreError as error:
-                        log.warning("signals not read", error=str(error))
-
-    async def _renew(self) -> None:
-        held = dict(self.live)
-        for key in await self.store.leases.renew(self.owner, list(held), self._seconds):
-            held[key].stop(LeaseLost(f'Another node has taken over run "{key.id}".'))
+            self._lease_task = self.runtime.start_task(keep_leases(self))
 
     def forget(self, driver: Driver) -> None:
         if self.live.get(driver.key) is driver:
             del self.live[driver.key]
 
+    def be_watched(self) -> None:
+        """An observer can be set at any time, and for a whole process, so it is told of this node late."""
+        if self.observer is not self._watched_by:
+            self._watched_by, self.store.link.on_wait = self.observer, None
+            if self.observer:
+                self.observer.watch(self)
+
     def listeners(self, past: Sequence[Event]) -> list[Listener]:
         """Who is to hear of the events that follow `past`, as they are committed."""
+        self.be_watched()
         listeners = [self.observer.follow(past)] if self.observer else []
         if log.enabled(logging.DEBUG):
             _log_events(past if len(past) == 1 else ())
@@ -110,59 +129,45 @@ class RunManager:
     async def snapshot(self, key: RunKey) -> RunSnapshot:
         if not (events := await self.store.journal.read(key)):
             raise unknown_run(key)
-        return read_snapshot(events)
+        try:
+            return read_snapshot(events)
+        except (AssertionError, LookupError, TypeError) as error:  # Some of its events are missing.
+            raise damaged(key, error) from error
 
     async def standalone(self, snapshot: RunSnapshot) -> RunStarted:
         """A copy of a run's first event that holds what its conversation gave it, and belongs to none."""
         started = replace(snapshot.started, conversation=None)
         if (conversation := self.conversation(snapshot.started)) and snapshot.joined:
-            started.history = (*await conversation.messages(snapshot.joined.runs), *started.history)
+            started.history = (*(await conversation.past(snapshot.joined.runs)).messages, *started.history)
             if snapshot.joined.context is not None:
                 started.context = snapshot.joined.context
         return started
 
     async def take_over(
-        self, record: RunRecord, config: RunConfig | None, budget: Budget | None = None
+        self, record: RunRecord, config: RunConfig | None, budget: Budget | None = None, *, by_host: bool = False
     ) -> Driver | None:
         """Drive a stored run, unless it is over or has an owner. Without `config`, all it can do is be cancelled."""
-        key = RunKey(record.scope, record.id)
-        if record.status in FINAL or key in self.live:
+        if record.status in FINAL or RunKey(record.scope, record.id) in self.live:
             return None
-        snapshot = await self.snapshot(key)
-        if config:
-            check_fit(config, snapshot)
-        gone = is_gone(record.owner)
-        lease = await self.store.leases.claim(key, self.owner, self._seconds, replacing=record.owner if gone else None)
-        if lease is None:
-            return None
-        if newer := await self.store.journal.read(key, len(snapshot.events)):
-            snapshot = read_snapshot([*snapshot.events, *newer])
-        ended, conversation = snapshot.ended, self.conversation(snapshot.started)
-        # Another node may have brought it to an end since `record` was read, and nobody has asked to resume that.
-        if ended and ended.status not in ("waiting", record.status):
-            await self._hand_back(lease, ended.status)
-            return None
-        try:
-            if conversation:
-                await conversation.enter(key.id, joined=snapshot.joined)
-        except (RunConflict, ConversationBusy):
-            await self._hand_back(lease, ended.status if ended else "running")
-            raise
-        budget = snapshot.budget if budget is None else renewed(snapshot.budget, budget)
-        kind = config and context_type(config.member, snapshot.started)
-        driver = Driver(self, lease, snapshot, config, budget, kind, record)
-        await driver.read_signals()
-        driver.journal.append(RunResumed(agent=record.team, budget=write_budget(budget), seconds=snapshot.seconds))
-        maybe = "" if gone else " That process may still be alive, and the call may still be under way."
-        driver.steps.abandon("", f"The process that made it lost the run.{maybe}")
-        if any(isinstance(event, Checkpoint) for event in snapshot.events):
-            driver.journal.make_provisional()  # in case the replay finds that the code has changed
-        self.drive(driver)
-        return driver
+        return await take_over(self, record, config, budget, by_host)
 
-    async def _hand_back(self, lease: Lease, status: Status) -> None:
-        summary = (await self.record(lease.run)).summary
-        await self.store.leases.release(lease, [], status, summary, due_in=POLL if status == "running" else None)
+    def note_takeover(self, record: RunRecord) -> None:
+        log.info("run taken over", run_id=record.id, owner=record.owner)
+        if self.observer:
+            self.observer.count_takeover(record.team)
+
+    def begin_last_attempt(self, driver: Driver) -> bool:
+        """False if another run's has begun on this node within a lease time, and has not finished a step yet."""
+        if self._last_attempt:
+            key, outcomes, began = self._last_attempt
+            is_open = key in self.live and len(self.live[key].journal.outcomes) == outcomes
+            if is_open and monotonic() < began + self.runtime.lease:
+                return False
+        self._last_attempt = driver.key, len(driver.journal.outcomes), monotonic()
+        return True
+
+    def is_abandoned(self, record: RunRecord) -> bool:
+        return is_abandoned(record, self.store.link.now())
 
     async def wait(self, key: RunKey, config: RunConfig | None) -> Result[Any]:
         """The run's next end, whoever drives it. With `config`, this node takes over if the owner dies."""
@@ -171,17 +176,18 @@ class RunManager:
             if (driver := self.live.get(key)) and (result := await driver.outcome()):
                 return result
             record = await self.record(key)
+            check_not_set_aside(record)
             if record.status != "running" and (snapshot := await self.snapshot(key)).ended:
                 return await self.result(snapshot, config or self.hosted.for_run(record))
             if self.closing:
                 raise RunInterrupted(f'The runtime closed while it waited for run "{key.id}".')
-            if not (config and is_abandoned(record) and await self.take_over(record, config)):
+            if not (config and self.is_abandoned(record) and await self.take_over(record, config)):
                 await asyncio.sleep(pause := min(2 * pause, POLL))
 
     async def result(self, snapshot: RunSnapshot, config: RunConfig | None) -> Result[Any]:
         ended, member, conversation = snapshot.ended, config and config.member, self.conversation(snapshot.started)
         assert ended is not None
-        earlier = await conversation.messages(snapshot.joined.runs) if conversation and snapshot.joined else []
+        earlier = (await conversation.past(snapshot.joined.runs)).messages if conversation and snapshot.joined else ()
         stored = ended.tagged_output or ended.output
         output = member.restore(stored, ended.agent) if member and ended.status == "completed" else ended.output
         return Result(
@@ -210,20 +216,26 @@ class RunManager:
     async def cancel(self, key: RunKey, by: str = "") -> None:
         """Cancel a run that is running or waiting, and wait until it has stopped."""
         pause, posted = 0.005, False
-        while (record := await self.record(key)).status in ("running", "waiting"):
+        while (record := await self.record(key)).status in ("running", "waiting") or _is_set_aside(record):
             if not posted:
                 posted = bool(await self.store.inbox.post(key, CANCEL, {"by": sender(by)}))
-            unowned = record.status == "waiting" or is_abandoned(record)
-            if driver := self.live.get(key) or (await self.take_over(record, None) if unowned else None):
+            try:
+                is_unowned = record.owner is None or self.is_abandoned(record)
+                driver = self.live.get(key) or (await self.take_over(record, None) if is_unowned else None)
+            except (DamagedJournal, RunConflict) as error:
+                driver = None
+                await set_aside(self, record, error, "cancelled")
+            if driver:
                 await driver.read_signals()
                 await driver.done.wait()
             else:
                 await asyncio.sleep(pause := min(2 * pause, POLL))
 
     def conversation(self, started: RunStarted) -> Conversation | None:
-        if started.conversation is None:
-            return None
-        return Conversation(self.store.records, started.scope, started.conversation)
+        return None if started.conversation is None else self.conversation_called(started.scope, started.conversation)
+
+    def conversation_called(self, scope: str, id: str) -> Conversation:
+        return Conversation(self.store.records, scope, id, self.recent_conversations)
 
     async def close(self, grace: float) -> None:
         self.hosted.clear()
@@ -242,6 +254,16 @@ class RunManager:
                     await next(iter(self.live.values())).done.wait()
         except TimeoutError:
             log.info("runs still in progress", count=len(self.live))
+
+
+def _is_set_aside(record: RunRecord) -> bool:
+    return record.status == "failed" and bool(record.summary.get("set_aside"))
+
+
+def check_not_set_aside(record: RunRecord) -> None:
+    """Such a run has no end in its journal to wait for."""
+    if record.status not in ("running", "waiting") and record.summary.get("set_aside"):
+        raise DamagedJournal(f'Run "{record.id}" was set aside as {record.status}. {record.summary["error"]}')
 
 
 def log_left(key: RunKey, error: Exception) -> None:

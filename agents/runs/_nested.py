@@ -4,6 +4,7 @@ from typing import Any
 
 from covey.agents.core._budget import charged_to
 from covey.agents.core._events import ModelFinished
+from covey.agents.core._labels import checked_labels
 from covey.agents.core._messages import Task
 from covey.agents.engine._context import Context, calling_tool
 from covey.agents.engine._operations import delegate
@@ -24,6 +25,7 @@ def enclosing(options: RunOptions) -> Context[Any] | None:
     scope = options.setdefault("scope", caller.scope)
     if options.get("run_id") is not None or options.get("conversation") is not None:
         _inherit_budgets(caller, options)
+        options["labels"] = {**caller.labels, **checked_labels(options.get("labels"))}
         return None
     if scope != caller.scope or options.get("context") is not None:
         raise DefinitionError(

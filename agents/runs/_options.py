@@ -41,6 +41,8 @@ class RunOptions(TypedDict, Generic[Given], total=False):
     run_id: str | None
     conversation: str | None
     if_busy: IfBusy
+    labels: Mapping[str, str] | None
+    """Names and values to find the run by, and to erase it by. Its children have them too."""
     history: Sequence[Message | Mapping[str, Any]]
     models: Mapping[str, ModelSpec] | None
     """Replacements by agent name, or for all under "*"."""

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from time import time
 from typing import Any
 
 from covey.agents.core._context_updates import unsettled_defaults
@@ -99,7 +98,7 @@ class OwnerLog(LocalStepLog):
             )
             self.journal.append(asked)
         key, deadline = answer_key(question.id), asked.question.deadline
-        if key not in self.signals and deadline is not None and deadline <= time():
+        if key not in self.signals and deadline is not None and deadline <= self._store.link.now():
             self.receive([(key, await post_default(self._store, self.journal.lease.run, asked))])
         if (signal := self.signals.get(key)) is None:
             return None
@@ -120,7 +119,9 @@ class OwnerLog(LocalStepLog):
         return note
 
     async def take_signal(self, path: str, wait: Wait) -> SignalReceived | None:
-        if wait.until is not None and wait.until <= time():  # One that came just in time may not have been read yet.
+        if (
+            wait.until is not None and wait.until <= self._store.link.now()
+        ):  # One that came just in time may not have been read yet.
             letters = await self._store.inbox.letters(self.journal.lease.run)
             self.receive(letter for letter in letters if letter[0].startswith(SIGNAL))
         if (found := self._queues.next(wait)) is None:
@@ -135,10 +136,10 @@ class OwnerLog(LocalStepLog):
 
     async def until_ready(self, questions: Sequence[Question], waits: Sequence[Wait]) -> None:
         due = Suspended([self.asked[question.id].question for question in questions], waits).due
-        while not self.has_news(questions, waits) and (due is None or due > time()):
+        while not self.has_news(questions, waits) and (due is None or due > self._store.link.now()):
             self._news = self._news or asyncio.Event()
             with suppress(TimeoutError):
-                async with asyncio.timeout(None if due is None else max(0.001, due - time())):
+                async with asyncio.timeout(None if due is None else max(0.001, due - self._store.link.now())):
                     await self._news.wait()
 
     def _wake(self) -> None:

@@ -1,23 +1,27 @@
-"""How the runs of a conversation take turns."""
+"""How the runs of a conversation take turns. One that has to wait is parked, and the run ahead of it wakes it."""
 
 from __future__ import annotations
 
 import asyncio
+import os
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from covey.agents.core._errors import ConversationBusy
 from covey.agents.core._events import ConversationJoined, RunStarted
-from covey.agents.core._messages import Message
-from covey.agents.runs._conversation import Conversation
+from covey.agents.runs._conversation import Conversation, Past
 from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import IfBusy, RunConfig
 from covey.agents.runs._snapshot import RunSnapshot
-from covey.runtime._leases import POLL, is_abandoned
+from covey.runtime._errors import DamagedJournal, UnknownRun
 from covey.runtime._store import Lease, RunKey, RunRecord
 
 if TYPE_CHECKING:
     from covey.agents.runs._driver import Driver
     from covey.agents.runs._manager import RunManager
+
+_LOOKS_AGAIN = 30
+"""Lease times after which a parked run looks at the queue unwoken. It is parked for four times as long."""
 
 
 async def enter(
@@ -36,37 +40,91 @@ async def enter(
         manager.runtime.start_task(manager.cancel(RunKey(started.scope, run_id), "a newer message"))
 
 
-async def clear_head(manager: RunManager, conversation: Conversation) -> RunRecord | None:
+async def leave(manager: RunManager, conversation: Conversation, run_id: str, snapshot: RunSnapshot | None) -> None:
+    if queue := await conversation.leave(run_id, snapshot):
+        if following := manager.queued.get(RunKey(conversation.scope, queue[0])):
+            following.set()
+        else:
+            await clear_head(manager, conversation, wake=True)
+
+
+async def clear_head(manager: RunManager, conversation: Conversation, *, wake: bool = False) -> RunRecord | None:
     """Take out of the queue the runs at its head that ended without leaving, and return the one that is active."""
     while queue := (await conversation.state())["queue"]:
-        key = RunKey(conversation.scope, queue[0])
+        key, snapshot = RunKey(conversation.scope, queue[0]), None
         record = await manager.store.index.get(key)
         if record and record.status in ("running", "waiting"):
+            if wake and record.status == "running":
+                await _wake(manager, key)
             return record
-        snapshot = await manager.snapshot(key) if record else None
+        with suppress(DamagedJournal):
+            snapshot = await manager.snapshot(key) if record and not record.summary.get("set_aside") else None
         if snapshot is None or snapshot.ended:
             await conversation.leave(key.id, snapshot)
+            wake = True
     return None
 
 
-async def wait_in_line(
-    driver: Driver, conversation: Conversation, snapshot: RunSnapshot, config: RunConfig
-) -> list[Message]:
+async def _wake(manager: RunManager, key: RunKey) -> None:
+    if woken := manager.queued.get(key):
+        woken.set()
+    elif key not in manager.live:
+        with suppress(UnknownRun):
+            await manager.store.inbox.post(key, f"turn:{os.urandom(8).hex()}", {})
+
+
+async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot, config: RunConfig) -> Past:
     """Wait for a run's turn in its conversation, and return what was said before it."""
-    manager = driver.manager
-    if snapshot.joined is None:
-        while (active := await clear_head(manager, conversation)) and active.id != driver.key.id:
-            is_orphan = active.team == config.member.name and is_abandoned(active)
-            if is_orphan and (own := manager.hosted.for_run(active, config)):
-                await manager.take_over(active, own)
-            ahead = manager.live.get(RunKey(active.scope, active.id))
-            await (ahead.done.wait() if ahead else asyncio.sleep(POLL / 2))
+    if snapshot.joined:
+        return await conversation.past(snapshot.joined.runs)
+    if (state := await conversation.state())["queue"][:1] != [driver.key.id]:
+        await _wait_in_line(driver, conversation, config, state["queue"])
         state = await conversation.state()
-        check_context(config.member, state.get("context"), snapshot.started.context_class)
-        snapshot.joined = ConversationJoined(
-            path="conversation", runs=state["runs"], context=state.get("context"), speaker=state.get("speaker", "")
-        )
-        driver.steps.finish(snapshot.joined)
-        if snapshot.joined.context is not None:
-            driver.steps.context = snapshot.joined.context
-    return await conversation.messages(snapshot.joined.runs)
+    check_context(config.member, state.get("context"), snapshot.started.context_class)
+    snapshot.joined = ConversationJoined(
+        path="conversation", runs=state["runs"], context=state.get("context"), speaker=state.get("speaker", "")
+    )
+    driver.steps.finish(snapshot.joined)
+    if snapshot.joined.context is not None:
+        driver.steps.context = snapshot.joined.context
+    return await conversation.past(snapshot.joined.runs, state)
+
+
+async def _wait_in_line(driver: Driver, conversation: Conversation, config: RunConfig, queue: list[str]) -> None:
+    """The run stays on this node, which has its caller's deps. A short wait costs no write."""
+    manager, key, lease = driver.manager, driver.key, driver.manager.runtime.lease
+    woken = manager.queued[key] = asyncio.Event()
+    ahead = queue[: queue.index(key.id)] if key.id in queue else []
+    pause, has_paused = lease / 4, False
+    try:
+        while (active := await clear_head(manager, conversation)) and active.id != key.id:
+            is_orphan = active.team == config.member.name and manager.is_abandoned(active)
+            if is_orphan and (own := manager.hosted.for_run(active, config)):
+                await manager.take_over(active, own, by_host=True)
+            if has_paused:
+                await _park(driver)
+                # With no host, only a run behind it notices that the active one has lost its owner.
+                is_watched = any(RunKey(key.scope, id) in manager.live for id in ahead)
+                pause = lease * (_LOOKS_AGAIN if is_watched else 0.5 if active.status == "running" else 6)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await woken.wait()
+            has_paused = has_paused or not woken.is_set()
+            woken.clear()
+        if key in manager.parked:
+            await manager.store.leases.extend(driver.journal.lease, lease)
+    finally:
+        del manager.queued[key]
+        manager.parked.discard(key)
+
+
+async def _park(driver: Driver) -> None:
+    """Its lease is then long, and needs no renewals. A signal shortens it, in case this node has died by then."""
+    manager, lease = driver.manager, driver.manager.runtime.lease
+    if not manager.store.shared:
+        return
+    manager.parked.add(driver.key)
+    while not await manager.store.leases.extend(
+        driver.journal.lease, 4 * _LOOKS_AGAIN * lease, grace=lease, letters=len(driver.steps.signals)
+    ):
+        await driver.read_signals()

@@ -18,7 +18,6 @@ from covey.agents.runs._run import Run
 from covey.agents.runs._signals import answer_key, answer_letters, note_key, post_together, sender
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import CoveyError, DefinitionChanged, RunConflict
-from covey.runtime._leases import is_abandoned
 from covey.runtime._store import RunKey, RunRecord
 
 
@@ -43,7 +42,7 @@ async def resume(
     for question in ended.pending if ended else ():
         if question.kind == "paused" and question.id not in answers:
             others[answer_key(question.id)] = {"answer": {"action": "reply", "text": ""}, "by": sender(by)}
-    letters = answer_letters(snapshot, answers, by, config.member)
+    letters = answer_letters(snapshot, answers, by, config.member, manager.store.link.now())
     if not (letters or others):
         return await finish(Run(manager, key, config, await _drive(manager, key, config, budget)), if_cancelled)
     if record.status not in FINAL:
@@ -82,7 +81,7 @@ async def _check_before_posting(
     """Raise now what taking the run over, or replaying it, would raise."""
     if manager.closing:
         raise RunInterrupted("The runtime is closing, so it resumes no more runs.")
-    if budget is not None and record.status == "running" and not is_abandoned(record):
+    if budget is not None and record.status == "running" and not manager.is_abandoned(record):
         raise _has_an_owner(record)
     if snapshot.joined and (conversation := manager.conversation(snapshot.started)):
         state = await conversation.state()

@@ -1,24 +1,27 @@
 """A handle on a run."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any, Generic
 
+from covey.agents.core._events import ContextUpdated
 from covey.agents.core._messages import task_message
 from covey.agents.core._questions import Answer
 from covey.agents.runs._driver import Driver
 from covey.agents.runs._fit import check_fit, check_workflows
-from covey.agents.runs._manager import FINAL, RunManager
+from covey.agents.runs._manager import FINAL, RunManager, check_not_set_aside
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._result import Output, Result, State
 from covey.agents.runs._signals import SIGNAL, answer_letters, note_key, post_signal, post_together
 from covey.agents.runs._snapshot import read_snapshot
+from covey.agents.runs._takeover import retry
+from covey.agents.runs._whole_updates import WholeUpdates
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
 from covey.runtime._events import Event
-from covey.runtime._leases import POLL
 from covey.runtime._store import RunKey
+from covey.runtime._store_link import POLL
 
 
 class Run(Generic[Output, State]):
@@ -52,6 +55,14 @@ class Run(Generic[Output, State]):
 
         They are read from the journal, so a slow reader misses nothing and holds nothing up.
         """
+        whole = None if after > 0 else WholeUpdates()
+        async with aclosing(self._stored_events(after)) as events:
+            async for event in events:
+                if whole is None and isinstance(event, ContextUpdated) and event.edits:
+                    whole = WholeUpdates((await self._manager.store.journal.read(self._key))[: event.seq - 1])
+                yield whole.of(event) if whole else event
+
+    async def _stored_events(self, after: int) -> AsyncGenerator[Event, None]:
         manager, after = self._manager, max(0, after)
         while True:
             if driver := self._current():
@@ -67,6 +78,7 @@ class Run(Generic[Output, State]):
             for event in await manager.store.journal.read(self._key, after):
                 after = event.seq
                 yield event
+            check_not_set_aside(record)
             if record.status != "running":
                 snapshot = await manager.snapshot(self._key)
                 if snapshot.ended and snapshot.ended.seq <= after:
@@ -82,6 +94,13 @@ class Run(Generic[Output, State]):
         if not self._manager.closing:
             await self._manager.cancel(self._key, by)
 
+    async def retry(self) -> None:
+        """Have a host go on with a run that is `failed` or `exhausted`, as `resume` would here."""
+        await retry(self._manager, record := await self._manager.record(self._key))
+        if config := self._manager.hosted.for_run(record, self._config):
+            await self._manager.take_over(await self._manager.record(self._key), config)
+        self._result = self._driver = None
+
     async def answer(self, question_id: str, answer: Answer, *, by: str = "") -> None:
         """Answer a question. A node that hosts the team then goes on with the run, and so does `resume`.
 
@@ -90,7 +109,9 @@ class Run(Generic[Output, State]):
         manager = self._manager
         snapshot, record = await manager.snapshot(self._key), await manager.record(self._key)
         config = manager.hosted.for_run(record, self._config)
-        letters = answer_letters(snapshot, {question_id: answer}, by, config.member if config else None)
+        letters = answer_letters(
+            snapshot, {question_id: answer}, by, config.member if config else None, manager.store.link.now()
+        )
         if config and record.status not in FINAL and self._key not in manager.live:
             with suppress(DefinitionError):  # This node lacks something that whoever resumes the run may have.
                 check_fit(replace(config, models={}), snapshot)

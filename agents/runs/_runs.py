@@ -1,13 +1,17 @@
 """Finding runs later, from any process."""
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any, get_args
 
+from covey.agents.core._conversation_keys import conversation_key
 from covey.agents.core._events import RunEnded
-from covey.agents.runs._conversation import Conversation
+from covey.agents.core._labels import checked_labels, tags_for
+from covey.agents.core._messages import Message
+from covey.agents.runs._conversation import states
 from covey.agents.runs._ending import opening_summary
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._queueing import clear_head
@@ -40,6 +44,22 @@ class RunInfo:
     model_calls: int = 0
     tool_calls: int = 0
     version: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    set_aside: bool = False
+    """True if a host has failed it because its journal cannot be read."""
+
+
+@dataclass(frozen=True, slots=True)
+class ConversationInfo:
+    """A conversation in a listing. `runs` have ended in it, the latest being `last_run`, and `open_runs` have not."""
+
+    id: str
+    scope: str
+    runs: int
+    last_run: str | None
+    open_runs: int
+    updated: datetime | None
+    """None if its last run was stored in format 1."""
 
 
 class Runs:
@@ -63,20 +83,45 @@ class Runs:
         scope: str | None = "",
         before: datetime | None = None,
         limit: int = 100,
+        since: datetime | None = None,
+        conversation: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> list[RunInfo]:
         """The newest runs, or with `scope=None` those of every scope. For the next page, pass the last `created`.
 
         `version=""` finds the runs that have none.
+        A run must have all the `labels`, and not have started before `since`.
         """
         if not isinstance(version, str | None):
             raise DefinitionError(f'A version is text, as in version="2", not {version!r:.80}.')
         if status is not None and status not in get_args(Status):
             raise DefinitionError(f'There is no status "{status}". The statuses are: {", ".join(get_args(Status))}.')
-        cursor = None if before is None else before.timestamp() - 5e-7  # a datetime rounds to microseconds
+        if not isinstance(conversation, str | None):
+            raise DefinitionError(f"A conversation's id is text, not {conversation!r:.80}.")
         records = await self._store.index.find(
-            scope=scope, status=status, team=team, before=cursor, limit=limit, version=version
+            scope=scope,
+            status=status,
+            team=team,
+            version=version,
+            before=_unix_time(before, "before"),
+            since=_unix_time(since, "since"),
+            tags=tags_for(conversation, checked_labels(labels)),
+            limit=limit,
         )
         return [run_info(record) for record in records]
+
+    async def conversations(
+        self, *, scope: str | None = "", after: ConversationInfo | None = None, limit: int = 100
+    ) -> Sequence[ConversationInfo]:
+        """The conversations, even those whose runs are gone, in a fixed order. For the next page, pass the last one."""
+        cursor = None if after is None else conversation_key(after.scope, after.id)
+        found = await states(self._store.records, scope, after=cursor, limit=max(0, limit))
+        return [_conversation_info(state) for state in found]
+
+    async def messages(self, conversation: str, *, scope: str = "") -> Sequence[Message]:
+        """All that was said in the runs of a conversation that have ended. It is empty if there is no such one."""
+        found = self._manager.conversation_called(scope, conversation)
+        return (await found.past((state := await found.state())["runs"], state)).messages[:]
 
     async def fork(self, run_id: str, *, at: int, new_id: str | None = None, scope: str = "") -> Run[Any]:
         """A new run with this one's events before the one whose `seq` is `at`. It waits to be resumed.
@@ -106,7 +151,7 @@ class Runs:
 
     async def prune(self, older_than: timedelta, *, scope: str | None = "") -> int:
         """Remove the runs that ended longer ago than `older_than`, and return how many there were."""
-        cutoff = before = (datetime.now(UTC) - older_than).timestamp()
+        cutoff = before = self._store.link.now() - older_than.total_seconds()
         removed = 0
         while records := await self._store.index.find(scope=scope, before=before, limit=500):
             for record in records:
@@ -117,13 +162,13 @@ class Runs:
 
     async def delete_conversation(self, conversation: str, *, scope: str = "") -> bool:
         """Forget a conversation's history and context, but not its runs. False if there is no such conversation."""
-        found = Conversation(self._store.records, scope, conversation)
+        found = self._manager.conversation_called(scope, conversation)
         await clear_head(self._manager, found)
         return await found.delete()
 
     async def _delete(self, record: RunRecord) -> bool:
         if (conversation := record.summary.get("conversation")) is not None:
-            await clear_head(self._manager, Conversation(self._store.records, record.scope, conversation))
+            await clear_head(self._manager, self._manager.conversation_called(record.scope, conversation))
         return await self._store.index.delete(RunKey(record.scope, record.id))
 
 
@@ -141,8 +186,19 @@ def run_info(record: RunRecord) -> RunInfo:
         updated=updated,
         last_agent=summary.get("agent", ""),
         usd=Decimal(summary.get("usd", 0)),
-        **{field: summary[field] for field in copied if field in summary},
+        **{name: summary[name] for name in (*copied, "labels", "set_aside") if name in summary},
     )
+
+
+def _conversation_info(state: dict[str, Any]) -> ConversationInfo:
+    updated = datetime.fromtimestamp(state["updated"], UTC) if "updated" in state else None
+    return ConversationInfo(state["id"], state["scope"], state["runs"], state["last"], len(state["queue"]), updated)
+
+
+def _unix_time(time: datetime | None, name: str) -> float | None:
+    if not isinstance(time, datetime | None):
+        raise DefinitionError(f"{name} is a datetime, not {time!r:.80}.")
+    return None if time is None else time.timestamp() - 4e-7  # A datetime rounds to microseconds.
 
 
 def _whole_steps(events: list[Event]) -> list[Event]:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from time import time
 from typing import Any
 
 from covey.agents.core._errors import ToolError
@@ -37,7 +36,8 @@ def note_key() -> str:
 async def post_signal(store: Store, snapshot: RunSnapshot, name: str, value: Any, id: str | None, by: str) -> None:
     """Refuse a value that does not fit the waits for `name` that are open now. A later wait checks it for itself."""
     run, data = RunKey(snapshot.started.scope, snapshot.started.run_id), signal_data(value)
-    signal = {"name": checked_name(name, "signal's name"), "value": data, "by": sender(by), "sent": time()}
+    signal = {"name": checked_name(name, "signal's name"), "value": data, "by": sender(by)}
+    signal["sent"] = store.link.now()
     problems = [_misfit(started.schema, data) for started in _open_waits(snapshot) if started.wait.signal == name]
     if problems and all(problems):
         raise DefinitionError(f'Run "{run.id}" waits for a signal "{name}" of another type: {problems[0]}')
@@ -77,7 +77,7 @@ async def post_default(store: Store, run: RunKey, asked: QuestionAsked) -> Any:
 
 
 def answer_letters(
-    snapshot: RunSnapshot, answers: Mapping[str, Answer], by: str, member: Definition[Any] | None
+    snapshot: RunSnapshot, answers: Mapping[str, Answer], by: str, member: Definition[Any] | None, now: float
 ) -> dict[str, Any]:
     """`answers` as the inbox keeps them, by question id. Raises if one is of the wrong form, or has no question."""
     letters = {}
@@ -86,7 +86,7 @@ def answer_letters(
         check_answer(question, answer)
         if member and isinstance(answer, Approve) and answer.arguments:
             _check_edit(member, question, answer.arguments)
-        letters[question_id] = {"answer": write_answer(answer), "by": sender(by), "sent": time()}
+        letters[question_id] = {"answer": write_answer(answer), "by": sender(by), "sent": now}
     return letters
 
 
@@ -96,7 +96,7 @@ async def post_together(
     """Post `answer_letters` and `others` in one write, or none of them if a question already has another answer."""
     run, earlier = RunKey(snapshot.started.scope, snapshot.started.run_id), {}
     for asked in map(snapshot.asked.__getitem__, answers):
-        if asked.question.deadline is not None and asked.question.deadline <= time():
+        if asked.question.deadline is not None and asked.question.deadline <= store.link.now():
             earlier[answer_key(asked.question.id)] = await post_default(store, run, asked)
     letters = {answer_key(question_id): letter for question_id, letter in answers.items()} | dict(others)
     while True:

@@ -19,7 +19,7 @@ from covey.agents.core._events import (
     apply_update,
 )
 from covey.agents.core._messages import Message
-from covey.runtime._events import Event
+from covey.runtime._events import Event, StepFinished
 from covey.runtime.runs._path import StepPath
 
 
@@ -37,6 +37,8 @@ class RunSnapshot:
     notes_taken: int = 0
     untrusted: bool = False
     failures: int = 0
+    losses: int = 0
+    """How many owners it has lost since it last finished a step or came to an end."""
 
     @property
     def ended(self) -> RunEnded | None:
@@ -67,6 +69,10 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
             snapshot.context = snapshot.context if event.context is None else event.context
         elif isinstance(event, RunResumed | RunEnded):
             snapshot.seconds, since = event.seconds, event.time
+        if isinstance(event, RunResumed):
+            snapshot.losses += event.after_loss
+        elif isinstance(event, StepFinished | RunEnded):
+            snapshot.losses = 0
         if isinstance(event, RunEnded):
             snapshot.failures += event.error is not None
             snapshot.messages[event.kept :] = [_message(events, entry) for entry in event.transcript]

@@ -1,14 +1,14 @@
 """Trying new code on everything in a store that is unfinished: its runs and its conversations."""
 
-import json
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import anyio
 
+from covey.agents.core._conversation_keys import conversation_key
 from covey.agents.engine._versions import described, highest
-from covey.agents.runs._conversation import SPACE
+from covey.agents.runs._conversation import states
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._fit import check_fit, dry_replay
 from covey.agents.runs._initial_state import check_context
@@ -52,10 +52,12 @@ async def survey(
             async for record in _runs(store, scope, statuses):
                 await room.acquire()
                 group.start_soon(add, checks.run(record))
-            for key in await store.records.keys(SPACE):
-                if key.endswith("]") and scope in (None, json.loads(key)[0]):  # The other keys are of its messages.
+            after = None
+            while page := await states(store.records, scope, after=after, limit=_PAGE):
+                after = conversation_key(page[-1]["scope"], page[-1]["id"])
+                for state in page:
                     await room.acquire()
-                    group.start_soon(add, checks.conversation(key))
+                    group.start_soon(add, checks.conversation(state))
     except* CoveyError as errors:
         raise errors.exceptions[0] from None
     return sorted(set(findings), key=lambda finding: (finding.kind != "run", finding.scope, finding.id))
@@ -98,10 +100,10 @@ class _Checks:
             return found("partly_checked", f"It fits as far as it was replayed, which leaves out some of {names}.")
         return found("fits")
 
-    async def conversation(self, key: str) -> Finding | None:
+    async def conversation(self, state: dict[str, Any]) -> Finding | None:
         """Its next run takes the highest version, whichever its last one had."""
-        (scope, id), state = json.loads(key), await self.store.records.get(SPACE, key)
-        if not state or state.get("last") is None:
+        scope, id = state["scope"], state["id"]
+        if state.get("last") is None:
             return None
         last = await self.store.index.get(RunKey(scope, state["last"]))
         # If that run has been deleted, only who spoke last tells whose conversation it is.

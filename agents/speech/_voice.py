@@ -1,7 +1,6 @@
 """A server's pair of speech models, and charging their calls to budgets."""
 
 import math
-import os
 from collections.abc import Awaitable, Callable
 from decimal import Decimal
 from functools import partial
@@ -61,7 +60,7 @@ class BudgetedVoice:
     def __init__(self, voice: Voice, runtime: Runtime, budget: Budget | None) -> None:
         self._voice, self._keys = voice, count()
         self._accounts = accounts_of(budget, "speech")[1:] if budget else ()
-        self._ledger = Ledger(runtime.service(SharedBudgets), f"speech-{os.urandom(12).hex()}")
+        self._ledger = Ledger(runtime.service(SharedBudgets))
 
     async def transcribe(self, audio: Audio) -> str:
         model = self._voice.transcriber

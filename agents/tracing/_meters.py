@@ -1,13 +1,17 @@
 """Metrics, from the same spans as traces but whether or not those are sampled."""
 
-from opentelemetry.metrics import Histogram, Meter
+from weakref import WeakSet
+
+from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
 
 from covey.agents.core._events import ModelFinished, ModelStarted
 from covey.agents.core._usage import usage_of
+from covey.agents.runs._manager import RunManager
 from covey.agents.tracing._conventions import dimensions
 from covey.agents.tracing._timeline import Span
 
 _SECONDS = [0.01 * 2**power for power in range(14)]
+_SHORT = [0.0005 * 2**power for power in range(17)]
 _TOKENS = [4.0**power for power in range(14)]
 _USAGE_FIELDS = {
     "input_tokens": "input_tokens",
@@ -34,10 +38,29 @@ class Meters:
         self._tools = histogram("gen_ai.execute_tool.duration", "s", "Length of a tool call")
         self._runs = histogram("covey.run.duration", "s", "From a run's start or resume to its next end")
         self._cost = meter.create_counter("covey.cost", "{USD}", "What model calls were charged")
+        self.takeovers = meter.create_counter("covey.run.takeovers", "{run}", "Runs taken from an owner that was lost")
+        self._store_waits = histogram("covey.store.wait", "s", "Wait for a read or a write of the store", _SHORT)
+        self._nodes: WeakSet[RunManager] = WeakSet()
+        meter.create_observable_gauge("covey.queue.depth", [self._depths], "{item}", "What waits, by `covey.queue`")
         # The conventions have replaced these, but dashboards are built on them.
         self._former_calls = histogram("gen_ai.client.operation.duration", "s", "Length of model and tool calls")
         self._former_first_text = histogram("gen_ai.client.operation.time_to_first_chunk", "s", first_text)
         self._former_tokens = histogram("gen_ai.client.token.usage", "{token}", "Tokens of a model call", _TOKENS)
+
+    def watch(self, manager: RunManager) -> None:
+        self._nodes.add(manager)
+        manager.store.link.on_wait = self._store_waits.record
+
+    def _depths(self, options: CallbackOptions) -> list[Observation]:
+        """The totals of this process's nodes. It is called on the exporter's thread, so it only reads."""
+        nodes = [node for node in list(self._nodes) if not node.closing]
+        depths = {
+            "due_runs": sum(node.backlog for node in nodes),
+            "conversations": sum(len(node.queued) for node in nodes),
+            "budgets": sum(len(queue) for node in nodes for queue in list(node.budgets.queues.values())),
+            "store": sum(node.store.link.queued for node in nodes),
+        }
+        return [Observation(depth, {"covey.queue": name}) for name, depth in depths.items() if nodes]
 
     def record(self, span: Span, team: str) -> None:
         seconds = max(0.0, span.last.time - span.start)

@@ -14,6 +14,7 @@ from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, S
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from covey.agents.core._events import RunEnded, RunResumed, RunStarted
+from covey.agents.runs._manager import RunManager
 from covey.agents.tracing._conventions import ERRORS, attributes, failure, marks, title
 from covey.agents.tracing._meters import Meters
 from covey.agents.tracing._timeline import Span, Timeline
@@ -42,6 +43,12 @@ class OpenTelemetry:
         headers: dict[str, str] = {}
         _W3C.inject(headers)
         return headers.get("traceparent", "")
+
+    def watch(self, manager: RunManager) -> None:
+        self._meters.watch(manager)
+
+    def count_takeover(self, team: str) -> None:
+        self._meters.takeovers.add(1, {"covey.team": team})
 
     def follow(self, past: Sequence[Event]) -> Listener:
         started, unread = past[0], list(past)

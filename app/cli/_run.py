@@ -8,12 +8,13 @@ from typing import Any
 from cyclopts import Parameter
 
 from covey.agents.core._budget import Budget
+from covey.agents.core._labels import read_labels
 from covey.agents.core._values import to_text
 from covey.agents.members._human import ask_in_terminal, printable
 from covey.agents.runs._result import Result
 from covey.cli._load import load_deps, load_member
 from covey.cli._node import JOINING, Joining
-from covey.cli._options import COMMON, SPENDING, Common, Deps, Flag, Model, Spending, Team, Trust
+from covey.cli._options import COMMON, SPENDING, Common, Deps, Flag, Many, Model, Spending, Team, Trust
 from covey.cli._output import check_writable, prints_aside, say, say_json
 from covey.cli._views import RunView, suggestion
 from covey.runtime._errors import DefinitionError
@@ -51,6 +52,7 @@ async def run(
     *,
     run_id: str | None = None,
     conversation: str | None = None,
+    label: Many = (),
     save: Path | None = None,
     check: Flag = False,
     setup: Setup = SETUP,
@@ -64,6 +66,7 @@ async def run(
         task: What to do, in quotes. Leave it out, and give --run-id, to resume a run.
         run_id: The id of the run.
         conversation: The conversation that the run continues.
+        label: NAME=VALUE, to find the run by. It may be given several times.
         save: Write the team to this YAML file. A captain is written with the team and plan that it made.
         check: Load the team and list its members, but run nothing.
     """
@@ -96,7 +99,7 @@ async def run(
                 result = await member.resume(str(run_id), runtime=runtime, **options)
             else:
                 # In a conversation's queue, it would sit in silence behind a run that may wait for days.
-                options.update(run_id=run_id, conversation=conversation, if_busy="reject")
+                options.update(run_id=run_id, conversation=conversation, if_busy="reject", labels=read_labels(label))
                 result = await member.run(task, runtime=runtime, **options)
         code = await conclude(runtime, result, team, setup, common)
     if save and result.status == "completed":

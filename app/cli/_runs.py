@@ -4,23 +4,25 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
 from covey._reading import newest
+from covey.agents.core._labels import read_labels
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._runs import RunInfo, Runs
-from covey.cli._options import COMMON, Common, Flag
+from covey.agents.runs._whole_updates import WholeUpdates
+from covey.cli._options import COMMON, Common, Flag, Many
 from covey.cli._output import clock, count, money, one_line, say, say_json, table
 from covey.cli._stored import opened, user_name
 from covey.cli._views import RunView, team_label
 from covey.runtime._errors import DefinitionError, RunConflict, did_you_mean
 from covey.runtime._store import RunKey, Status
 
-app = App(name="runs", help="List, show, cancel, export and delete stored runs.", version_flags=[])
+app = App(name="runs", help="List, show, cancel, retry, export and delete stored runs.", version_flags=[])
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -32,6 +34,9 @@ async def list_runs(
     status: Status | None = None,
     team: str | None = None,
     version: str | None = None,
+    conversation: str | None = None,
+    label: Many = (),
+    since: str | None = None,
     limit: int = 50,
     all_scopes: Flag = False,
     common: Common = COMMON,
@@ -42,11 +47,14 @@ async def list_runs(
         status: Only runs with this status.
         team: Only the runs of this agent or team.
         version: Only the runs of this version, or with "" those that have none.
+        conversation: Only the runs of this conversation.
+        label: Only the runs with this label, written NAME=VALUE. It may be given several times.
+        since: Only the runs that started within an age such as 2h, in s, m, h, d or w.
         limit: The most to list.
         all_scopes: The runs of every tenant.
     """
     if stray:
-        commands = ("list", "show", "cancel", "export", "delete", "prune")
+        commands = ("list", "show", "cancel", "retry", "export", "delete", "prune")
         raise DefinitionError(
             f'Did not expect "{stray[0]}". Write covey runs COMMAND, then its options. The commands are: '
             f"{', '.join(commands)}.{did_you_mean(stray[0], set(commands) - {stray[0]})}"
@@ -54,7 +62,9 @@ async def list_runs(
     if not 1 <= limit <= 1_000_000:
         raise DefinitionError(f"--limit takes 1 to 1,000,000, not {limit}.")
     async with opened(common.store) as runtime:
-        find = partial(Runs(runtime).list, status=status, team=team, version=version)
+        first = None if since is None else datetime.now(UTC) - min(_age(since, "--since"), timedelta(days=20_000))
+        filters: dict[str, Any] = {"conversation": conversation, "labels": read_labels(label), "since": first}
+        find = partial(Runs(runtime).list, status=status, team=team, version=version, **filters)
         found = await find(scope=None if all_scopes else common.scope, limit=limit + 1)
         elsewhere = not found and await find(scope=None, limit=1)
     if common.json:
@@ -102,6 +112,23 @@ async def cancel(run_ids: list[str], /, *, by: str | None = None, common: Common
 
 
 @app.command
+async def retry(run_ids: list[str], /, *, common: Common = COMMON) -> None:
+    """Have a host go on with runs that are failed or exhausted, such as those that were set aside.
+
+    Args:
+        run_ids: The runs.
+    """
+    run_ids = list(dict.fromkeys(run_ids))
+    async with opened(common.store) as runtime:
+        for run in [await Runs(runtime).get(run_id, scope=common.scope) for run_id in run_ids]:
+            await run.retry()
+            if not common.json:
+                say(one_line(f"Run {run.id} goes on as soon as a node hosts its team."))
+    if common.json:
+        say_json([{"id": run_id, "status": "running"} for run_id in run_ids])
+
+
+@app.command
 async def export(
     *run_ids: str,
     status: Status | None = None,
@@ -122,7 +149,7 @@ async def export(
     async with opened(common.store) as runtime:
 
         async def write(key: RunKey) -> None:
-            for event in await runtime.store.journal.read(key):
+            for event in map(WholeUpdates().of, await runtime.store.journal.read(key)):
                 say_json({**event.to_dict(), "scope": key.scope}, indent=None)
 
         for run in [await Runs(runtime).get(run_id, scope=common.scope) for run_id in run_ids]:
@@ -159,12 +186,16 @@ async def prune(*, older_than: str, all_scopes: Flag = False, common: Common = C
         older_than: An age such as 30d, in s, m, h, d or w.
         all_scopes: The runs of every tenant.
     """
-    if not (age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", older_than.strip())):
-        raise DefinitionError(f'--older-than takes a number and s, m, h, d or w, as in 30d, not "{older_than}".')
-    seconds = float(age[1]) * timedelta(**{_UNITS[age[2]]: 1}).total_seconds()
+    older = _age(older_than, "--older-than")
     async with opened(common.store) as runtime:
-        older = timedelta(seconds=min(seconds, 1e10))  # no run is older, and dates go back only so far
         _report_deleted(await Runs(runtime).prune(older, scope=None if all_scopes else common.scope), common)
+
+
+def _age(text: str, option: str) -> timedelta:
+    if not (age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip())):
+        raise DefinitionError(f'{option} takes a number and s, m, h, d or w, as in 30d, not "{text}".')
+    seconds = float(age[1]) * timedelta(**{_UNITS[age[2]]: 1}).total_seconds()
+    return timedelta(seconds=min(seconds, 1e10))  # No run is older, and dates go back only so far.
 
 
 def _listing(runs: Sequence[RunInfo], with_scope: bool) -> str:
@@ -178,7 +209,7 @@ def _listing(runs: Sequence[RunInfo], with_scope: bool) -> str:
             clock(r.created),
             f"{r.tokens:,}",
             money(r.usd),
-            r.task,
+            f"Set aside: {r.error}" if r.set_aside else r.task,
         )
         for r in runs
     ]

@@ -88,7 +88,7 @@ class RunView:
         }
         parts = [
             "\n".join(f"{name:<14}{one_line(value)}" for name, value in facts.items() if value),
-            f"Transcript\n{_transcript(self._messages)}",
+            f"Transcript\n{transcript_text(self._messages)}",
             *(f"{name}\n{block(text)}" for name, text in sections.items() if text),
             *(question_text(info.id, question, common) for question in self.pending),
         ]
@@ -133,7 +133,7 @@ def suggestion(command: str, common: Common, *words: str) -> str:
     return shlex.join(["covey", command, *options, *words]).replace("\n", "\ufffd")
 
 
-def _transcript(messages: Sequence[Message]) -> str:
+def transcript_text(messages: Sequence[Message]) -> str:
     lines = []
     for message in messages:
         who = one_line(message.name) or message.role

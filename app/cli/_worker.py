@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any
 
 from covey.agents.engine._concurrency import gather, raise_first
-from covey.agents.hosting._host import Sweeper
+from covey.agents.hosting._sweeper import Sweeper
 from covey.agents.members._human import printable
 from covey.agents.members._member import Member
 from covey.cli._load import load_deps, load_target

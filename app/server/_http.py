@@ -61,7 +61,7 @@ async def read_body(request: Request, kind: type[M], most: int) -> M:
         raise _invalid("body", error) from None
 
 
-def read_query(connection: HTTPConnection, kind: type[M], **overrides: str | None) -> M:
+def read_query(connection: HTTPConnection, kind: type[M], **overrides: str | list[str] | None) -> M:
     given = {**connection.query_params, **{name: value for name, value in overrides.items() if value}}
     try:
         return kind.model_validate(given)

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, WebSocketRoute
@@ -14,12 +14,13 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from covey._json import to_json
 from covey._reading import unanswered
-from covey.agents.runs._options import RunOptions
+from covey.agents.core._labels import checked_labels, read_labels
+from covey.agents.runs._options import LONGEST_ID, RunOptions
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import Runs
 from covey.runtime._errors import CoveyError, UnknownQuestion
-from covey.runtime._leases import POLL
 from covey.runtime._store import Status
+from covey.runtime._store_link import POLL
 from covey.server._access import Caller, caller_of
 from covey.server._answers import Answering, Feedback, Signalling, read_feedback
 from covey.server._http import Refused, read_body, read_query, refusal_for, reply, storable
@@ -28,6 +29,7 @@ from covey.server._streams import frame, send_events, while_connected
 from covey.server._views import event_view, run_view
 
 Data = Annotated[dict[str, Any], AfterValidator(storable)]
+Labels = Annotated[dict[str, str], AfterValidator(checked_labels)]
 _LISTED = ("id", "team", "version", "status", "created", "updated", "conversation", "task", "seconds", "usd", "tokens")
 
 
@@ -39,6 +41,7 @@ class Starting(BaseModel):
     conversation: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     if_busy: Literal["queue", "reject", "cancel"] = "queue"
     context: Data | None = None
+    labels: Labels | None = None
     wait: bool = False
     stream: bool = False
 
@@ -51,15 +54,25 @@ class Starting(BaseModel):
     @property
     def options(self) -> RunOptions:
         return RunOptions(
-            run_id=self.run_id, conversation=self.conversation, if_busy=self.if_busy, context=self.context
+            run_id=self.run_id,
+            conversation=self.conversation,
+            if_busy=self.if_busy,
+            context=self.context,
+            labels=self.labels,
         )
 
 
 class Listing(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
     status: Status | None = None
     version: Annotated[str, Field(max_length=200)] | None = None
+    conversation: Annotated[str, Field(max_length=LONGEST_ID)] | None = None
+    labels: Annotated[dict[str, str], BeforeValidator(read_labels), Field(validation_alias="label")] = {}
+    since: AwareDatetime | None = None
     before: AwareDatetime | None = None
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    access_token: Annotated[str, Field(exclude=True)] = ""
 
 
 class Cursor(BaseModel):
@@ -104,9 +117,11 @@ class RunRoutes:
         return await self._reply(run, caller)
 
     async def listing(self, request: Request) -> Response:
-        query, service = read_query(request, Listing), self._service
-        runs = await Runs(service.runtime).list(team=service.team.name, scope=caller_of(request).scope, **dict(query))
-        return reply({"runs": [{field: getattr(run, field) for field in _LISTED} for run in runs]})
+        query, service = read_query(request, Listing, label=request.query_params.getlist("label")), self._service
+        runs = await Runs(service.runtime).list(
+            team=service.team.name, scope=caller_of(request).scope, **query.model_dump()
+        )
+        return reply({"runs": [{field: getattr(run, field) for field in (*_LISTED, "labels")} for run in runs]})
 
     async def show(self, request: Request) -> Response:
         return await self._reply(await self._find(request), caller_of(request))

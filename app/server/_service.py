@@ -17,13 +17,16 @@ from covey.runtime._store import RunKey, unknown_run
 from covey.server._access import Caller
 from covey.server._http import RETRY_SOON, Refused
 
+_QUEUED_PER_RUN = 10
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
     """What one server takes on. Past `body_bytes` it answers 413, and past the others 429.
 
-    `runs` are those in progress on its node, which leaves out those that wait for a person. `streams` are the
-    connections that follow a run. The limits `per_scope` hold for each scope that `identify` gives.
+    `runs` are those in progress on its node, which leaves out those that wait for a person. Ten times as many may
+    be queued in their conversations. `streams` are the connections that follow a run. The
+    limits `per_scope` hold for each scope that `identify` gives.
     """
 
     body_bytes: int = 8_000_000
@@ -80,9 +83,12 @@ class Service:
 
     @contextmanager
     def _admitting(self, caller: Caller) -> Iterator[None]:
-        limits, live, starting = self.limits, self.manager.live, self._starting
-        own = starting[caller.scope] + sum(key.scope == caller.scope for key in live) if caller.scope else 0
-        _check("runs", starting.total() + len(live), limits.runs, caller, own, limits.runs_per_scope)
+        limits, manager, starting = self.limits, self.manager, self._starting
+        in_scope = [key in manager.queued for key in manager.live if key.scope == caller.scope] if caller.scope else []
+        own = starting[caller.scope] + in_scope.count(False)
+        _check("runs", starting.total() + manager.at_work, limits.runs, caller, own, limits.runs_per_scope)
+        most, most_own = _QUEUED_PER_RUN * limits.runs, _QUEUED_PER_RUN * limits.runs_per_scope
+        _check("runs", len(manager.queued), most, caller, in_scope.count(True), most_own)
         with _counted(starting, caller.scope):
             try:
                 yield

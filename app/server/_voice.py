@@ -25,7 +25,7 @@ from covey.agents.speech._sentences import SentenceSplitter
 from covey.agents.speech._turn_detector import TurnDetector
 from covey.agents.speech._voice import BudgetedVoice, Voice
 from covey.runtime._errors import BudgetExceeded, CoveyError, DefinitionError
-from covey.runtime._leases import POLL
+from covey.runtime._store_link import POLL
 from covey.runtime.actors._envelope import outlast
 from covey.server._access import Caller, caller_of
 from covey.server._http import Refused, log, read_query, refusal_for

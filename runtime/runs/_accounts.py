@@ -154,9 +154,9 @@ class Balance:
                 free[quantity] -= amount
 
 
-def add(total: Amounts, amounts: Mapping[str, int]) -> None:
+def add(total: Amounts, amounts: Mapping[str, int], sign: int = 1) -> None:
     for quantity, amount in amounts.items():
-        total[quantity] = total.get(quantity, 0) + amount
+        total[quantity] = total.get(quantity, 0) + sign * amount
 
 
 def spendable(amounts: Amounts) -> Amounts:

@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import anyio
-
-from covey.runtime._events import Amounts, Event, Receipt
+from covey.runtime._events import Amounts, Event
+from covey.runtime.actors._envelope import outlast
 from covey.runtime.runs._accounts import RUN, Account, Balance, Claim, Grant
 from covey.runtime.runs._path import StepPath
 from covey.runtime.runs._shared import SharedBudgets
@@ -18,32 +17,28 @@ _POLL = 0.1
 
 @dataclass(slots=True)
 class Hold:
-    """A step's reservation. With a `receipt` it is in the store too, where another owner could settle it."""
+    """A step's reservation. It is also part of this node's share in the `named` budgets."""
 
     amounts: Amounts
     prepaid: bool
     balances: list[Balance]
-    receipt: Receipt | None = None
+    named: Sequence[Account] = ()
 
 
 class Ledger:
     """Reserves in a chain of accounts all at once, and holds nothing while it waits.
 
-    `history` has each step that earlier owners paid for, with its cost. `run` is unique among all runs, and `lease`
-    among this one's owners.
+    `history` has each step that earlier owners paid for, with its cost.
     """
 
-    def __init__(
-        self, shared: SharedBudgets, run: str, lease: int = 0, history: Sequence[tuple[Event, Amounts]] = ()
-    ) -> None:
-        self._shared, self._run, self._lease, self._history = shared, run, lease, history
-        self._receipts = 0
+    def __init__(self, shared: SharedBudgets, history: Sequence[tuple[Event, Amounts]] = ()) -> None:
+        self._shared, self._history = shared, history
         self._balances: dict[str, Balance] = {}
         self.holds: dict[str, Hold] = {}
         self._queues: dict[str, WaitQueue] = {}
         self._accounts: Sequence[Account] = ()
         self._own_and_named: tuple[list[Balance], list[Account]] = [], []
-        self._settling: set[asyncio.Task[None]] = set()
+        self._has_settled = False
 
     def balance(self, account: Account) -> Balance:
         if (balance := self._balances.get(account.name)) is None:
@@ -71,11 +66,13 @@ class Ledger:
     def charge_now(self, accounts: Sequence[Account], amounts: Amounts) -> bool:
         """Reserve and settle in one go, if there is room and the store is not needed."""
         own, named = self._look_up(accounts)
-        if named:
-            return False
         for balance in own:
             if not balance.has_room(amounts):
                 return False
+        if named:
+            if not self._shared.charge_if_unlimited(named, amounts):
+                return False
+            self._has_settled = True
         for balance in own:
             balance.spend(amounts)
         return True
@@ -132,30 +129,31 @@ class Ledger:
     async def _hold_shared(
         self, key: str, shared: list[Account], claim: Claim, most: Grant, agent: str
     ) -> Grant | WaitQueue:
-        # The transaction may commit though this task is cancelled, so the hold is noted first and always undone.
-        self._receipts += 1
-        hold, names = self.holds[key], tuple(account.name for account in shared)
-        hold.receipt = Receipt(self._run, self._lease, self._receipts, names)
-        reserving = asyncio.ensure_future(self._shared.reserve(hold.receipt, shared, claim, most, agent))
+        hold, reserving = self.holds[key], None
         try:
-            grant = await asyncio.shield(reserving)
+            reserving = self._shared.reserve(shared, claim, most, agent)
+            await asyncio.shield(reserving)
         except BaseException:
             try:
-                with anyio.CancelScope(shield=True):
-                    await asyncio.gather(reserving, return_exceptions=True)
+                if reserving:  # The transaction goes on though this task is cancelled, and what it grants is undone.
+                    await outlast(reserving)
             finally:
+                if reserving and not (reserving.cancelled() or reserving.exception()):
+                    self._note_grant(hold, shared, claim, reserving.result())
                 self.settle(key, {})
             raise
-        if isinstance(grant, Grant):
-            if grant.units < most.units:
-                wanted, hold.amounts = hold.amounts, claim.amounts(grant.units)
-                for balance in hold.balances:
-                    balance.hold(wanted, -1)
-                    balance.hold(hold.amounts)
-            return grant
-        hold.receipt = None
+        if isinstance(answer := reserving.result(), Grant):
+            self._note_grant(hold, shared, claim, answer)
+            return answer
         self.settle(key, {})
-        return self._shared.queue(grant)
+        return self._shared.queues[str(answer)]
+
+    def _note_grant(self, hold: Hold, shared: list[Account], claim: Claim, grant: Grant | str | None) -> None:
+        if isinstance(grant, Grant):
+            wanted, hold.amounts, hold.named = hold.amounts, claim.amounts(grant.units), shared
+            for balance in hold.balances if wanted != hold.amounts else ():
+                balance.hold(wanted, -1)
+                balance.hold(hold.amounts)
 
     def settle(self, key: str, spent: Amounts) -> None:
         """Replace a reservation with what was really spent. Doing so twice changes nothing."""
@@ -170,15 +168,12 @@ class Ledger:
                 balance.spend(spent)
             if self._queues and (queue := self._queues.get(balance.account.name)):
                 queue.advance()
-        if hold.receipt and not hold.prepaid:
-            self.settle_shared(hold.receipt, spent)
-
-    def settle_shared(self, receipt: Receipt, spent: Amounts) -> None:
-        task = self._shared.settle(receipt, spent)
-        self._settling.add(task)
-        task.add_done_callback(self._settling.discard)
+        if hold.named and not hold.prepaid:
+            self._shared.settle(hold.named, hold.amounts, spent)
+            self._has_settled = True
 
     async def flush(self) -> None:
         """Wait until the store has every settlement."""
-        if self._settling:
-            await asyncio.wait(self._settling)
+        if self._has_settled:
+            self._has_settled = False
+            await self._shared.flush()

@@ -99,8 +99,7 @@ class LocalStepLog:
         grant = ledger.reserve_now(path, accounts, claim)
         if grant is None and (grant := await ledger.reserve(path, accounts, claim, intent.agent, wait=wait)) is None:
             return None
-        hold = ledger.holds[path]
-        intent.reserved, intent.receipt = spendable(hold.amounts), None if hold.prepaid else hold.receipt
+        intent.reserved = spendable(ledger.holds[path].amounts)
         try:
             self.journal.append(intent)
             self.journal.write()
@@ -134,8 +133,6 @@ class LocalStepLog:
     def abandon(self, below: str, why: str) -> None:
         """Fail the steps in flight under a path, charging what they reserved, because their process is gone."""
         for intent in [intent for path, intent in self.journal.in_flight.items() if path.startswith(below)]:
-            if intent.receipt:
-                self.ledger.settle_shared(intent.receipt, intent.reserved)
             self.finish(_failure(intent, intent.reserved, why, True))
 
 

@@ -15,8 +15,8 @@ class WaitQueue:
     def __init__(self) -> None:
         self._waiters: deque[asyncio.Future[None]] = deque()
 
-    def __bool__(self) -> bool:
-        return bool(self._waiters)
+    def __len__(self) -> int:
+        return len(self._waiters)
 
     async def wait(self, *, first: bool, at_most: float | None = None) -> None:
         """Wait at the back, or at the front if `first`. After `at_most` seconds the queue advances by itself."""

@@ -6,13 +6,13 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from covey.runtime._errors import DefinitionError
+from covey.runtime._names import encode
 from covey.runtime._store import Done, Lease
+from covey.runtime._store_link import StoreLink
 from covey.runtime.stores._executor import BatchExecutor, Job
-from covey.runtime.stores._names import encode
 
 T = TypeVar("T")
 Row: TypeAlias = tuple[Any, ...]
@@ -34,10 +34,16 @@ class Session(Protocol):
 
     def execute_many(self, statement: str, rows: Sequence[Row]) -> None: ...
 
+    def values(self, rows: Sequence[Row]) -> tuple[str, list[object]]:
+        """SQL for a table of up to `BATCH` rows, whose columns are `column1` and so on, and its parameters."""
+
     def now(self) -> float: ...
 
     def lock(self, names: Sequence[bytes]) -> None:
         """Block other transactions that lock any of these names until this one ends. A name need not be a row's."""
+
+    def notify(self, topic: str) -> None:
+        """When this transaction commits, wake the nodes that wait for `topic`, if the database can."""
 
 
 @dataclass(slots=True)
@@ -56,6 +62,7 @@ class Database(ABC):
     """
 
     def __init__(self) -> None:
+        self.link = StoreLink(self._listen)
         self._executors: list[BatchExecutor[Any]] = []
         self._connecting = threading.Lock()
         self._is_connected = False
@@ -87,7 +94,10 @@ class Database(ABC):
 
     @abstractmethod
     def write(self, transaction: Callable[[Session], T]) -> asyncio.Future[T]:
-        """Commit `transaction` once, even if the future is cancelled, or not at all if it raises. It may be retried."""
+        """Commit `transaction` once, even if the future is cancelled, or not at all if it raises. It may be retried.
+
+        The renewal of a lease waits in no queue.
+        """
 
     @abstractmethod
     def append(self, append: Append, done: Done) -> None:
@@ -99,6 +109,9 @@ class Database(ABC):
     @abstractmethod
     def _disconnect(self) -> None: ...
 
+    def _listen(self) -> None:  # noqa: B027
+        """Start passing notifications to `link`, if the database has them."""
+
     def _add_executor(
         self, handler: Callable[[Sequence[Job[T]]], None], *, threads: int = 1, batch: int = 1
     ) -> BatchExecutor[T]:
@@ -106,7 +119,7 @@ class Database(ABC):
             self._ensure_connected()
             handler(jobs)
 
-        self._executors.append(executor := BatchExecutor(connect_and_handle, threads, batch))
+        self._executors.append(executor := BatchExecutor(connect_and_handle, threads, batch, self.link))
         return executor
 
     def _ensure_connected(self) -> None:
@@ -128,18 +141,27 @@ def insert_appends(session: Session, appends: Sequence[Append], suffix: str = ""
     rows = sorted(  # Every statement locks runs in this order, so none deadlocks with another.
         (*_lease_columns(append.lease), append.seq, append.data) for append in appends
     )
+    batch, parameters = session.values(rows)
     session.execute(
         f"""INSERT INTO covey_events (run, seq, data)
             SELECT (SELECT id FROM covey_runs
                     WHERE scope = column1 AND name = column2 AND owner = column3 AND lease = column4 FOR SHARE),
                    column5, column6
-            FROM (VALUES {placeholders(len(rows), "(?, ?, ?, ?, ?, ?)")}) AS batch {suffix}""",
-        *chain.from_iterable(rows),
+            FROM {batch} {suffix}""",
+        *parameters,
     )
 
 
 def _lease_columns(lease: Lease) -> tuple[bytes, bytes, bytes, int]:
     return encode(lease.run.scope), encode(lease.run.id), encode(lease.owner), lease.number
+
+
+def insert_rows(session: Session, table: str, rows: Sequence[Row], suffix: str = "") -> int:
+    """Insert with as few statements as can be, and return how many rows were. `table` may list its columns."""
+    return sum(
+        session.execute(f"INSERT INTO {table} SELECT * FROM {batch} WHERE TRUE {suffix}", *parameters)
+        for batch, parameters in map(session.values, batches(rows))
+    )
 
 
 def placeholders(count: int, mark: str = "?") -> str:

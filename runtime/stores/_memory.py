@@ -3,22 +3,22 @@
 import re
 from bisect import bisect_right
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from heapq import nsmallest
 from itertools import islice
 from operator import attrgetter
 from time import time
-from typing import Any, TypeVar
+from typing import Any
 
 from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Event
+from covey.runtime._names import check_length
 from covey.runtime._packing import pack, unpack
-from covey.runtime._store import Done, Lease, RunKey, RunRecord, Status, lease_lost, unknown_run
-from covey.runtime.stores._documents import edit_documents
-from covey.runtime.stores._names import check_length
+from covey.runtime._store import START, Done, Lease, Place, RunKey, RunRecord, Status, lease_lost, unknown_run
+from covey.runtime._store_link import StoreLink
+from covey.runtime.stores._memory_records import MemoryRecords
 
-T = TypeVar("T")
 DEFAULT_KEEP = 1000
 
 
@@ -35,7 +35,7 @@ class MemoryStore:
             )
         self.url = url
         self.journal = self.leases = self.inbox = self.index = _Runs(int(match[1] or DEFAULT_KEEP))
-        self.records = _Records()
+        self.records, self.link = MemoryRecords(), StoreLink()
 
     async def open(self, *, read_only: bool = False) -> None:
         pass
@@ -56,6 +56,8 @@ class _Run:
     lease: Lease | None
     events: list[Event]
     version: str
+    tags: Collection[str]
+    grace: float | None = None
 
     def is_held(self) -> bool:
         return self.lease is not None and self.due is not None and self.due > time()
@@ -95,6 +97,7 @@ class _Runs:
         owner: str,
         seconds: float,
         version: str = "",
+        tags: Collection[str] = (),
     ) -> Lease | None:
         if run in self._runs:
             return None
@@ -104,7 +107,7 @@ class _Runs:
         self._last_lease += 1
         lease = Lease(run, owner, self._last_lease)
         self._runs[run] = _Run(
-            run, team, "running", created, created, now + seconds, summary, lease, list(events), version
+            run, team, "running", created, created, now + seconds, summary, lease, list(events), version, tags
         )
         return lease
 
@@ -115,7 +118,7 @@ class _Runs:
         self._ended.pop(run, None)
         self._last_lease += 1
         found.lease, found.status, found.updated = Lease(run, owner, self._last_lease), "running", time()
-        found.due = found.updated + seconds
+        found.due, found.grace = found.updated + seconds, None
         return found.lease
 
     async def renew(self, owner: str, runs: Collection[RunKey], seconds: float) -> set[RunKey]:
@@ -123,10 +126,17 @@ class _Runs:
         for run in runs:
             found = self._runs.get(run)
             if found and found.lease and found.lease.owner == owner:
-                found.due = due
+                found.due = due if found.grace is None else found.due
             else:
                 lost.add(run)
         return lost
+
+    async def extend(self, lease: Lease, seconds: float, *, grace: float | None = None, letters: int = 0) -> bool:
+        found = self._held(lease)
+        if grace is not None and len(self._letters.get(lease.run, ())) > letters:
+            return False
+        found.updated, found.due, found.grace = time(), time() + seconds, grace
+        return True
 
     async def release(
         self,
@@ -143,7 +153,7 @@ class _Runs:
             return False
         found.events += events
         found.lease, found.status, found.summary, found.updated = None, status, summary, time()
-        found.due = None if due_in is None else found.updated + due_in
+        found.due, found.grace = None if due_in is None else found.updated + max(0, due_in), None
         if status != "running" and status != "waiting":
             self._ended[lease.run] = None
             if len(self._ended) > self._keep:
@@ -164,6 +174,8 @@ class _Runs:
         stored |= packed
         if found.status == "waiting":
             found.due = time() if found.due is None else min(found.due, time())
+        elif found.grace is not None and found.due is not None:
+            found.due = min(found.due, time() + found.grace)
         return {}
 
     async def letters(self, run: RunKey) -> list[tuple[str, Any]]:
@@ -189,6 +201,8 @@ class _Runs:
         before: float | None = None,
         limit: int = 100,
         version: str | None = None,
+        since: float | None = None,
+        tags: Collection[str] = (),
     ) -> list[RunRecord]:
         matches = (
             run.record()
@@ -198,14 +212,24 @@ class _Runs:
             and team in (None, run.team)
             and version in (None, run.version)
             and (before is None or run.created < before)
+            and (since is None or run.created >= since)
+            and all(each in run.tags for each in tags)
         )
         return list(islice(matches, min(max(limit, 0), len(self._runs))))
 
-    async def due(self, teams: Collection[str], limit: int, version: str = "") -> list[RunRecord]:
-        now = time()
-        own = (run for run in self._runs.values() if run.team in teams and run.version == version)
-        overdue = (run for run in own if run.due is not None and run.due <= now)
-        return [run.record() for run in nsmallest(limit, overdue, key=attrgetter("due"))]
+    async def due(
+        self, teams: Collection[str], limit: int, version: str = "", *, after: Place = START, ahead: float = 0.0
+    ) -> list[RunRecord]:
+        place = attrgetter("due", "created")
+        later = (run for run in self._due(teams, version, time() + ahead) if place(run) > after)
+        return [run.record() for run in nsmallest(limit, later, key=place)]
+
+    async def count_due(self, teams: Collection[str], version: str = "") -> int:
+        return len(self._due(teams, version, time()))
+
+    def _due(self, teams: Collection[str], version: str, by: float) -> list[_Run]:
+        overdue = (run for run in self._runs.values() if run.due is not None and run.due <= by)
+        return [run for run in overdue if run.team in teams and run.version == version]
 
     async def delete(self, run: RunKey) -> bool:
         found = self._runs.get(run)
@@ -224,31 +248,3 @@ class _Runs:
     def _forget(self, run: RunKey) -> None:
         del self._runs[run]
         self._letters.pop(run, None)
-
-
-class _Records:
-    """Documents are kept serialised, so a reader gets a copy, and data that a database would refuse is refused here."""
-
-    def __init__(self) -> None:
-        self._spaces: dict[str, dict[str, bytes]] = {}
-
-    async def get(self, space: str, key: str) -> Any:
-        data = self._spaces.get(space, {}).get(key)
-        return None if data is None else unpack(data)
-
-    async def scan(self, space: str, prefix: str = "") -> list[tuple[str, Any]]:
-        stored = self._spaces.get(space, {})
-        return [(key, unpack(stored[key])) for key in sorted(key for key in stored if key.startswith(prefix))]
-
-    async def keys(self, space: str) -> list[str]:
-        return sorted(self._spaces.get(space, ()))
-
-    async def change(self, space: str, keys: Sequence[str], edit: Callable[[dict[str, Any], float], T]) -> T:
-        stored = self._spaces.setdefault(space, {})
-        result, changes = edit_documents(space, keys, stored, edit, time())
-        for key, data in changes.items():
-            if data is None:
-                del stored[key]
-            else:
-                stored[key] = data
-        return result

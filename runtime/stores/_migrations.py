@@ -12,6 +12,10 @@ _TABLE_EXISTS = {
 }
 
 
+def table_exists(session: Session, name: str) -> bool:
+    return bool(session.rows(_TABLE_EXISTS[session.dialect], name))
+
+
 @dataclass(frozen=True, slots=True)
 class Schema:
     """Tables that are versioned together. Their version is the number of `migrations` that have been applied.
@@ -40,7 +44,7 @@ class Schema:
             session.execute(self.set_version, applied + 1)
 
     def _version(self, session: Session, label: str) -> int:
-        if not session.rows(_TABLE_EXISTS[session.dialect], self.version_table):
+        if not table_exists(session, self.version_table):
             return 0
         version: int = session.rows(f"SELECT coalesce(max(version), 0) FROM {self.version_table}")[0][0]
         if version > len(self.migrations):

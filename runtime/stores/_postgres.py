@@ -13,6 +13,7 @@ from typing import Any, Final, TypeVar
 
 from covey.runtime._errors import DefinitionError, MissingExtra, StoreError
 from covey.runtime._store import Done, lease_lost
+from covey.runtime._store_link import StoreLink, is_renewal
 from covey.runtime.stores._database import BATCH, Append, Database, Row, Session, insert_appends, take_timeout
 from covey.runtime.stores._executor import Job
 from covey.runtime.stores._migrations import Schema
@@ -23,6 +24,8 @@ try:
     import psycopg
     from psycopg.conninfo import conninfo_to_dict
     from psycopg_pool import ConnectionPool, PoolTimeout
+
+    from covey.runtime.stores._postgres_listener import CHANNEL, Listener
 except ImportError as error:
     raise MissingExtra("A postgresql:// store", "postgres") from error
 
@@ -34,6 +37,8 @@ Connection = psycopg.Connection[Row]
 
 _LOCK_CLASS = 0x636F7679  # Sets these advisory locks apart from an application's own.
 _LOCK_BUCKETS = 1024  # Names share locks, so that a large edit cannot fill the server's lock table.
+_RENEWERS = 2  # so that a lease whose row is locked does not hold up the others
+_TYPES = {bytes: "bytea", int: "bigint", float: "float8", str: "text"}
 _DEFAULTS = {  # A server that vanishes without closing its sockets is noticed in about 15 s.
     "application_name": "covey",
     "connect_timeout": 10,
@@ -48,7 +53,7 @@ class PostgresStore(SQLStore):
     """A libpq URL. `?timeout=SECONDS` is how long it waits for a lock, or for a lost server to come back."""
 
     def __init__(self, url: str) -> None:
-        super().__init__(url, PostgresDatabase(url, store_schema(), workers=7))
+        super().__init__(url, PostgresDatabase(url, store_schema(), workers=4))
 
 
 def _parse(url: str) -> tuple[dict[str, Any], float]:
@@ -69,12 +74,11 @@ def _parse(url: str) -> tuple[dict[str, Any], float]:
 class _Session:
     dialect: Final = "postgres"
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, link: StoreLink) -> None:
+        self._connection, self._link = connection, link
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
-        # Unprepared, because the best plan depends on the values: one status or shelf may have most of a table's rows.
-        return self._connection.execute(_for_psycopg(statement), parameters, prepare=False, binary=True).fetchall()
+        return self._connection.execute(_for_psycopg(statement), parameters, binary=True).fetchall()
 
     def execute(self, statement: str, *parameters: object) -> int:
         return self._connection.execute(_for_psycopg(statement), parameters).rowcount
@@ -83,8 +87,21 @@ class _Session:
         with self._connection.cursor() as cursor:
             cursor.executemany(_for_psycopg(statement), rows)
 
+    def values(self, rows: Sequence[Row]) -> tuple[str, list[object]]:
+        """One array for each column, so that the statement is the same for any number of rows and is prepared once."""
+        columns = [list(column) for column in zip(*rows, strict=True)]
+        kinds = (type(next((item for item in column if item is not None), 0.0)) for column in columns)
+        arrays = ", ".join(f"%b::{_TYPES[kind]}[]" for kind in kinds)
+        names = ", ".join(f"column{number}" for number in range(1, len(columns) + 1))
+        return f"unnest({arrays}) AS batch ({names})", [*columns]
+
     def now(self) -> float:
-        return float(self.rows("SELECT date_part('epoch', clock_timestamp())")[0][0])
+        asked, reading = time.time(), float(self.rows("SELECT date_part('epoch', clock_timestamp())")[0][0])
+        self._link.compare_clocks(asked, reading)
+        return reading
+
+    def notify(self, topic: str) -> None:
+        self.execute("SELECT pg_notify(?, ?)", CHANNEL, topic)
 
     def lock(self, names: Sequence[bytes]) -> None:
         buckets = sorted({zlib.crc32(name) % _LOCK_BUCKETS for name in names})
@@ -97,6 +114,8 @@ def _for_psycopg(statement: str) -> str:
 
 class PostgresDatabase(Database):
     """Appends share one connection and its commits. Other work runs in parallel on up to `workers` more connections.
+
+    Renewals of leases have two connections of their own, and notifications one. Each is made when it is first needed.
 
     `configure` is called with each new connection. Writes need the table `covey_receipts`, which the store creates.
     """
@@ -111,15 +130,17 @@ class PostgresDatabase(Database):
     ) -> None:
         super().__init__()
         self._options, self._timeout = _parse(url)
-        self._schema, self._pool_size, self._configure = schema, workers + 1, configure
+        self._schema, self._pool_size, self._configure = schema, workers + 1 + _RENEWERS, configure
         address = ":".join(self._options[part] for part in ("host", "port") if part in self._options)
         self._label = f"The PostgreSQL store {address}/{self._options.get('dbname', '')}"
         self._appends = self._add_executor(self._append, batch=BATCH)
         self._workers = self._add_executor(self._run, threads=workers)
+        self._renewers = self._add_executor(self._run, threads=_RENEWERS)
+        self._listener: Listener | None = None
         self._token, self._receipts = secrets.token_hex(8), itertools.count(1)
 
     def read(self, query: Callable[[Session], T]) -> asyncio.Future[T]:
-        return self._workers.submit(lambda connection: query(_Session(connection)), cancellable=True)
+        return self._workers.submit(lambda connection: query(_Session(connection, self.link)), cancellable=True)
 
     def write(self, transaction: Callable[[Session], T]) -> asyncio.Future[T]:
         results: list[T] = []
@@ -129,11 +150,11 @@ class PostgresDatabase(Database):
             nonlocal receipt
             receipt = receipt or next(self._receipts)
             with connection.transaction():
-                if self._record_receipt(_Session(connection), receipt):
-                    results.append(transaction(_Session(connection)))
+                if self._record_receipt(_Session(connection, self.link), receipt):
+                    results.append(transaction(_Session(connection, self.link)))
             return results[-1]
 
-        return self._workers.submit(attempt)
+        return (self._renewers if is_renewal.get() else self._workers).submit(attempt)
 
     def append(self, append: Append, done: Done) -> None:
         self._appends.post(append, done)
@@ -153,8 +174,10 @@ class PostgresDatabase(Database):
     def _set_up(self, connection: Connection) -> None:
         connection.execute("SET default_transaction_isolation = 'read committed'")
         connection.execute(f"SET lock_timeout = {max(1, round(self._timeout * 1000))}")
-        # A node that freezes inside a transaction must not keep others from taking its runs over.
-        connection.execute("SET idle_in_transaction_session_timeout = '10s'")
+        # The best plan depends on the values, as one status or shelf may have most rows, and on how a table has grown.
+        connection.execute("SET plan_cache_mode = force_custom_plan")
+        # A node that freezes inside a transaction must not keep others from its runs or from a budget.
+        connection.execute("SET idle_in_transaction_session_timeout = '2s'")
         if self.read_only:
             connection.execute("SET default_transaction_read_only = on")
         self._configure(connection)
@@ -164,11 +187,14 @@ class PostgresDatabase(Database):
         try:
             with psycopg.connect(autocommit=True, **self._options) as connection:
                 self._set_up(connection)
+                _Session(connection, self.link).now()
+                started = connection.execute("SELECT date_part('epoch', pg_postmaster_start_time())")
+                self.link.back_at = started.fetchall()[0][0]
                 if self.read_only:
-                    self._schema.check_exists(_Session(connection), self._label)
-                elif not self._schema.is_current(_Session(connection), self._label):
+                    self._schema.check_exists(_Session(connection, self.link), self._label)
+                elif not self._schema.is_current(_Session(connection, self.link), self._label):
                     with connection.transaction():
-                        self._schema.migrate(_Session(connection), self._label)
+                        self._schema.migrate(_Session(connection, self.link), self._label)
         except psycopg.Error as error:
             raise StoreError(f"{self._label} cannot be opened: {_reason(error)}") from None
         self._pool = ConnectionPool[Connection](
@@ -181,7 +207,13 @@ class PostgresDatabase(Database):
         )
 
     def _disconnect(self) -> None:
+        if self._listener:
+            self._listener.close()
         self._pool.close()
+
+    def _listen(self) -> None:
+        if self._listener is None:
+            self._listener = Listener(self.link, lambda: psycopg.connect(autocommit=True, **self._options))
 
     def _run(self, jobs: Sequence[Job[Callable[[Connection], Any]]]) -> None:
         try:
@@ -196,7 +228,7 @@ class PostgresDatabase(Database):
             # An append needs no receipt, and so no transaction around it: its own row tells whether it was committed.
             suffix = "ON CONFLICT DO NOTHING" if in_doubt else ""
             try:
-                insert_appends(_Session(connection), [job.work for job in jobs], suffix)
+                insert_appends(_Session(connection, self.link), [job.work for job in jobs], suffix)
             finally:
                 in_doubt = in_doubt or connection.closed
 
@@ -222,7 +254,9 @@ class PostgresDatabase(Database):
                 with self._pool.connection(timeout=1) as connection:
                     return attempt(connection)
             except psycopg.Error as error:
-                retry = connection is None or connection.closed or isinstance(error, psycopg.errors.DeadlockDetected)
+                if (is_lost := connection is None or connection.closed) or isinstance(error, psycopg.errors.DiskFull):
+                    self.link.note_outage()
+                retry = is_lost or isinstance(error, psycopg.errors.DeadlockDetected)
                 if not retry or time.monotonic() > since + self._timeout:
                     raise
             time.sleep(0.02)

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
-from covey.runtime.stores._database import Session
+from covey.runtime._store import tag
+from covey.runtime.stores._database import Session, insert_rows
 from covey.runtime.stores._migrations import Schema
+from covey.runtime.stores._sql_rows import read_summary
 
 
 def _create_tables(session: Session) -> None:
@@ -39,15 +41,32 @@ def _create_tables(session: Session) -> None:
         session.execute(statement)
 
 
-def _add_versions(session: Session) -> None:
-    """Format 2. Its journals also have events that a reader of format 1 does not know, such as those of workflows."""
-    column = "BLOB NOT NULL DEFAULT x''" if session.dialect == "sqlite" else "BYTEA NOT NULL DEFAULT ''"
-    session.execute(f"ALTER TABLE covey_runs ADD COLUMN version {column}")
-    session.execute("DROP INDEX covey_runs_due")
-    session.execute("CREATE INDEX covey_runs_due ON covey_runs (team, version, due) WHERE due IS NOT NULL")
+def _to_format_2(session: Session) -> None:
+    """Its journals and budgets also have what a reader of format 1 does not know, such as the events of workflows."""
+    blob, integer, empty = ("BLOB", "INTEGER", "x''") if session.dialect == "sqlite" else ("BYTEA", "BIGINT", "''")
+    statements = [
+        f"ALTER TABLE covey_runs ADD COLUMN version {blob} NOT NULL DEFAULT {empty}",
+        "ALTER TABLE covey_runs ADD COLUMN grace DOUBLE PRECISION",
+        "DROP INDEX covey_runs_due",
+        "CREATE INDEX covey_runs_due ON covey_runs (team, version, due, id) WHERE due IS NOT NULL",
+        f"CREATE TABLE covey_tags (tag TEXT NOT NULL, run {integer} NOT NULL, PRIMARY KEY (tag, run))",
+        "CREATE INDEX covey_tags_by_run ON covey_tags (run)",
+        f"CREATE TABLE covey_blobs (digest {blob} PRIMARY KEY, data {blob} NOT NULL)",
+        f"""CREATE TABLE covey_blob_holders (
+            holder {blob} NOT NULL, digest {blob} NOT NULL, PRIMARY KEY (holder, digest))""",
+        "CREATE INDEX covey_blob_holders_by_digest ON covey_blob_holders (digest)",
+    ]
+    for statement in statements:
+        session.execute(statement)
+    last = 0
+    while rows := session.rows("SELECT id, summary FROM covey_runs WHERE id > ? ORDER BY id LIMIT 5000", last):
+        conversations = [(read_summary(summary).get("conversation"), id) for id, summary in rows]
+        tags = [(tag("conversation", name), id) for name, id in conversations if name is not None]
+        insert_rows(session, "covey_tags", tags)
+        last = rows[-1][0]
 
 
-MIGRATIONS: list[Callable[[Session], None]] = [_create_tables, _add_versions]
+MIGRATIONS: list[Callable[[Session], None]] = [_create_tables, _to_format_2]
 
 
 def runs_table(session: Session) -> str:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, TypeVar
 
+from covey.runtime._names import decode, encode
 from covey.runtime._packing import unpack
-from covey.runtime.stores._database import Database, Session, batches, placeholders
+from covey.runtime._store import tag
+from covey.runtime.stores._database import Database, Session, batches, insert_rows, placeholders
 from covey.runtime.stores._documents import edit_documents
-from covey.runtime.stores._names import decode, encode
+from covey.runtime.stores._sql_blobs import blob_reader, hold_blobs, release_blobs
 
 T = TypeVar("T")
+_IN_RANGE = "FROM covey_records WHERE space = ? AND key >= ? AND key < ?"
 
 
 @dataclass
@@ -18,18 +20,32 @@ class SQLRecords:
     _database: Database
 
     async def get(self, space: str, key: str) -> Any:
-        query = "SELECT data FROM covey_records WHERE space = ? AND key = ?"
-        rows = await self._database.rows(query, encode(space), encode(key))
-        return unpack(rows[0][0]) if rows else None
+        def query(session: Session) -> Any:
+            rows = session.rows(
+                "SELECT data FROM covey_records WHERE space = ? AND key = ?", encode(space), encode(key)
+            )
+            return unpack(rows[0][0], blob_reader(session)) if rows else None
 
-    async def scan(self, space: str, prefix: str = "") -> list[tuple[str, Any]]:
-        query = "SELECT key, data FROM covey_records WHERE space = ? AND key >= ? AND key < ? ORDER BY key"
-        bounds = encode(prefix), encode(prefix) + b"\xff"  # No byte of UTF-8 is that high.
-        rows = await self._database.rows(query, encode(space), *bounds)
-        return [(decode(key), unpack(data)) for key, data in rows]
+        return await self._database.read(query)
 
-    async def keys(self, space: str) -> list[str]:
-        rows = await self._database.rows("SELECT key FROM covey_records WHERE space = ? ORDER BY key", encode(space))
+    async def scan(self, space: str, prefix: str = "", *, after: str | None = None) -> list[tuple[str, Any]]:
+        def query(session: Session) -> list[tuple[str, Any]]:
+            rows = session.rows(f"SELECT key, data {_IN_RANGE} ORDER BY key", *_range(space, prefix, after))
+            blobs = blob_reader(session)
+            return [(decode(key), unpack(data, blobs)) for key, data in rows]
+
+        return await self._database.read(query)
+
+    async def keys(
+        self, space: str, prefix: str = "", *, after: str | None = None, suffix: str = "", limit: int | None = None
+    ) -> list[str]:
+        ending = f"AND substr(key, length(key) - {len(encode(suffix)) - 1}) = ?" if suffix else ""
+        given = [
+            *_range(space, prefix, after),
+            *([encode(suffix)] if suffix else []),
+            2**62 if limit is None else limit,
+        ]
+        rows = await self._database.rows(f"SELECT key {_IN_RANGE} {ending} ORDER BY key LIMIT ?", *given)
         return [decode(key) for (key,) in rows]
 
     async def change(self, space: str, keys: Sequence[str], edit: Callable[[dict[str, Any], float], T]) -> T:
@@ -41,16 +57,22 @@ class SQLRecords:
             for some in batches(names):
                 query = f"SELECT key, data FROM covey_records WHERE space = ? AND key IN ({placeholders(len(some))})"
                 stored |= {decode(key): data for key, data in session.rows(query, where, *some)}
-            result, changes = edit_documents(space, keys, stored, edit, session.now())
-            for rows in batches([(where, encode(key), data) for key, data in changes.items() if data is not None]):
-                session.execute(
-                    f"""INSERT INTO covey_records (space, key, data) VALUES {placeholders(len(rows), "(?, ?, ?)")}
-                        ON CONFLICT (space, key) DO UPDATE SET data = excluded.data""",
-                    *chain.from_iterable(rows),
-                )
+            blobs: dict[str, dict[bytes, bytes]] = {}
+            result, changes = edit_documents(space, keys, stored, edit, session.now(), blobs)
+            rows = [(where, encode(key), data) for key, data in changes.items() if data is not None]
+            insert_rows(session, "covey_records", rows, "ON CONFLICT (space, key) DO UPDATE SET data = excluded.data")
+            for key in blobs.keys() & changes.keys():
+                hold_blobs(session, holder := tag(space, key).encode(), blobs[key])
+                if changes[key] is None:
+                    release_blobs(session, holder)
             for some in batches([encode(key) for key, data in changes.items() if data is None]):
                 statement = f"DELETE FROM covey_records WHERE space = ? AND key IN ({placeholders(len(some))})"
                 session.execute(statement, where, *some)
             return result
 
         return await self._database.write(transaction)
+
+
+def _range(space: str, prefix: str, after: str | None) -> tuple[bytes, bytes, bytes]:
+    first = encode(prefix) if after is None else max(encode(prefix), encode(after) + b"\0")
+    return encode(space), first, encode(prefix) + b"\xff"  # No byte of UTF-8 is that high.

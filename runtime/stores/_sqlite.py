@@ -6,12 +6,23 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
 from covey.runtime._errors import DefinitionError, StoreError
 from covey.runtime._store import Done, lease_lost
-from covey.runtime.stores._database import BATCH, Append, Database, Row, Session, insert_appends, take_timeout
+from covey.runtime._store_link import is_renewal
+from covey.runtime.stores._database import (
+    BATCH,
+    Append,
+    Database,
+    Row,
+    Session,
+    insert_appends,
+    placeholders,
+    take_timeout,
+)
 from covey.runtime.stores._executor import Job
 from covey.runtime.stores._migrations import Schema
 from covey.runtime.stores._schema import store_schema
@@ -69,8 +80,15 @@ class SQLiteSession:
     def execute_many(self, statement: str, rows: Sequence[Row]) -> None:
         self.connection.executemany(statement, rows)
 
+    def values(self, rows: Sequence[Row]) -> tuple[str, list[object]]:
+        marks = placeholders(len(rows), f"({placeholders(len(rows[0]))})")
+        return f"(VALUES {marks}) AS batch", list(chain.from_iterable(rows))
+
     def lock(self, names: Sequence[bytes]) -> None:
         """Nothing to do: a write transaction already locks the whole file."""
+
+    def notify(self, topic: str) -> None:
+        """SQLite cannot, so nodes poll."""
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -112,7 +130,7 @@ class SQLiteDatabase(Database):
         return executor.submit(query, cancellable=True)
 
     def write(self, transaction: Callable[[Session], T]) -> asyncio.Future[T]:
-        return self._writes.submit(transaction)
+        return self._writes.submit(transaction, urgent=is_renewal.get())
 
     def append(self, append: Append, done: Done) -> None:
         self._writes.post(append, done)
@@ -136,6 +154,7 @@ class SQLiteDatabase(Database):
         current = self._schema.is_current(self._writer, self._label)
         self._use_write_ahead_log()
         self._writer.execute("PRAGMA synchronous = FULL")
+        self._writer.rows("PRAGMA secure_delete = ON")  # Otherwise what was erased stays in the file's free pages.
         self._writer.rows(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
         if not current:
             with self._writer.transaction():
@@ -217,6 +236,7 @@ class SQLiteDatabase(Database):
                     job.error = error  # It has changed nothing, so the others can go on without a rollback.
 
     def _explain(self, action: str, error: Exception) -> StoreError:
+        self.link.note_outage()
         advice = _ADVICE.get(_code(error), "").format(timeout=self._timeout)
         return StoreError(f"{self._label} cannot be {action}: {error}. {advice}".rstrip())
 

@@ -19,7 +19,7 @@ from covey import (
     Runtime,
     Swarm,
 )
-from covey.runtime.runs import _shared
+from covey.runtime.runs._budget_document import BudgetDocument
 from covey.testing import Reply, ScriptedModel, ToolCall, Usage
 from support.scripts import Gate, calls_then_reports, says, transfers
 
@@ -178,17 +178,10 @@ def test_a_period_starts_anew_on_the_utc_calendar(per, resets):
         return datetime.fromisoformat(text).replace(tzinfo=UTC).timestamp()
 
     document = {"limits": {"tokens": 9}, "per": per, "resets": None, "spent": {}, "holds": {}}
-    assert _shared._balance("n", document, at("2030-12-31T23:30")).resets == at(resets)
+    assert BudgetDocument("n", document, at("2030-12-31T23:30"), "node").balance().resets == at(resets)
     document["spent"] = {"tokens": 9}
-    assert _shared._balance("n", document, at(resets) - 1).spent == {"tokens": 9}
-    assert _shared._balance("n", document, at(resets)).spent == {}
-
-
-def test_nobody_waits_on_the_reservation_of_a_dead_node():
-    holds = {"key": [{"tokens": 5, "concurrency": 1}, 0.0]}
-    document = {"limits": {"tokens": 9}, "per": None, "resets": None, "spent": {}, "holds": holds}
-    balance = _shared._balance("n", document, _shared.PRESUMED_SPENT_AFTER + 1)
-    assert (balance.spent, balance.held) == ({"tokens": 5}, {})
+    assert BudgetDocument("n", document, at(resets) - 1, "node").balance().spent == {"tokens": 9}
+    assert BudgetDocument("n", document, at(resets), "node").balance().spent == {}
 
 
 class Chaos(ScriptedModel):

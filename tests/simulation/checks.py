@@ -121,11 +121,11 @@ def check_named_budget(world: World, database: Database) -> None:
     if (document := database.document(SPACE, TENANT)) is None:
         return
     charged = Counter(document["spent"])
-    for key, (amounts, _) in document["holds"].items():
-        charged.update(amounts)
-        holder = database.holders[int(key.split("/")[-2])]
-        if not (holder.process.has_crashed or holder.has_failed):
-            world.fail("reservation leaked", f"{TENANT} still holds {amounts} for {holder.process.name}")
+    for owner, share in document["shares"].items():
+        charged.update(share["held"])
+        holder = database.holders[owner]
+        if any(share["held"].values()) and not (holder.process.has_crashed or holder.has_failed):
+            world.fail("reservation leaked", f"{TENANT} still holds {share['held']} for {holder.process.name}")
     charged["usd"] //= 10**6
     if uncharged := world.spent[TENANT] - charged:
         world.fail("spending not charged", f"{TENANT} lacks {dict(uncharged)}")

@@ -24,8 +24,8 @@ from simulation.values import digest
 from simulation.world import World
 
 HANG = 400.0
-"""Virtual seconds in which every run must end. A dead node's reservation in a named budget can hold one up for 120."""
-_HARMLESS = ("lease not renewed", "signals not read", "runs not taken up", "worker lost", "reservation_charged_in_full")
+"""Virtual seconds in which every run must end."""
+_HARMLESS = ("lease not renewed", "signals not read", "runs not taken up", "worker lost", "budgets not updated")
 _HARMLESS += (
     "The connection was lost",
     "cannot be reached",

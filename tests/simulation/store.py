@@ -10,6 +10,7 @@ from typing import Any
 from covey import StoreError
 from covey.runtime._events import Event, decode_events, encode_events
 from covey.runtime._store import Done, Lease, RunKey
+from covey.runtime._store_link import StoreLink
 from covey.runtime.stores._memory import MemoryStore
 from simulation.clock import Clock, Process
 
@@ -21,8 +22,8 @@ class Database:
         self.clock, self.source, self._latency = clock, source, latency
         self.memory = MemoryStore()
         self.journals: dict[str, list[Event]] = defaultdict(list)
-        self.holders: dict[int, Connection] = {}
-        """Who was given each lease, by its number."""
+        self.holders: dict[str, Connection] = {}
+        """Each owner of a lease, by its name."""
         self.posted: dict[tuple[str, str], float] = {}
         """When each key reached each run's inbox."""
         self.on_commit: list[Callable[[Event], None]] = []
@@ -48,7 +49,7 @@ class Connection:
 
     def __init__(self, database: Database, process: Process) -> None:
         self.database, self.process, self.cut_until = database, process, 0.0
-        self.has_failed = False
+        self.has_failed, self.link = False, StoreLink()
         self.journal = self.leases = self.inbox = self.index = _Runs(self, database.memory.journal)
         self.records = _Table(self, database.memory.records)
 
@@ -152,7 +153,7 @@ class _Runs(_Table):
     def _lease(self, take: Callable[[], Coroutine], events: Sequence[Event]) -> asyncio.Future:
         def perform() -> Lease | None:
             if lease := at_once(take()):
-                self._database.holders[lease.number] = self._connection
+                self._database.holders[lease.owner] = self._connection
                 self._database.committed(events)
             return lease
 

@@ -14,6 +14,7 @@ from covey.agents.runs._signal_queues import SignalQueues
 from covey.runtime.runs._accounts import Balance
 from covey.runtime.runs._journal import StepIndex
 from covey.runtime.runs._ledger import Ledger
+from covey.runtime.runs._shared import SharedBudgets
 from covey.runtime.stores._memory import _Runs
 from simulation.faults import FAULTS, NETWORK_FAULTS
 from simulation.plan import BLOCKS, CALLS, FUNCTIONS, STEPS, TEAMS
@@ -68,7 +69,7 @@ def stale_owner_not_fenced(patch):
 
 
 def reservation_not_released(patch):
-    patch.setattr(Ledger, "settle_shared", lambda ledger, receipt, spent: None)
+    patch.setattr(SharedBudgets, "settle", lambda budgets, accounts, reserved, spent: None)
 
 
 def spending_forgotten_on_resume(patch):

@@ -104,7 +104,7 @@ def _context(snapshot: RunSnapshot) -> dict[str, Any]:
         elif isinstance(event, ContextUpdated):
             before, current = current or {}, apply_update(current, event)
             shown_both = shown_context(before), shown_context(current)
-            for name in dict.fromkeys((*event.changed, *event.removed)):
+            for name in dict.fromkeys((*event.changed, *event.removed, *(str(edit.path[0]) for edit in event.edits))):
                 old, new = (as_json(values[name]) if name in values else None for values in shown_both)
                 changes.append({"agent": event.agent, "field": name, "old": old, "new": new})
     return {"first": {name: as_json(value) for name, value in shown_context(first or {}).items()}, "changes": changes}

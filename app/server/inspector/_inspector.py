@@ -5,7 +5,7 @@ from dataclasses import asdict
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AwareDatetime, BaseModel, Field
 from starlette.requests import Request
@@ -13,13 +13,13 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from covey._reading import newest
-from covey.agents.runs._manager import RunManager
+from covey.agents.runs._manager import RunManager, check_not_set_aside
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import RunInfo, Runs, run_info
-from covey.runtime._errors import UnknownRun
-from covey.runtime._leases import is_abandoned
+from covey.agents.runs._whole_updates import WholeUpdates
+from covey.runtime._errors import DamagedJournal, NewerJournal, UnknownRun
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey, Status
+from covey.runtime._store import RunKey, RunRecord, Status
 from covey.server._access import Gate
 from covey.server._answers import FEEDBACK, Answering
 from covey.server._http import Refused, read_body, read_query, reply
@@ -86,6 +86,8 @@ class Inspector(Site):
             Route("/roles", self._roles),
             Route("/answer", self._answer, methods=["POST"]),
             Route("/cancel", self._cancel, methods=["POST"]),
+            Route("/retry", self._retry, methods=["POST"]),
+            Route("/delete", self._delete, methods=["POST"]),
         ]
         page = [Route("/", _asset), Route("/{name}", _asset)]
         super().__init__(runtime, Gate(token, None, hosts, origins), public=page, prefix="/api", gated=api)
@@ -119,7 +121,14 @@ class Inspector(Site):
         """All about a run, or null if it is as the page last saw it."""
         query, store = read_query(request, OneRun), self.runtime.store
         record, letters = await self._manager.record(query.key), dict(await store.inbox.letters(query.key))
-        abandoned = is_abandoned(record)
+        try:
+            return await self._readable_run(query, record, letters)
+        except (DamagedJournal, NewerJournal) as error:
+            return reply(asdict(run_info(record)) | {"error": str(error), "is_unreadable": True})
+
+    async def _readable_run(self, query: OneRun, record: RunRecord, letters: dict[str, Any]) -> Response:
+        store, abandoned = self.runtime.store, self._manager.is_abandoned(record)
+        check_not_set_aside(record)
         same = query.seq and (query.letters, query.abandoned) == (len(letters), abandoned)
         if same and not await store.journal.read(query.key, query.seq):
             return reply(None)
@@ -130,9 +139,8 @@ class Inspector(Site):
         return reply(await describe(snapshot, self.runtime) | about)
 
     async def _events(self, request: Request) -> Response:
-        return reply(
-            [each.to_dict() for each in (await self._manager.snapshot(read_query(request, OneRun).key)).events]
-        )
+        events = (await self._manager.snapshot(read_query(request, OneRun).key)).events
+        return reply([event.to_dict() for event in map(WholeUpdates().of, events)])
 
     async def _inbox(self, request: Request) -> Response:
         query, entries = read_query(request, Filter), []
@@ -140,8 +148,8 @@ class Inspector(Site):
         for run in runs:
             try:
                 snapshot = await self._manager.snapshot(key := RunKey(run.scope, run.id))
-            except UnknownRun:
-                continue  # deleted since it was listed
+            except (UnknownRun, DamagedJournal, NewerJournal):
+                continue  # It has been deleted since it was listed, or its own page says what is wrong.
             letters = dict(await self.runtime.store.inbox.letters(key))
             entries.append({"run": asdict(run), "questions": questions(snapshot, letters)})
         return reply({"entries": entries, "next": following})
@@ -175,6 +183,18 @@ class Inspector(Site):
     async def _cancel(self, request: Request) -> Response:
         query = read_query(request, OneRun)
         await Run(self._manager, query.key).cancel(by=query.by)
+        return reply({})
+
+    async def _retry(self, request: Request) -> Response:
+        try:
+            await Run(self._manager, read_query(request, OneRun).key).retry()
+        except DamagedJournal as error:
+            raise Refused(409, "unreadable", str(error)) from None
+        return reply({})
+
+    async def _delete(self, request: Request) -> Response:
+        query = read_query(request, OneRun)
+        await Runs(self.runtime).delete(query.id, scope=query.scope)
         return reply({})
 
 

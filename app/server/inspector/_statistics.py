@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from heapq import nlargest
 from typing import Any
@@ -12,6 +13,7 @@ from covey._reading import newest
 from covey.agents.core._events import ModelFinished, ModelStarted, RunEnded, ToolFinished, TurnStarted
 from covey.agents.core._usage import dollars
 from covey.agents.runs._runs import RunInfo, Runs
+from covey.runtime._errors import DamagedJournal, NewerJournal
 from covey.runtime._events import Event, StepFailed
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import RunKey
@@ -100,9 +102,10 @@ async def role_figures(runtime: Runtime, window: int, **filters: Any) -> dict[st
     covered = 0
     async for run in newest(Runs(runtime), min(window, JOURNALS), **filters):
         covered += 1
-        if run.status in _ENDED and (events := await runtime.store.journal.read(RunKey(run.scope, run.id))):
-            _tally(events, teams[run.team])
-            await asyncio.sleep(0)
+        with suppress(DamagedJournal, NewerJournal):
+            if run.status in _ENDED and (events := await runtime.store.journal.read(RunKey(run.scope, run.id))):
+                _tally(events, teams[run.team])
+                await asyncio.sleep(0)
     rows = [_role_row(team, name, role) for team, roles in teams.items() for name, role in roles.items()]
     return {"runs": covered, "roles": sorted(rows, key=lambda row: (-row["failed"] / row["runs"], -row["runs"]))}
 

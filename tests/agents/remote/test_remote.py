@@ -85,7 +85,7 @@ async def test_a_long_transcript_hands_off_and_then_only_what_is_new_is_sent(pai
     await worker.host(transfers("pong", "ping"))
     team = Swarm([transfers("ping", "pong"), Remote("pong")])
     result = await team.run("x" * 3_000_000, runtime=client, budget=Budget(handoffs=7, tokens=None))
-    assert (result.error.limit, sent) == ("handoffs", [3, 2, 2, 2])
+    assert (result.error.limit, sent) == ("handoffs", [1, 2, 2, 2]), "the worker asks for the long message, once"
 
 
 async def test_a_remote_team_can_have_remote_members_and_a_typed_output(pair):

@@ -24,6 +24,13 @@ export function showRun(main, { scope, id }, signal) {
       put(main, h("div.narrow", card("No such run", h("p", "It was never in this store, or it has been deleted."))));
       return false;
     }
+    if (news?.is_unreadable) {
+      const { team, task, status, created, conversation, error } = news;
+      if (run || !head.isConnected) put(main, head);
+      sync(head, [{ id, scope, team, task, status, created, conversation, error, is_unreadable: true }], drawHead);
+      run = null;
+      return;
+    }
     if (!run) {
       const columns = h("div.columns", card("Transcript", transcript), h("div.stack", Object.values(side)));
       put(main, head, questions, card(["Timeline", LEGEND], timeline), columns);
@@ -57,6 +64,10 @@ function drawHead(run) {
   const problem = h("p.error");
   const attempt = (action) => () => action().catch((error) => put(problem, explain(error)));
   const cancel = attempt(async () => confirm("Cancel this run? It cannot be resumed.") && act("cancel", run));
+  const retry = attempt(() => act("retry", run));
+  const remove = attempt(async () => confirm("Delete this run and its journal for good?") && act("delete", run));
+  const isOpen = ["running", "waiting"].includes(run.status);
+  const canCancel = isOpen || (run.is_unreadable && run.status === "failed");
   const download = attempt(async () => {
     const href = URL.createObjectURL(await (await request("events", { scope: run.scope, id: run.id })).blob());
     h("a", { href, download: `${run.id}.json` }).click();
@@ -70,8 +81,10 @@ function drawHead(run) {
       "div.row",
       badge(run.status),
       h("h1.line", run.task.trim() || run.id),
-      ["running", "waiting"].includes(run.status) && h("button.danger", { onclick: cancel }, "Cancel run"),
-      h("button", { onclick: download }, "Download events"),
+      ["failed", "exhausted"].includes(run.status) && h("button", { onclick: retry }, "Retry run"),
+      canCancel && h("button.danger", { onclick: cancel }, "Cancel run"),
+      !isOpen && h("button.danger", { onclick: remove }, "Delete run"),
+      !run.is_unreadable && h("button", { onclick: download }, "Download events"),
     ),
     h(
       "div.row.facts",

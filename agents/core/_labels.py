@@ -1,0 +1,39 @@
+"""Labels: names and values that a caller gives a run, to find it by and to erase it by."""
+
+from collections.abc import Iterable, Mapping
+
+from covey.runtime._errors import DefinitionError
+from covey.runtime._store import tag
+
+MOST_LABELS, LONGEST_NAME, LONGEST_VALUE = 20, 100, 500
+
+
+def checked_labels(labels: object) -> dict[str, str]:
+    if labels is None:
+        return {}
+    if not isinstance(labels, Mapping) or len(labels) > MOST_LABELS:
+        raise DefinitionError(
+            f'labels is a dict of up to {MOST_LABELS} texts, such as {{"customer": "ann"}}, not {labels!r:.80}.'
+        )
+    for name, value in labels.items():
+        if not (isinstance(name, str) and 0 < len(name) <= LONGEST_NAME and "=" not in name):
+            raise DefinitionError(f'A label\'s name is 1 to {LONGEST_NAME} characters with no "=", not {name!r:.80}.')
+        if not (isinstance(value, str) and len(value) <= LONGEST_VALUE):
+            raise DefinitionError(f'The label "{name}" is text of up to {LONGEST_VALUE} characters, not {value!r:.80}.')
+    return dict(labels)
+
+
+def read_labels(texts: Iterable[str]) -> dict[str, str]:
+    """Labels as a command line or a query has them, each `NAME=VALUE`."""
+    labels: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals or labels.setdefault(name, value) != value:
+            raise DefinitionError(f"A label is NAME=VALUE, with one value for each name, not {text!r:.80}.")
+    return checked_labels(labels)
+
+
+def tags_for(conversation: str | None, labels: Mapping[str, str]) -> list[str]:
+    """What the store finds such runs by."""
+    tags = [tag("label", name, value) for name, value in labels.items()] if labels else []
+    return tags if conversation is None else [*tags, tag("conversation", conversation)]

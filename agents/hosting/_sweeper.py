@@ -1,0 +1,111 @@
+"""Taking up the stored runs of what a node hosts, when a lease expires, an answer arrives or a deadline passes."""
+
+import asyncio
+from dataclasses import dataclass
+from time import monotonic
+
+from covey.agents.runs._manager import RunManager
+from covey.agents.runs._takeover import set_aside
+from covey.runtime._errors import CoveyError, DamagedJournal, NewerJournal, StoreError, UnknownRun
+from covey.runtime._log import get_logger
+from covey.runtime._runtime import Runtime
+from covey.runtime._store import START, Place, RunKey, RunRecord
+from covey.runtime._store_link import DUE, POLL, SLOW_POLL
+
+log = get_logger("runs")
+
+_BATCH = 8
+"""Runs resumed per sweep. It is small so that nodes share a dead node's runs."""
+_MOST_AT_WORK = 1000
+"""A node that drives this many runs leaves due ones for later, or for others."""
+
+
+@dataclass(slots=True)
+class _Cursor:
+    """Where to read one version's due runs from. All before `place` are runs that do not fit this node's code.
+
+    A run can be committed a little after its `due`, and so behind `place`. Each stretch is therefore read twice.
+    """
+
+    names: list[str]
+    place: Place = START
+    _read_twice: Place = START
+    _rewound: float = 0.0
+
+    def rewind_every(self, seconds: float, now: float) -> None:
+        if monotonic() > self._rewound + seconds:
+            self.place, self._read_twice = self._read_twice, min(self.place, (now - seconds, 0.0))
+            self._rewound = monotonic()
+
+
+class Sweeper:
+    def __init__(self, runtime: Runtime) -> None:
+        self._manager, self._link = runtime.service(RunManager), runtime.store.link
+        self.paused = False
+        """True while the node has more members to host before it resumes runs."""
+        self._cursors: dict[str, _Cursor] = {}
+        self._counted = 0.0
+        self._task = runtime.start_task(self._sweep_until_closed())
+
+    async def close(self, grace: float) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def _sweep_until_closed(self) -> None:
+        manager = self._manager
+        while True:
+            pause = POLL
+            try:
+                if not self.paused and manager.at_work < _MOST_AT_WORK:
+                    versions = manager.hosted.names_by_version().items()
+                    pause = min([await self._sweep(*each) for each in versions], default=POLL)
+                await self._count_backlog()
+            except CoveyError as error:
+                log.warning("runs not taken up", error=str(error))
+            await self._link.wait(DUE, pause)
+
+    async def _sweep(self, version: str, names: list[str]) -> float:
+        """Take up a batch of due runs, and return how many seconds the next sweep can wait."""
+        manager, cursor = self._manager, self._cursors.get(version)
+        if cursor is None or cursor.names != names:
+            cursor = self._cursors[version] = _Cursor(names)
+        cursor.rewind_every(manager.runtime.lease, self._link.now())
+        place, tried, pause = cursor.place, 0, SLOW_POLL
+        while tried < _BATCH:
+            page = await manager.store.index.due(names, 8 * _BATCH, version, after=place, ahead=SLOW_POLL)
+            for record in page:
+                key, due = RunKey(record.scope, record.id), record.due or 0.0
+                if (seconds := due - self._link.now()) > 0:
+                    return min(pause, max(seconds, POLL / 10))
+                if key not in manager.misfits and key not in manager.live:
+                    await self._take_up(record)
+                    tried, pause = tried + (key not in manager.misfits), POLL
+                if key in manager.misfits and cursor.place == place:
+                    cursor.place = due, record.created
+                place = due, record.created
+                if tried == _BATCH:
+                    return POLL / 10 if key in manager.live else POLL
+            if len(page) < 8 * _BATCH:
+                break
+        return pause
+
+    async def _take_up(self, record: RunRecord) -> None:
+        """No run's own trouble keeps the host from the others."""
+        manager = self._manager
+        try:
+            if config := manager.hosted.for_run(record):
+                await manager.take_over(record, config, by_host=True)
+        except (DamagedJournal, UnknownRun) as error:  # If it has been deleted meanwhile, this does nothing.
+            await set_aside(manager, record, error)
+        except Exception as error:
+            if isinstance(error, StoreError) and not isinstance(error, NewerJournal):
+                raise
+            manager.misfits.add(RunKey(record.scope, record.id))
+            log.warning("run left for a node with its definition", run_id=record.id, error=str(error))
+
+    async def _count_backlog(self) -> None:
+        manager = self._manager
+        manager.be_watched()
+        if manager.observer and monotonic() > self._counted + SLOW_POLL:
+            self._counted, versions = monotonic(), manager.hosted.names_by_version().items()
+            manager.backlog = sum([await manager.store.index.count_due(names, each) for each, names in versions])

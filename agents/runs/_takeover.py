@@ -1,0 +1,128 @@
+"""Taking a stored run over, to drive it, and what is done with one that cannot be driven."""
+
+from __future__ import annotations
+
+from time import time
+from typing import TYPE_CHECKING
+
+from covey.agents.core._budget import Budget, renewed, write_budget
+from covey.agents.core._errors import ConversationBusy
+from covey.agents.core._events import Checkpoint, RunResumed
+from covey.agents.runs._driver import Driver
+from covey.agents.runs._fit import check_fit
+from covey.agents.runs._initial_state import context_type
+from covey.agents.runs._losses import MOST_LOSSES, Postponed, backoff, given_up, has_lost_its_owner, seconds_at_work
+from covey.agents.runs._options import RunConfig
+from covey.agents.runs._queueing import clear_head
+from covey.agents.runs._snapshot import RunSnapshot, read_snapshot
+from covey.runtime._errors import CoveyError, RunConflict
+from covey.runtime._leases import is_gone
+from covey.runtime._log import get_logger
+from covey.runtime._store import Lease, RunKey, RunRecord, Status
+from covey.runtime._store_link import POLL
+
+if TYPE_CHECKING:
+    from covey.agents.runs._manager import RunManager
+
+log = get_logger("runs")
+
+
+async def take_over(
+    manager: RunManager, record: RunRecord, config: RunConfig | None, budget: Budget | None, by_host: bool
+) -> Driver | None:
+    """Only a host backs off from a run that keeps losing its owners, and gives up on it. A caller has asked for it."""
+    key = RunKey(record.scope, record.id)
+    snapshot = await manager.snapshot(key)
+    if config:
+        check_fit(config, snapshot)
+    if (lease := await _claim(manager, record)) is None:
+        return None
+    if newer := await manager.store.journal.read(key, len(snapshot.events)):
+        snapshot = read_snapshot([*snapshot.events, *newer])
+    ended, conversation = snapshot.ended, manager.conversation(snapshot.started)
+    # Another node may have brought it to an end since `record` was read, and nobody has asked to resume that.
+    if ended and ended.status not in ("waiting", record.status):
+        await _hand_back(manager, lease, ended.status)
+        return None
+    try:
+        if conversation:
+            await conversation.enter(key.id, joined=snapshot.joined)
+    except (RunConflict, ConversationBusy):
+        await _hand_back(manager, lease, ended.status if ended and record.status != "failed" else record.status)
+        raise
+    if is_lost := has_lost_its_owner(record, snapshot):
+        snapshot.seconds = seconds_at_work(record, snapshot, manager.runtime.lease, manager.store.link.now())
+        snapshot.losses += 1
+        manager.note_takeover(record)
+    budget = snapshot.budget if budget is None else renewed(snapshot.budget, budget)
+    kind = config and context_type(config.member, snapshot.started)
+    driver = Driver(manager, lease, snapshot, config, budget, kind, record)
+    await driver.read_signals()
+    resumed = RunResumed(agent=record.team, budget=write_budget(budget), seconds=snapshot.seconds, after_loss=is_lost)
+    driver.journal.append(resumed)
+    maybe = "" if is_gone(record.owner) else " That process may still be alive, and the call may still be under way."
+    in_flight = [getattr(intent, "tool", intent.path) for intent in driver.journal.in_flight.values()]
+    driver.steps.abandon("", f"The process that made it lost the run.{maybe}")
+    if by_host and snapshot.losses >= MOST_LOSSES:
+        driver.stop(given_up(snapshot, in_flight))
+    elif by_host and (seconds := _delay(manager, driver, snapshot, is_lost)):
+        driver.stop(Postponed(seconds))
+    elif not is_lost and any(isinstance(event, Checkpoint) for event in snapshot.events):
+        driver.journal.make_provisional()  # in case the replay finds that the code has changed
+    manager.drive(driver)
+    return driver
+
+
+def _delay(manager: RunManager, driver: Driver, snapshot: RunSnapshot, is_lost: bool) -> float:
+    """How long a host leaves the run. Last attempts are made one at a time, so that one run does not fail another."""
+    lease = manager.runtime.lease
+    if is_lost and snapshot.losses > 1:
+        return backoff(snapshot.losses, lease)
+    if snapshot.losses == MOST_LOSSES - 1 and not manager.begin_last_attempt(driver):
+        return backoff(2, lease)
+    return 0.0
+
+
+async def set_aside(manager: RunManager, record: RunRecord, error: Exception, status: Status = "failed") -> bool:
+    """End a run in the index alone, since its journal cannot be read or added to. False if it has an owner."""
+    if (lease := await _claim(manager, record)) is None:
+        return False
+    await manager.store.leases.release(lease, [], status, record.summary | {"error": str(error), "set_aside": True})
+    log.warning("run set aside", run_id=record.id, error=str(error))
+    if (id := record.summary.get("conversation")) is not None:
+        await clear_head(manager, manager.conversation_called(record.scope, id))
+    return True
+
+
+async def retry(manager: RunManager, record: RunRecord) -> None:
+    """Make a run that has failed, or has run out of budget, due for a host."""
+    key = RunKey(record.scope, record.id)
+    if record.status not in ("failed", "exhausted"):
+        raise RunConflict(f'Run "{key.id}" is {record.status}. Only one that is failed or exhausted can be retried.')
+    if (lease := await _claim(manager, record)) is None:
+        raise RunConflict(f'Run "{key.id}" has just been resumed.')
+    status: Status = record.status
+    try:
+        snapshot = await manager.snapshot(key)
+        if snapshot.ended and snapshot.ended.status not in ("waiting", status):
+            status = snapshot.ended.status
+            raise RunConflict(f'Run "{key.id}" has ended as {status} meanwhile.')
+        if conversation := manager.conversation(snapshot.started):
+            await conversation.enter(key.id, joined=snapshot.joined)
+    except CoveyError:
+        await _hand_back(manager, lease, status)
+        raise
+    resumed = RunResumed(run_id=key.id, seq=len(snapshot.events) + 1, agent=record.team, time=time())
+    resumed.budget, resumed.seconds = write_budget(snapshot.budget), snapshot.seconds
+    summary = {name: value for name, value in record.summary.items() if name not in ("error", "set_aside")}
+    await manager.store.leases.release(lease, [resumed], "running", summary, due_in=0)
+
+
+async def _claim(manager: RunManager, record: RunRecord) -> Lease | None:
+    key, replacing = RunKey(record.scope, record.id), record.owner if is_gone(record.owner) else None
+    return await manager.store.leases.claim(key, manager.owner, manager.lease_seconds, replacing=replacing)
+
+
+async def _hand_back(manager: RunManager, lease: Lease, status: Status) -> None:
+    summary = (await manager.record(lease.run)).summary
+    await manager.store.leases.release(lease, [], status, summary, due_in=POLL if status == "running" else None)

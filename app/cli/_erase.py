@@ -1,0 +1,33 @@
+"""`covey erase`."""
+
+from dataclasses import asdict
+
+from covey.agents.core._labels import read_labels
+from covey.agents.erasure import _erase
+from covey.cli._options import COMMON, Common, Flag, Many
+from covey.cli._output import count, say, say_json
+from covey.cli._stored import opened
+from covey.runtime._errors import DefinitionError
+
+
+async def erase(
+    *, conversation: str | None = None, label: Many = (), whole_scope: Flag = False, common: Common = COMMON
+) -> None:
+    """Erase runs, conversations, media, feedback and memory for good. Runs that have not ended are cancelled.
+
+    Args:
+        conversation: All of this conversation.
+        label: All that has this label, written NAME=VALUE. Given several times, all that has each of them.
+        whole_scope: All of the tenant that --scope names.
+    """
+    if [conversation is not None, bool(label), whole_scope].count(True) != 1 or (whole_scope and not common.scope):
+        raise DefinitionError("Give one of --conversation ID, --label NAME=VALUE and --whole-scope --scope NAME.")
+    async with opened(common.store) as runtime:
+        erased = await _erase.erase(
+            runtime, scope=common.scope, conversation=conversation, labels=read_labels(label) or None
+        )
+    if common.json:
+        say_json(asdict(erased))
+    else:
+        counts = count(erased.runs, "run"), count(erased.conversations, "conversation"), f"{erased.memories:,}"
+        say("Erased {}, {} and {} of memory's entries.".format(*counts))

@@ -1,0 +1,75 @@
+"""Covey on PostgreSQL: the `handoff` run, alone and under one named budget, on one node and on two."""
+
+import asyncio
+import json
+import sys
+from time import perf_counter
+
+from common import POSTGRES_RUNS, TEXT, fresh_database, main
+from covey_agents import handoff_team, script
+
+from covey import Budget, Budgets, Runtime
+
+TENANT = Budget(within=Budget(name="tenant", tokens=10**12, per="day"))
+
+
+def run_on(runtime, budget):
+    team = handoff_team()
+
+    async def run():
+        return (await team.run(TEXT, runtime=runtime, budget=budget)).output
+
+    return run
+
+
+async def check_ledger(runtime, runs):
+    balance = await Budgets(runtime).get("tenant")
+    assert (balance.spent.model_calls, balance.reserved.tokens) == (3 * runs, 0), balance
+
+
+async def postgres():
+    with fresh_database() as url:
+        async with Runtime(store=url) as runtime:
+            return await script.in_flight(run_on(runtime, None))
+
+
+async def postgres_budget():
+    with fresh_database() as url:
+        async with Runtime(store=url) as runtime:
+            figures = await script.in_flight(run_on(runtime, TENANT))
+            await check_ledger(runtime, script.tool_calls)
+    return figures
+
+
+async def node(url):
+    """One of two. It warms up, says so, and starts when it is told to."""
+
+    async def together():
+        print("ready", flush=True)
+        await asyncio.to_thread(sys.stdin.readline)
+
+    async with Runtime(store=url) as runtime:
+        await script.in_flight(run_on(runtime, TENANT), together)
+    return {"runs": script.tool_calls}
+
+
+async def postgres_two_nodes():
+    """Each node has as many runs in flight as one has alone."""
+    pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
+    with fresh_database() as url:
+        nodes = [await asyncio.create_subprocess_exec(sys.executable, __file__, "node", url, **pipes) for _ in range(2)]
+        for each in nodes:
+            await each.stdout.readline()
+        start = perf_counter()
+        for each in nodes:
+            each.stdin.write(b"\n")
+        runs = sum([json.loads(await each.stdout.readline())["runs"] for each in nodes])
+        elapsed = perf_counter() - start
+        await asyncio.gather(*(each.wait() for each in nodes))
+        async with Runtime(store=url) as runtime:
+            await check_ledger(runtime, runs)
+    return {"per_s": 2 * POSTGRES_RUNS / elapsed}
+
+
+if __name__ == "__main__":
+    main(globals())
