@@ -23,8 +23,8 @@ hosted = [team, billing]
 class Worker:
     """One process, which can be killed, frozen and started again. `prefix` is a command to run it under."""
 
-    def __init__(self, *arguments, prefix=(), target="support.fleet:hosted"):
-        timing = ["--lease", str(LEASE), "--node-timeout", str(LEASE), "--grace", "10"]
+    def __init__(self, *arguments, prefix=(), target="support.fleet:hosted", lease=LEASE):
+        timing = ["--lease", str(lease), "--node-timeout", str(LEASE), "--grace", "10"]
         self._command = [*prefix, sys.executable, "-m", "covey", "worker", target, *timing, *arguments]
         self.process = None
 
@@ -46,7 +46,7 @@ class Worker:
         await self.stop()
         await self.start()
 
-    async def freeze(self):
+    async def freeze(self, seconds=2 * LEASE):
         self.process.send_signal(signal.SIGSTOP)
-        await asyncio.sleep(2 * LEASE)
+        await asyncio.sleep(seconds)
         self.process.send_signal(signal.SIGCONT)
