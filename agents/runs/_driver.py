@@ -17,7 +17,6 @@ from covey.agents.engine._request import TurnRequest
 from covey.agents.runs._conversation import Past
 from covey.agents.runs._ending import Ending, summary
 from covey.agents.runs._hand_back import hand_back
-from covey.agents.runs._losses import Postponed
 from covey.agents.runs._main_turn import first_request, next_request
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._owner_log import OwnerLog
@@ -206,8 +205,6 @@ class Driver:
         """Record the end and give the run up, unless a signal has come that lets it go on."""
         await self.steps.ledger.flush()
         durable = self.manager.store.shared
-        if isinstance(stopped, Postponed):
-            await self.journal.release([], "running", self._summary(None), due_in=stopped.seconds, letters=None)
         if isinstance(stopped, StoreError) and stopped is self._reason:
             raise stopped
         if isinstance(stopped, LeaseLost) and self.manager.closing:  # as when it could not start a child

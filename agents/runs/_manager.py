@@ -25,7 +25,7 @@ from covey.agents.runs._snapshot import RunSnapshot, read_snapshot
 from covey.agents.runs._takeover import set_aside, take_over
 from covey.runtime._error_data import rebuild_error
 from covey.runtime._errors import CoveyError, DamagedJournal, RunConflict
-from covey.runtime._events import Event
+from covey.runtime._events import Event, StepFinished
 from covey.runtime._leases import is_abandoned, owner_name
 from covey.runtime._log import get_logger
 from covey.runtime._runtime import Runtime
@@ -156,14 +156,14 @@ class RunManager:
         if self.observer:
             self.observer.count_takeover(record.team)
 
-    def begin_last_attempt(self, driver: Driver) -> bool:
+    def begin_last_attempt(self, key: RunKey, seq: int) -> bool:
         """False if another run's has begun on this node within a lease time, and has not finished a step yet."""
         if self._last_attempt:
-            key, outcomes, began = self._last_attempt
-            is_open = key in self.live and len(self.live[key].journal.outcomes) == outcomes
-            if is_open and monotonic() < began + self.runtime.lease:
+            other, after, began = self._last_attempt
+            driver = self.live.get(other) if monotonic() < began + self.runtime.lease else None
+            if driver and not any(isinstance(event, StepFinished) for event in driver.journal.events[after:]):
                 return False
-        self._last_attempt = driver.key, len(driver.journal.outcomes), monotonic()
+        self._last_attempt = key, seq, monotonic()
         return True
 
     def is_abandoned(self, record: RunRecord) -> bool:

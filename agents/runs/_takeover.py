@@ -11,7 +11,7 @@ from covey.agents.core._events import Checkpoint, RunResumed
 from covey.agents.runs._driver import Driver
 from covey.agents.runs._fit import check_fit
 from covey.agents.runs._initial_state import context_type
-from covey.agents.runs._losses import MOST_LOSSES, Postponed, backoff, given_up, has_lost_its_owner, seconds_at_work
+from covey.agents.runs._losses import attempts_left, backoff, given_up, has_lost_its_owner, seconds_at_work
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._queueing import clear_head
 from covey.agents.runs._snapshot import RunSnapshot, read_snapshot
@@ -54,6 +54,8 @@ async def take_over(
         snapshot.seconds = seconds_at_work(record, snapshot, manager.runtime.lease, manager.store.link.now())
         snapshot.losses += 1
         manager.note_takeover(record)
+    if by_host and await _postpone(manager, lease, record, snapshot, is_lost):
+        return None
     budget = snapshot.budget if budget is None else renewed(snapshot.budget, budget)
     kind = config and context_type(config.member, snapshot.started)
     driver = Driver(manager, lease, snapshot, config, budget, kind, record)
@@ -61,26 +63,30 @@ async def take_over(
     resumed = RunResumed(agent=record.team, budget=write_budget(budget), seconds=snapshot.seconds, after_loss=is_lost)
     driver.journal.append(resumed)
     maybe = "" if is_gone(record.owner) else " That process may still be alive, and the call may still be under way."
-    in_flight = [getattr(intent, "tool", intent.path) for intent in driver.journal.in_flight.values()]
     driver.steps.abandon("", f"The process that made it lost the run.{maybe}")
-    if by_host and snapshot.losses >= MOST_LOSSES:
-        driver.stop(given_up(snapshot, in_flight))
-    elif by_host and (seconds := _delay(manager, driver, snapshot, is_lost)):
-        driver.stop(Postponed(seconds))
+    if by_host and attempts_left(snapshot) <= 0:
+        driver.stop(given_up(snapshot))
     elif not is_lost and any(isinstance(event, Checkpoint) for event in snapshot.events):
         driver.journal.make_provisional()  # in case the replay finds that the code has changed
     manager.drive(driver)
     return driver
 
 
-def _delay(manager: RunManager, driver: Driver, snapshot: RunSnapshot, is_lost: bool) -> float:
-    """How long a host leaves the run. Last attempts are made one at a time, so that one run does not fail another."""
-    lease = manager.runtime.lease
-    if is_lost and snapshot.losses > 1:
-        return backoff(snapshot.losses, lease)
-    if snapshot.losses == MOST_LOSSES - 1 and not manager.begin_last_attempt(driver):
-        return backoff(2, lease)
-    return 0.0
+async def _postpone(manager: RunManager, lease: Lease, record: RunRecord, snapshot: RunSnapshot, is_lost: bool) -> bool:
+    """Give the run back for a while, if it has just lost an owner again, or if this is no time for its last attempt.
+
+    Last attempts are made one at a time, so that one run does not fail another.
+    """
+    left = attempts_left(snapshot)
+    if is_lost and snapshot.losses > 1 and left > 0:
+        events, losses = [_resumption(record, snapshot, after_loss=True)], snapshot.losses
+    elif left == 1 and not manager.begin_last_attempt(lease.run, len(snapshot.events)):
+        events, losses = [], 2
+    else:
+        return False
+    seconds = backoff(losses, manager.runtime.lease)
+    await manager.store.leases.release(lease, events, "running", record.summary, due_in=seconds)
+    return True
 
 
 async def set_aside(manager: RunManager, record: RunRecord, error: Exception, status: Status = "failed") -> bool:
@@ -112,10 +118,15 @@ async def retry(manager: RunManager, record: RunRecord) -> None:
     except CoveyError:
         await _hand_back(manager, lease, status)
         raise
-    resumed = RunResumed(run_id=key.id, seq=len(snapshot.events) + 1, agent=record.team, time=time())
-    resumed.budget, resumed.seconds = write_budget(snapshot.budget), snapshot.seconds
     summary = {name: value for name, value in record.summary.items() if name not in ("error", "set_aside")}
-    await manager.store.leases.release(lease, [resumed], "running", summary, due_in=0)
+    await manager.store.leases.release(lease, [_resumption(record, snapshot)], "running", summary, due_in=0)
+
+
+def _resumption(record: RunRecord, snapshot: RunSnapshot, after_loss: bool = False) -> RunResumed:
+    """The next event of a run that is left for a host to drive."""
+    resumed = RunResumed(run_id=record.id, seq=len(snapshot.events) + 1, agent=record.team, time=time())
+    resumed.budget, resumed.seconds, resumed.after_loss = write_budget(snapshot.budget), snapshot.seconds, after_loss
+    return resumed
 
 
 async def _claim(manager: RunManager, record: RunRecord) -> Lease | None:

@@ -85,7 +85,7 @@ class Client:
         budget, started = self.in_flight.pop(task)
         assert_nothing_was_repeated(task, events, happened)
         if (budget, result.status) != ("tight", "exhausted"):
-            assert result.output == f"{task} billed", result.error
+            assert result.output == f"{task} billed"
             assert sorted(result.context["counted"]) == [0, 1, 2]
         after_steady = itertools.dropwhile(lambda process: process != steady, self._processes.pop(task, []))
         assert set(after_steady) <= {steady}, f"the healthy worker lost {task}"
