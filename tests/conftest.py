@@ -135,6 +135,13 @@ def postgres_url(postgres: PostgresServer, request: pytest.FixtureRequest) -> It
 
 
 @pytest.fixture
+def effects_file(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """Where this test and its processes note what really happened."""
+    monkeypatch.setenv("COVEY_TEST_EFFECTS", str(tmp_path / "effects"))
+    return tmp_path / "effects"
+
+
+@pytest.fixture
 def sqlite_url(tmp_path: Path) -> str:
     return f"sqlite:///{tmp_path / 'covey.db'}"
 

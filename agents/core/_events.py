@@ -45,7 +45,7 @@ class RunResumed(Event):
     budget: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
     after_loss: bool = False
-    """Whether its last owner died or stalled with it."""
+    """Whether its last owner died or stalled with it, while the store was in order."""
 
 
 @dataclass(kw_only=True)

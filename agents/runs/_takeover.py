@@ -51,9 +51,11 @@ async def take_over(
         await _hand_back(manager, lease, ended.status if ended and record.status != "failed" else record.status)
         raise
     if is_lost := has_lost_its_owner(record, snapshot):
+        manager.note_takeover(record)
+    # If the store has been away or full since that attempt began, the run is not to blame.
+    if is_lost := is_lost and record.updated > manager.store.link.back_at:
         snapshot.seconds = seconds_at_work(record, snapshot, manager.runtime.lease, manager.store.link.now())
         snapshot.losses += 1
-        manager.note_takeover(record)
     if by_host and await _postpone(manager, lease, record, snapshot, is_lost):
         return None
     budget = snapshot.budget if budget is None else renewed(snapshot.budget, budget)

@@ -248,10 +248,13 @@ class PostgresDatabase(Database):
 
     def _with_retries(self, attempt: Callable[[Connection], T], since: float) -> T:
         """Try until `attempt` ends for a reason other than a lost connection or a deadlock, or the time is up."""
+        is_lost = False
         while True:
             connection = None
             try:
                 with self._pool.connection(timeout=1) as connection:
+                    if is_lost:  # The outage has lasted until now.
+                        self.link.note_outage()
                     return attempt(connection)
             except psycopg.Error as error:
                 if (is_lost := connection is None or connection.closed) or isinstance(error, psycopg.errors.DiskFull):

@@ -11,12 +11,12 @@ MINUTES = float(os.environ.get("COVEY_SOAK_MINUTES", "0"))
 LEASE = 10.0 if MINUTES else 2.0
 
 
-def slow(name, respond):
-    """A model whose calls take up to two leases, and that notes which process finished each."""
+def slow(name, respond, step):
+    """A model whose calls take up to two leases, and that notes which process finished which step of a run."""
 
     def respond_here(request):
         task = next(message.text for message in request.messages if message.role == "user")
-        note(f"{task} saw {os.getpid()}")
+        note(f"{task} saw {os.getpid()} {step + len(request.messages)}")
         return respond(request)
 
     return noting(name, respond_here, 2 * LEASE)
@@ -29,8 +29,8 @@ async def parse() -> str:
     os._exit(139)
 
 
-billing = Agent("billing", model=slow("billing", bill), tools=[count, pay])
-triage = Agent("triage", model=slow("triage", lambda _: ToolCall("transfer_to_billing")), handoffs=["billing"])
+billing = Agent("billing", model=slow("billing", bill, 100), tools=[count, pay])
+triage = Agent("triage", model=slow("triage", lambda _: ToolCall("transfer_to_billing"), 0), handoffs=["billing"])
 # A run waits at its first member, so the client needs only the store to hand it to the workers.
 team = Pipeline([Human("door"), Swarm([triage, billing])], name="support", context_type=Books)
 parser = Agent("parser", model=ScriptedModel(lambda _: ToolCall("parse")), tools=[parse])

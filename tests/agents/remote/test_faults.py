@@ -22,11 +22,10 @@ pytestmark = pytest.mark.timeout(150 + RUNS)
 
 
 @pytest.fixture
-def noted(tmp_path, monkeypatch):
-    monkeypatch.setenv("COVEY_TEST_EFFECTS", str(tmp_path / "effects"))
+def noted(effects_file, monkeypatch):
     monkeypatch.setenv("COVEY_STORE", "memory://")
     monkeypatch.setenv("COVEY_SECRET", "a secret for this test only")
-    return tmp_path / "effects"
+    return effects_file
 
 
 @pytest.fixture

@@ -17,12 +17,6 @@ from support.scripts import events_of
 KILLS = int(os.environ.get("COVEY_KILLS", "5"))
 
 
-@pytest.fixture
-def noted(tmp_path, monkeypatch):
-    monkeypatch.setenv("COVEY_TEST_EFFECTS", str(tmp_path / "effects"))
-    return tmp_path / "effects"
-
-
 def launch(target, *arguments):
     process = multiprocessing.get_context("spawn").Process(target=target, args=arguments)
     process.start()
@@ -46,13 +40,13 @@ async def killed_mid_run(runtime, store, task, rng):
 
 
 @pytest.mark.timeout(60 + 10 * KILLS)
-async def test_a_run_killed_at_random_moments_ends_right_and_repeats_nothing(shared_store_url, noted):
+async def test_a_run_killed_at_random_moments_ends_right_and_repeats_nothing(shared_store_url, effects_file):
     rng, kills = random.Random(1), 0
     async with Runtime(store=shared_store_url) as runtime:
         for task in (f"task{n}" for n in itertools.count()):
             while await killed_mid_run(runtime, shared_store_url, task, rng):
                 kills += 1
-            result, happened = await crashing.team.run(task, runtime=runtime, run_id=task), effects(noted)
+            result, happened = await crashing.team.run(task, runtime=runtime, run_id=task), effects(effects_file)
             assert result.output == "done"
             assert (sorted(result.context.counted), sorted(result.context.paid)) == ([0, 1, 2], [0, 1, 2])
             assert [happened[f"{task} pay {n}"] for n in range(3)] == [1, 1, 1]
@@ -63,7 +57,7 @@ async def test_a_run_killed_at_random_moments_ends_right_and_repeats_nothing(sha
 
 
 @pytest.mark.parametrize("budget", [{"model_calls": 2}, {"name": "pool", "tokens": 4200}], ids=["own", "named"])
-async def test_a_crash_loop_cannot_spend_past_the_budget(shared_store_url, noted, budget):
+async def test_a_crash_loop_cannot_spend_past_the_budget(shared_store_url, effects_file, budget):
     exits = []
     for _ in range(3):
         process = launch(crashing.crash_in_every_call, shared_store_url, budget)
@@ -72,14 +66,14 @@ async def test_a_crash_loop_cannot_spend_past_the_budget(shared_store_url, noted
     async with Runtime(store=shared_store_url) as runtime:
         result = await (await Runs(runtime).get("loop")).wait()
     assert (exits, result.status, result.usage.model_calls) == ([-9, -9, 0], "exhausted", 2)
-    assert effects(noted) == {"loop model a": 2}
+    assert effects(effects_file) == {"loop model a": 2}
 
 
 @pytest.mark.parametrize("remote", [False, True])
-async def test_a_function_that_takes_the_process_down_loses_no_earlier_reply(tmp_path, noted, remote):
+async def test_a_function_that_takes_the_process_down_loses_no_earlier_reply(tmp_path, effects_file, remote):
     exits = []
     for _ in range(2):
         process = launch(crashing.crash_in_the_second_function, f"sqlite:///{tmp_path}/db", remote)
         await asyncio.to_thread(process.join)
         exits.append(process.exitcode)
-    assert (exits, effects(noted)) == ([-9, 0], {"first replied": 1, "second started": 2})
+    assert (exits, effects(effects_file)) == ([-9, 0], {"first replied": 1, "second started": 2})

@@ -5,6 +5,7 @@ COVEY_SOAK_MINUTES=30 is the long mode, with 1,000 runs in flight and the defaul
 
 import asyncio
 import itertools
+import math
 from collections import Counter, defaultdict
 from contextlib import AsyncExitStack
 from functools import partial
@@ -35,7 +36,7 @@ class Client:
     def __init__(self, runtime, effects):
         self._runtime, self._runs, self._effects = runtime, Runs(runtime), effects
         self._numbers, self._happened, self._processes = itertools.count(), defaultdict(Counter), defaultdict(list)
-        self._answered = defaultdict(set)
+        self._answered, self._half_a_line = defaultdict(set), ""
         self.in_flight, self.calls, self.counts, self.longest = {}, Counter(), Counter(), 0.0
         self.poisoned = []
 
@@ -62,11 +63,12 @@ class Client:
             await self._runs.list(team="support", status=status, limit=IN_FLIGHT)
             for status in ("waiting", "completed", "exhausted", "failed", "cancelled")
         ]
-        for line in self._effects.read().splitlines():
+        *lines, self._half_a_line = (self._half_a_line + self._effects.read()).split("\n")
+        for line in lines:
             task, kind, *rest = line.split()
             self._happened[task][line] += 1
             if kind == "saw":
-                self._processes[task].append(int(rest[0]))
+                self._processes[task].append((int(rest[0]), int(rest[1])))
         await asyncio.gather(*(self._look_up_payments(info.id) for info in listed[0]))
         await asyncio.gather(*(self._check(info.id, steady) for ended in listed[1:] for info in ended))
 
@@ -87,8 +89,10 @@ class Client:
         if (budget, result.status) != ("tight", "exhausted"):
             assert result.output == f"{task} billed"
             assert sorted(result.context["counted"]) == [0, 1, 2]
-        after_steady = itertools.dropwhile(lambda process: process != steady, self._processes.pop(task, []))
-        assert set(after_steady) <= {steady}, f"the healthy worker lost {task}"
+        # A frozen worker finishes its call late, so the order of the steps tells more than that of the notes.
+        steps = self._processes.pop(task, [])
+        first = min((step for process, step in steps if process == steady), default=math.inf)
+        assert all(process == steady for process, step in steps if step > first), f"the healthy worker lost {task}"
         self.calls[budget] += sum(count for line, count in happened.items() if " model " in line)
         self.counts[result.status] += 1
         self.counts["takeovers"] += sum(isinstance(event, RunResumed) and event.after_loss for event in events)
@@ -124,8 +128,7 @@ async def break_things(client, workers, postgres):
             client.counts[name] += 1
 
 
-async def test_no_healthy_run_is_lost_or_stuck_and_no_budget_is_passed(postgres, postgres_url, tmp_path, monkeypatch):
-    monkeypatch.setenv("COVEY_TEST_EFFECTS", str(noted := tmp_path / "effects"))
+async def test_no_healthy_run_is_lost_or_stuck_and_no_budget_is_passed(postgres, postgres_url, effects_file):
     options = ["--transport", "inproc://", "--store", postgres_url]
     steady = Worker(*options, target="support.soak:team", lease=LEASE)  # Nothing is done to this one.
     workers = [Worker(*options, target="support.soak:both", lease=LEASE) for _ in range(2)]
@@ -133,9 +136,9 @@ async def test_no_healthy_run_is_lost_or_stuck_and_no_budget_is_passed(postgres,
         for worker in (steady, *workers):
             stack.push_async_callback(worker.stop)
         await asyncio.gather(*(worker.start() for worker in (steady, *workers)))
-        noted.touch()
+        effects_file.touch()
         runtime = await stack.enter_async_context(Runtime(store=postgres_url, lease=LEASE))
-        client, memory, end = Client(runtime, stack.enter_context(noted.open())), [], monotonic() + SECONDS
+        client, memory, end = Client(runtime, stack.enter_context(effects_file.open())), [], monotonic() + SECONDS
 
         async def keep_busy():
             while monotonic() < end or client.in_flight:

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from covey.runtime._store_link import is_renewal
 from covey.runtime.stores._database import DEFAULT_TIMEOUT
 from covey.runtime.stores._migrations import Schema
 from covey.runtime.stores._postgres import PostgresDatabase
@@ -61,3 +62,19 @@ async def test_cancelling_drops_a_queued_read_but_not_a_write(database):
     await database.close()
 
     assert done == ["write"]
+
+
+async def test_the_renewal_of_a_lease_passes_the_writes_that_are_queued(database):
+    has_begun, finish, done = threading.Event(), threading.Event(), []
+    writes = [database.write(lambda session: has_begun.set() or finish.wait())]
+    await asyncio.to_thread(has_begun.wait)
+    writes += [database.write(lambda session: done.append("write")) for _ in range(50)]
+    token = is_renewal.set(True)
+    renewal = database.write(lambda session: done.append("renewal"))
+    is_renewal.reset(token)
+    if isinstance(database, PostgresDatabase):  # It does not even wait for the write that is under way.
+        await renewal
+    finish.set()
+    await asyncio.gather(renewal, *writes)
+
+    assert done == ["renewal", *["write"] * 50]

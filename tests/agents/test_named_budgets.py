@@ -1,0 +1,168 @@
+"""Named budgets under load, and with nodes that die, freeze or lose their database."""
+
+import asyncio
+import json
+import os
+import random
+import signal
+import threading
+
+import pytest
+
+from covey import Agent, Budget, Budgets, Runtime
+from covey.runtime.runs._shared import SPACE
+from covey.testing import Reply, ScriptedModel, Usage
+from support.effects import note
+from support.scripts import Gate, says
+from support.troubled import make_two_calls, noted, process, until
+
+pytestmark = pytest.mark.usefixtures("effects_file")
+
+
+async def test_a_crowd_shares_its_transactions_and_the_budget_does_not_grow_with_it(shared_store_url, monkeypatch):
+    model, transactions = Gate(), []
+    agent, budget = Agent("a", model=model), Budget(within=Budget(name="all", tokens=10**12))
+    async with Runtime(store=shared_store_url) as runtime:
+        change = runtime.store.records.change
+        monkeypatch.setattr(runtime.store.records, "change", lambda *all: transactions.append(all) or change(*all))
+        runs = asyncio.gather(*(agent.run("go", runtime=runtime, budget=budget) for _ in range(500)))
+        await until(lambda: model.calls == 500)
+        stored = await runtime.store.records.get(SPACE, "all")
+        model.open.set()
+        results = await runs
+        balance = await Budgets(runtime).get("all")
+    assert len(json.dumps(stored)) < 500
+    assert len(transactions) < 100
+    assert (balance.spent.tokens, balance.reserved.tokens) == (sum(result.usage.tokens for result in results), 0)
+
+
+async def test_three_nodes_use_nearly_all_of_a_limit_and_no_more(shared_store_url):
+    rng, billed = random.Random(1), []
+
+    async def respond(request):
+        await asyncio.sleep(rng.uniform(0, 0.01))
+        billed.append(usage := Usage(10, min(request.max_tokens, rng.randint(1, 300))))
+        return Reply("words", usage=usage)
+
+    agent, budget = Agent("a", model=ScriptedModel(respond), max_tokens=1000), Budget(name="all", tokens=20_000)
+    nodes = [Runtime(store=shared_store_url) for _ in range(3)]
+    async with nodes[0], nodes[1], nodes[2]:
+        results = await asyncio.gather(*(agent.run("go", runtime=node, budget=budget) for node in nodes * 70))
+        balance = await Budgets(nodes[0]).get("all")
+    assert {result.status for result in results} == {"completed", "exhausted"}
+    assert 19_000 <= sum(usage.tokens for usage in billed) == balance.spent.tokens <= 20_000
+
+
+async def test_concurrency_holds_for_calls_that_outlast_many_leases(shared_store_url):
+    model, budget = Gate(), Budget(within=Budget(name="gpu", concurrency=2))
+    agent = Agent("a", model=model)
+    async with Runtime(store=shared_store_url, lease=1) as one, Runtime(store=shared_store_url, lease=1) as two:
+        runs = [await agent.start("go", runtime=one, budget=budget) for _ in range(2)]
+        await until(lambda: model.calls == 2)
+        runs += [await agent.start("go", runtime=two, budget=budget) for _ in range(2)]
+        await asyncio.sleep(3)
+        assert model.calls == 2
+        model.open.set()
+        assert [(await run.wait()).output for run in runs] == ["done"] * 4
+
+
+async def test_a_busy_node_does_not_keep_the_only_slot_from_another(shared_store_url):
+    async def respond(request):
+        await asyncio.sleep(0.005)
+        return "done"
+
+    async def keep_busy(runtime):
+        while not served.is_set():
+            await agent.run("go", runtime=runtime, budget=budget)
+            is_busy.set()
+
+    agent, budget = Agent("a", model=ScriptedModel(respond)), Budget(within=Budget(name="gpu", concurrency=1))
+    is_busy, served = asyncio.Event(), asyncio.Event()
+    async with Runtime(store=shared_store_url) as one, Runtime(store=shared_store_url) as two:
+        crowd = asyncio.gather(*(keep_busy(one) for _ in range(20)))
+        await is_busy.wait()
+        results = [await agent.run("go", runtime=two, budget=budget) for _ in range(3)]
+        served.set()
+        await crowd
+    assert [result.output for result in results] == ["done"] * 3
+
+
+async def test_a_dead_node_costs_what_its_calls_in_flight_had_reserved(shared_store_url):
+    budget = {"name": "all", "tokens": 100_000, "concurrency": 2}
+    async with Runtime(store=shared_store_url) as runtime:
+        with process(make_two_calls, shared_store_url, 10, budget):
+            await until(lambda: noted()["model"] == 2)
+            before = await Budgets(runtime).get("all")
+        result = await says("a", "hi").run("go", runtime=runtime, budget=Budget(name="all"))
+        after = await Budgets(runtime).get("all")
+    assert 2000 < before.reserved.tokens < 2500
+    assert (after.spent.tokens, after.reserved.tokens) == (before.reserved.tokens + result.usage.tokens, 0)
+
+
+async def test_a_frozen_node_holds_nobody_up_and_gets_back_what_it_did_not_spend(shared_store_url):
+    budget = {"name": "all", "tokens": 100_000, "concurrency": 2}
+    async with Runtime(store=shared_store_url) as runtime:
+        with process(make_two_calls, shared_store_url, 2, budget) as node:
+            await until(lambda: noted()["model"] == 2)
+            reserved = (await Budgets(runtime).get("all")).reserved.tokens
+            await freeze_outside_a_write(node, runtime)
+            result = await says("a", "hi").run("go", runtime=runtime, budget=Budget(name="all"))
+            assert (await Budgets(runtime).get("all")).spent.tokens == reserved + result.usage.tokens
+            note("reply")
+            os.kill(node.pid, signal.SIGCONT)
+            await asyncio.to_thread(node.join)
+        balance = await Budgets(runtime).get("all")
+    assert (balance.spent.tokens, balance.reserved.tokens) == (30 + result.usage.tokens, 0)
+
+
+async def freeze_outside_a_write(node, runtime):
+    """SQLite cannot end another process's transaction, so a process is stopped while this one has the file's lock."""
+
+    def freeze(documents, now):
+        os.kill(node.pid, signal.SIGSTOP)
+
+    await runtime.store.records.change("test", ["lock"], freeze)
+
+
+async def test_a_node_that_freezes_with_a_budget_locked_holds_nobody_up(postgres_url):
+    is_locked, thaw = threading.Event(), threading.Event()
+
+    def freeze(documents, now):
+        is_locked.set()
+        thaw.wait()
+
+    async with Runtime(store=postgres_url) as frozen, Runtime(store=postgres_url) as healthy:
+        transaction = asyncio.ensure_future(frozen.store.records.change(SPACE, ["all"], freeze))
+        await asyncio.to_thread(is_locked.wait)
+        try:
+            result = await says("a", "hi").run("go", runtime=healthy, budget=Budget(name="all", model_calls=5))
+        finally:
+            thaw.set()
+            await transaction
+    assert result.output == "hi"
+
+
+async def test_calls_in_flight_keep_their_slots_through_a_database_restart(postgres, postgres_url):
+    model, budget = Gate(), Budget(within=Budget(name="gpu", concurrency=1))
+    agent = Agent("a", model=model)
+    async with Runtime(store=postgres_url, lease=3) as one, Runtime(store=postgres_url, lease=3) as two:
+        runs = [await agent.start("go", runtime=one, budget=budget)]
+        await model.entered.wait()
+        runs.append(await agent.start("go", runtime=two, budget=budget))
+        await asyncio.to_thread(postgres.stop)
+        await asyncio.sleep(3.5)
+        await asyncio.to_thread(postgres.start)
+        await asyncio.sleep(4)
+        assert model.calls == 1
+        model.open.set()
+        assert [(await run.wait()).output for run in runs] == ["done"] * 2
+
+
+async def test_what_the_first_format_held_for_calls_in_flight_counts_as_spent(store_url):
+    holds = {"run/1/a/0/model": [{"tokens": 700, "concurrency": 1}, 0.0]}
+    stored = {"limits": {"tokens": 5000, "concurrency": 1}, "per": None, "resets": None, "spent": {}, "holds": holds}
+    async with Runtime(store=store_url) as runtime:
+        await runtime.store.records.change(SPACE, ["old"], lambda documents, now: documents.update(old=stored))
+        result = await says("a", "hi").run("go", runtime=runtime, budget=Budget(name="old"))
+        balance = await Budgets(runtime).get("old")
+    assert (balance.spent.tokens, balance.reserved.tokens) == (700 + result.usage.tokens, 0)
