@@ -117,7 +117,7 @@ class PostgresDatabase(Database):
 
     Renewals of leases have two connections of their own, and notifications one. Each is made when it is first needed.
 
-    `configure` is called with each new connection. Writes need the table `covey_receipts`, which the store creates.
+    `configure` is called with each new connection. Writes need the table `covey_commits`, which the store creates.
     """
 
     def __init__(
@@ -166,8 +166,8 @@ class PostgresDatabase(Database):
         latest write, and the row's lock makes a second attempt wait until the first is decided.
         """
         if receipt == 1:
-            session.execute("DELETE FROM covey_receipts WHERE used < now() - interval '30 days'")
-        statement = """INSERT INTO covey_receipts AS old VALUES (?, ?, now()) ON CONFLICT (writer)
+            session.execute("DELETE FROM covey_commits WHERE used < now() - interval '30 days'")
+        statement = """INSERT INTO covey_commits AS old VALUES (?, ?, now()) ON CONFLICT (writer)
                        DO UPDATE SET number = excluded.number, used = now() WHERE old.number < excluded.number"""
         return session.execute(statement, f"{self._token}/{threading.get_ident()}", receipt) == 1
 

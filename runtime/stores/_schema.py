@@ -44,6 +44,9 @@ def _create_tables(session: Session) -> None:
 def _to_format_2(session: Session) -> None:
     """Its journals and budgets also have what a reader of format 1 does not know, such as the events of workflows."""
     blob, integer, empty = ("BLOB", "INTEGER", "x''") if session.dialect == "sqlite" else ("BYTEA", "BIGINT", "''")
+    if session.dialect == "postgres":
+        # A node of format 1 begins each transaction in this table. One that was left running can now take no run.
+        session.execute("ALTER TABLE covey_receipts RENAME TO covey_commits")
     statements = [
         f"ALTER TABLE covey_runs ADD COLUMN version {blob} NOT NULL DEFAULT {empty}",
         "ALTER TABLE covey_runs ADD COLUMN grace DOUBLE PRECISION",

@@ -1,5 +1,6 @@
 """What any released version wrote can still be read and resumed."""
 
+import psycopg
 import pytest
 
 from covey import Approve, Runs, Runtime
@@ -45,3 +46,13 @@ async def test_a_stored_run_carries_on_where_it_was_left(name, shared_store_url,
         (question,) = (await order.resume("workflow", **common)).pending
         shipped = await order.resume("workflow", answers={question.id: Approve()}, **common)
         assert (shipped.output, repeated) == ([0, ["tea"], ["a", "b"], ["uninsured"], 5, "shipped tea"], [])
+
+
+async def test_a_node_of_format_1_that_was_left_running_can_begin_no_transaction(postgres_url, monkeypatch):
+    await restore(SAMPLES / "version-1.db", postgres_url, monkeypatch)
+    first_statement = "INSERT INTO covey_receipts VALUES (%s, 1, now())"
+    with psycopg.connect(postgres_url, autocommit=True) as old_node:
+        old_node.execute(first_statement, ["before"])
+        async with Runtime(store=postgres_url):
+            with pytest.raises(psycopg.errors.UndefinedTable):
+                old_node.execute(first_statement, ["after"])
