@@ -6,12 +6,14 @@ from covey.runtime._errors import DefinitionError
 from covey.runtime._store import tag
 
 MOST_LABELS, LONGEST_NAME, LONGEST_VALUE = 20, 100, 500
+FROM_CONVERSATION = "covey.conversation"
+"""The label of a child or a fork of a conversation's run. It has that conversation's text, and is erased with it."""
 
 
 def checked_labels(labels: object) -> dict[str, str]:
     if labels is None:
         return {}
-    if not isinstance(labels, Mapping) or len(labels) > MOST_LABELS:
+    if not isinstance(labels, Mapping) or len(labels.keys() - {FROM_CONVERSATION}) > MOST_LABELS:
         raise DefinitionError(
             f'labels is a dict of up to {MOST_LABELS} texts, such as {{"customer": "ann"}}, not {labels!r:.80}.'
         )
@@ -20,7 +22,12 @@ def checked_labels(labels: object) -> dict[str, str]:
             raise DefinitionError(f'A label\'s name is 1 to {LONGEST_NAME} characters with no "=", not {name!r:.80}.')
         if not (isinstance(value, str) and len(value) <= LONGEST_VALUE):
             raise DefinitionError(f'The label "{name}" is text of up to {LONGEST_VALUE} characters, not {value!r:.80}.')
-    return dict(labels)
+    return {str.__str__(name): str.__str__(value) for name, value in labels.items()}  # plain text, not an enum
+
+
+def inherited_labels(conversation: str | None, labels: Mapping[str, str]) -> dict[str, str]:
+    """The labels of a run that is started or forked from a run which has these."""
+    return dict(labels) if conversation is None else {**labels, FROM_CONVERSATION: conversation}
 
 
 def read_labels(texts: Iterable[str]) -> dict[str, str]:
