@@ -12,6 +12,7 @@ from covey.agents.core._budget import Budget, charged_to
 from covey.agents.core._errors import RunInterrupted, changed_in_replay
 from covey.agents.core._events import ChildStarted, QuestionAnswered
 from covey.agents.core._exact import pack_value, unpack_value
+from covey.agents.core._labels import inherited_labels
 from covey.agents.core._messages import Message, Task
 from covey.agents.engine._call import Call
 from covey.agents.engine._calls import Calls
@@ -89,7 +90,7 @@ async def start(calls: Calls, member: Startable[Any], task: Task, budget: Budget
                 runtime=run.runtime,
                 scope=run.scope,
                 run_id=child,
-                labels=run.labels,
+                labels=inherited_labels(run.conversation, run.labels),
                 budget=charged_to(budget, turn.accounts),
                 deps=run.deps,
                 models={name: model for name, model in run.models.items() if name in names} or None,

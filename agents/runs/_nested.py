@@ -4,7 +4,7 @@ from typing import Any
 
 from covey.agents.core._budget import charged_to
 from covey.agents.core._events import ModelFinished
-from covey.agents.core._labels import checked_labels
+from covey.agents.core._labels import FROM_CONVERSATION, checked_labels, inherited_labels
 from covey.agents.core._messages import Task
 from covey.agents.engine._context import Context, calling_tool
 from covey.agents.engine._operations import delegate
@@ -22,14 +22,17 @@ def enclosing(options: RunOptions) -> Context[Any] | None:
     """The tool whose run a new one is part of, if any. One that stands alone takes its scope and named budgets."""
     if (caller := calling_tool.get()) is None or not (caller._calls.is_open or caller._calls.ending):
         return None
-    scope = options.setdefault("scope", caller.scope)
+    scope, labels = options.setdefault("scope", caller.scope), checked_labels(options.get("labels"))
     if options.get("run_id") is not None or options.get("conversation") is not None:
         _inherit_budgets(caller, options)
-        options["labels"] = {**caller.labels, **checked_labels(options.get("labels"))}
+        inherited = inherited_labels(caller.conversation, caller.labels)
+        if scope != caller.scope:  # There the id would name another tenant's conversation.
+            inherited.pop(FROM_CONVERSATION, None)
+        options["labels"] = inherited | labels
         return None
-    if scope != caller.scope or options.get("context") is not None:
+    if scope != caller.scope or options.get("context") is not None or labels.items() - caller.labels.items():
         raise DefinitionError(
-            f"An agent run inside a tool shares the scope and the context of that tool's run. {ALONE}"
+            f"An agent run inside a tool shares the scope and the context, and the labels, of that tool's run. {ALONE}"
         )
     return caller
 
