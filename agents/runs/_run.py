@@ -97,9 +97,9 @@ class Run(Generic[Output, State]):
     async def retry(self) -> None:
         """Have a host go on with a run that is `failed` or `exhausted`, as `resume` would here."""
         await retry(self._manager, record := await self._manager.record(self._key))
+        self._result = self._driver = None
         if config := self._manager.hosted.for_run(record, self._config):
             await self._manager.take_over(await self._manager.record(self._key), config)
-        self._result = self._driver = None
 
     async def answer(self, question_id: str, answer: Answer, *, by: str = "") -> None:
         """Answer a question. A node that hosts the team then goes on with the run, and so does `resume`.

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from covey.agents.core._conversation_keys import conversation_key
 from covey.agents.core._events import RunEnded
-from covey.agents.core._labels import checked_labels, tags_for
+from covey.agents.core._labels import checked_labels, inherited_labels, tags_for
 from covey.agents.core._messages import Message
 from covey.agents.runs._conversation import states
 from covey.agents.runs._ending import opening_summary
@@ -44,7 +44,7 @@ class RunInfo:
     model_calls: int = 0
     tool_calls: int = 0
     version: str = ""
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     set_aside: bool = False
     """True if a host has failed it because its journal cannot be read."""
 
@@ -96,8 +96,6 @@ class Runs:
             raise DefinitionError(f'A version is text, as in version="2", not {version!r:.80}.')
         if status is not None and status not in get_args(Status):
             raise DefinitionError(f'There is no status "{status}". The statuses are: {", ".join(get_args(Status))}.')
-        if not isinstance(conversation, str | None):
-            raise DefinitionError(f"A conversation's id is text, not {conversation!r:.80}.")
         records = await self._store.index.find(
             scope=scope,
             status=status,
@@ -105,7 +103,7 @@ class Runs:
             version=version,
             before=_unix_time(before, "before"),
             since=_unix_time(since, "since"),
-            tags=tags_for(conversation, checked_labels(labels)),
+            tags=tags_for(None if conversation is None else _checked_id(conversation), checked_labels(labels)),
             limit=limit,
         )
         return [run_info(record) for record in records]
@@ -114,19 +112,22 @@ class Runs:
         self, *, scope: str | None = "", after: ConversationInfo | None = None, limit: int = 100
     ) -> Sequence[ConversationInfo]:
         """The conversations, even those whose runs are gone, in a fixed order. For the next page, pass the last one."""
+        if not isinstance(after, ConversationInfo | None):
+            raise DefinitionError(f"after is the last ConversationInfo of the page before, not {after!r:.80}.")
         cursor = None if after is None else conversation_key(after.scope, after.id)
-        found = await states(self._store.records, scope, after=cursor, limit=max(0, limit))
+        found = await states(self._store.records, scope, after=cursor, limit=min(max(0, limit), 2**62))
         return [_conversation_info(state) for state in found]
 
     async def messages(self, conversation: str, *, scope: str = "") -> Sequence[Message]:
         """All that was said in the runs of a conversation that have ended. It is empty if there is no such one."""
-        found = self._manager.conversation_called(scope, conversation)
+        found = self._manager.conversation_called(scope, _checked_id(conversation))
         return (await found.past((state := await found.state())["runs"], state)).messages[:]
 
     async def fork(self, run_id: str, *, at: int, new_id: str | None = None, scope: str = "") -> Run[Any]:
         """A new run with this one's events before the one whose `seq` is `at`. It waits to be resumed.
 
-        What those steps cost counts against the fork's budget too. It is outside any conversation.
+        What those steps cost counts against the fork's budget too. It is outside any conversation, but is
+        erased with the one that it came from.
         """
         snapshot = await self._manager.snapshot(RunKey(scope, run_id))
         if not 1 < at <= len(snapshot.events):
@@ -134,7 +135,9 @@ class Runs:
                 f'Run "{run_id}" can be forked at a seq from 2 to {len(snapshot.events)}, not at {at}.'
             )
         uid = os.urandom(12).hex()
-        key, started = RunKey(scope, new_id or uid), replace(await self._manager.standalone(snapshot), uid=uid)
+        key = RunKey(scope, new_id or uid)
+        labels = inherited_labels(snapshot.started.conversation, snapshot.started.labels)
+        started = replace(await self._manager.standalone(snapshot), uid=uid, labels=labels)
         kept = _whole_steps([started, *snapshot.events[1 : at - 1]])
         kept.append(RunEnded(agent=started.agent, status="waiting", time=kept[-1].time, kept=len(started.history) + 1))
         events = [replace(event, run_id=key.id, seq=seq) for seq, event in enumerate(kept, 1)]
@@ -162,7 +165,7 @@ class Runs:
 
     async def delete_conversation(self, conversation: str, *, scope: str = "") -> bool:
         """Forget a conversation's history and context, but not its runs. False if there is no such conversation."""
-        found = self._manager.conversation_called(scope, conversation)
+        found = self._manager.conversation_called(scope, _checked_id(conversation))
         await clear_head(self._manager, found)
         return await found.delete()
 
@@ -193,6 +196,12 @@ def run_info(record: RunRecord) -> RunInfo:
 def _conversation_info(state: dict[str, Any]) -> ConversationInfo:
     updated = datetime.fromtimestamp(state["updated"], UTC) if "updated" in state else None
     return ConversationInfo(state["id"], state["scope"], state["runs"], state["last"], len(state["queue"]), updated)
+
+
+def _checked_id(conversation: object) -> str:
+    if not isinstance(conversation, str):
+        raise DefinitionError(f"A conversation's id is text, not {conversation!r:.80}.")
+    return conversation
 
 
 def _unix_time(time: datetime | None, name: str) -> float | None:

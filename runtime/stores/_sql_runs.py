@@ -135,8 +135,8 @@ class SQLIndex:
             "status = ?": status,
             "team = ?": None if team is None else encode(team),
             "version = ?": None if version is None else encode(version),
-            "id < ?": None if before is None else round(_within_bigint(before * 1e6)),
-            "id >= ?": None if since is None else round(_within_bigint(since * 1e6)),
+            "id < ?": None if before is None else _first_id_from(before),
+            "id >= ?": None if since is None else _first_id_from(since),
         }
         given = {condition: value for condition, value in filters.items() if value is not None}
         conditions = [*given, *["id IN (SELECT run FROM covey_tags WHERE tag = ?)"] * len(tags)]
@@ -180,6 +180,12 @@ class SQLIndex:
 
 def _is_due(teams: Collection[str]) -> str:
     return f"team IN ({placeholders(len(teams))}) AND version = ? AND due <= ?"
+
+
+def _first_id_from(time: float) -> int:
+    """The lowest id of a run whose `created` is not before `time`. Runs can be a microsecond apart, so it is exact."""
+    nearest = round(_within_bigint(time * 1e6))
+    return next((id for id in (nearest - 1, nearest) if id / 1e6 >= time), nearest + 1)
 
 
 def _within_bigint(number: float) -> float:
