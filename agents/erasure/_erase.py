@@ -3,18 +3,22 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from types import EllipsisType
 
 import anyio
 
 from covey.agents.core._errors import ConversationBusy
-from covey.agents.core._labels import checked_labels, tags_for
-from covey.agents.memory._erasing import erase_entries
+from covey.agents.core._labels import FROM_CONVERSATION, checked_labels, tags_for
+from covey.agents.engine._context import calling_tool
+from covey.agents.erasure._sqlite_files import clear_files
+from covey.agents.memory._erasing import drop_deleted_words, erase_entries
 from covey.agents.runs._conversation import states
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._queueing import clear_head
-from covey.runtime._errors import CoveyError, DefinitionError, UnknownRun
+from covey.runtime._errors import CoveyError, DefinitionError, RunConflict, UnknownRun
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import RunKey, RunRecord
+from covey.runtime._store_link import POLL
 
 _AT_ONCE = 100
 
@@ -29,53 +33,117 @@ class Erased:
 
 
 async def erase(
-    runtime: Runtime, *, scope: str = "", conversation: str | None = None, labels: Mapping[str, str] | None = None
+    runtime: Runtime,
+    *,
+    scope: str = "",
+    conversation: str | EllipsisType = ...,
+    labels: Mapping[str, str] | EllipsisType = ...,
 ) -> Erased:
-    """Erase a whole `scope`, or within one a `conversation` or whatever has all of these `labels`.
+    """Erase a whole `scope`, or within it one `conversation`, or whatever has the one label in `labels`.
 
-    That is runs with their journals, media and feedback, conversations, and entries of memory. Runs that have not
-    ended are cancelled first. If it is interrupted, call it again.
+    That is runs with their children, forks, journals, media and feedback, the conversations that they spoke in, and
+    the entries of memory that they wrote. Runs that have not ended are cancelled. If it is interrupted, call it again.
     """
-    if not (isinstance(scope, str) and isinstance(conversation, str | None)):
-        raise DefinitionError("To erase, give the scope and the conversation as text.")
-    if labels is not None and (conversation is not None or not labels):
-        raise DefinitionError("To erase by label, give at least one, and no conversation.")
-    if not (tags := tags_for(conversation, checked_labels(labels))) and not scope:
-        raise DefinitionError("Say what to erase: a scope, a conversation or labels.")
-    manager, runs, conversations = runtime.service(RunManager), 0, 0
-    try:
-        while records := await manager.store.index.find(scope=scope, tags=tags, limit=_AT_ONCE):
-            async with anyio.create_task_group() as group:
-                for record in records:
-                    group.start_soon(_erase_run, manager, record)
-            runs += len(records)
-    except* CoveyError as errors:
-        raise errors.exceptions[0] from None
-    for id in [conversation] if conversation is not None else await _conversations(manager, scope, tags):
-        conversations += await _erase_conversation(manager, scope, id)
-    return Erased(runs, conversations, await erase_entries(runtime, scope, tags))
+    # None is refused, so that an id that is missing by mistake does not erase a whole tenant.
+    if not isinstance(scope, str) or not isinstance(conversation, str | EllipsisType) or conversation == "":
+        raise DefinitionError(
+            f"To erase, give the scope and the conversation as text, not {scope!r:.80} and {conversation!r:.80}."
+        )
+    eraser = _Eraser(runtime, scope)
+    if not isinstance(labels, EllipsisType):
+        if len(label := checked_labels(labels)) != 1 or isinstance(conversation, str):
+            raise DefinitionError(f"To erase by label, give one label and no conversation, not {labels!r:.80}.")
+        await eraser.erase_tagged(*tags_for(None, label))
+    elif isinstance(conversation, str):
+        await eraser.erase_conversation(conversation)
+    elif scope:
+        await eraser.erase_tagged(None)
+    else:
+        raise DefinitionError("Say what to erase: a scope, a conversation or a label.")
+    await drop_deleted_words(runtime)
+    await clear_files(runtime.store)
+    return Erased(eraser.runs, eraser.conversations, eraser.memories)
 
 
-async def _erase_run(manager: RunManager, record: RunRecord) -> None:
-    key = RunKey(record.scope, record.id)
-    with suppress(UnknownRun):
+class _Eraser:
+    """Erases within one scope, and counts. Whatever leads to other data goes last, so that a second call finds it."""
+
+    def __init__(self, runtime: Runtime, scope: str) -> None:
+        self._runtime, self._manager, self._scope = runtime, runtime.service(RunManager), scope
+        self._begun: set[str] = set()
+        self.runs = self.conversations = self.memories = 0
+
+    async def erase_tagged(self, tag: str | None) -> None:
+        """The runs with a label's `tag`, or with None all of the scope, and what they left elsewhere."""
+        await self._erase_runs(tag)
+        for state in await states(self._manager.store.records, self._scope, tag=tag or ""):
+            # With the scope's runs gone, no conversation has any, or any children, to look for.
+            await (self.erase_conversation if tag else self._delete_conversation)(state["id"])
+        await self._erase_memories(tag)
+
+    async def erase_conversation(self, id: str) -> None:
+        """All its runs go, whatever their labels, since each has read what was said before it."""
+        if id in self._begun:  # Runs in two conversations have started runs in each other.
+            return
+        self._begun.add(id)
+        own, started_from_it = *tags_for(id, {}), *tags_for(None, {FROM_CONVERSATION: id})
+        await self._erase_runs(own)
+        await self.erase_tagged(started_from_it)
+        await self._erase_memories(own)
+        await self._delete_conversation(id)
+
+    async def _erase_runs(self, tag: str | None) -> None:
+        index, tags = self._manager.store.index, [tag] if tag else []
+        try:
+            while records := await index.find(scope=self._scope, tags=tags, limit=_AT_ONCE):
+                self._refuse_the_caller(records)
+                async with anyio.create_task_group() as group:
+                    for record in _without_heads(records) or records:
+                        group.start_soon(self._erase_run, record)
+        except* CoveyError as errors:
+            raise errors.exceptions[0] from None
+
+    async def _erase_run(self, record: RunRecord) -> None:
+        manager, key = self._manager, RunKey(record.scope, record.id)
         if record.status in ("running", "waiting"):
-            await manager.cancel(key, "erase")
-        if (id := record.summary.get("conversation")) is not None:  # so that it is found by the run's labels
-            await clear_head(manager, manager.conversation_called(record.scope, id))
-        await manager.store.index.delete(key)
+            with suppress(UnknownRun):
+                await manager.cancel(key, "erase")
+        if (id := record.summary.get("conversation")) is not None:
+            # Once the run has left, its conversation can be found by its labels.
+            await clear_head(manager, conversation := manager.conversation_called(self._scope, id))
+            if not (state := await conversation.state())["runs"] and not state["queue"]:
+                with suppress(ConversationBusy):
+                    is_deleted = await conversation.delete()
+                    self.conversations += is_deleted
+        if await manager.store.index.delete(key):
+            self.runs += 1
+        else:  # Somebody has resumed it, so the next round cancels it.
+            await anyio.sleep(POLL)
+
+    async def _delete_conversation(self, id: str) -> None:
+        conversation = self._manager.conversation_called(self._scope, id)
+        while await clear_head(self._manager, conversation):  # A run has begun meanwhile, and has read what was said.
+            await self._erase_runs(*tags_for(id, {}))
+        try:
+            is_deleted = await conversation.delete()
+        except ConversationBusy:
+            return await self._delete_conversation(id)
+        self.conversations += is_deleted
+
+    async def _erase_memories(self, tag: str | None) -> None:
+        self.memories += await erase_entries(self._runtime, self._scope, tag)
+
+    def _refuse_the_caller(self, records: list[RunRecord]) -> None:
+        """A run that cancelled itself would wait for its own tool for ever, or cut the erasure short."""
+        caller = calling_tool.get()
+        if caller is None or not caller._calls.is_open:
+            return
+        if any((record.scope, record.id) == (caller.scope, caller.run_id) for record in records):
+            raise RunConflict(f'Run "{caller.run_id}" cannot erase itself. Call erase once it has ended.')
 
 
-async def _conversations(manager: RunManager, scope: str, tags: list[str]) -> set[str]:
-    found = [await states(manager.store.records, scope, tag=tag) for tag in tags or [""]]
-    return set.intersection(*({state["id"] for state in each} for each in found))
-
-
-async def _erase_conversation(manager: RunManager, scope: str, id: str) -> bool:
-    """Any other run that is open in it has read what was said, and is cancelled."""
-    conversation = manager.conversation_called(scope, id)
-    while True:
-        while active := await clear_head(manager, conversation):
-            await manager.cancel(RunKey(scope, active.id), "erase")
-        with suppress(ConversationBusy):
-            return await conversation.delete()
+def _without_heads(records: list[RunRecord]) -> list[RunRecord]:
+    """All but the oldest open run of each conversation. Cancelling that one first would let the next one start."""
+    open_runs = (record for record in records if record.status in ("running", "waiting"))
+    heads = {id: record.id for record in open_runs if (id := record.summary.get("conversation")) is not None}
+    return [record for record in records if record.id not in heads.values()]

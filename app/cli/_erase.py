@@ -17,17 +17,20 @@ async def erase(
 
     Args:
         conversation: All of this conversation.
-        label: All that has this label, written NAME=VALUE. Given several times, all that has each of them.
+        label: All that has this label, written NAME=VALUE.
         whole_scope: All of the tenant that --scope names.
     """
-    if [conversation is not None, bool(label), whole_scope].count(True) != 1 or (whole_scope and not common.scope):
+    if (conversation is not None) + len(label) + whole_scope != 1 or (whole_scope and not common.scope):
         raise DefinitionError("Give one of --conversation ID, --label NAME=VALUE and --whole-scope --scope NAME.")
     async with opened(common.store) as runtime:
         erased = await _erase.erase(
-            runtime, scope=common.scope, conversation=conversation, labels=read_labels(label) or None
+            runtime,
+            scope=common.scope,
+            conversation=... if conversation is None else conversation,
+            labels=read_labels(label) or ...,
         )
     if common.json:
         say_json(asdict(erased))
     else:
-        counts = count(erased.runs, "run"), count(erased.conversations, "conversation"), f"{erased.memories:,}"
-        say("Erased {}, {} and {} of memory's entries.".format(*counts))
+        counts = f"{count(erased.runs, 'run')}, {count(erased.conversations, 'conversation')}"
+        say(f"Erased {counts} and {erased.memories:,} {'entry' if erased.memories == 1 else 'entries'} of memory.")
