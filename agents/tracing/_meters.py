@@ -1,12 +1,13 @@
 """Metrics, from the same spans as traces but whether or not those are sampled."""
 
-from weakref import WeakSet
+from threading import Lock
+from weakref import WeakKeyDictionary
 
-from opentelemetry.metrics import CallbackOptions, Histogram, Meter, Observation
+from opentelemetry.metrics import CallbackOptions, Histogram, Meter, MeterProvider, Observation
 
 from covey.agents.core._events import ModelFinished, ModelStarted
 from covey.agents.core._usage import usage_of
-from covey.agents.runs._manager import RunManager
+from covey.agents.runs._manager import Observer, RunManager
 from covey.agents.tracing._conventions import dimensions
 from covey.agents.tracing._timeline import Span
 
@@ -40,7 +41,8 @@ class Meters:
         self._cost = meter.create_counter("covey.cost", "{USD}", "What model calls were charged")
         self.takeovers = meter.create_counter("covey.run.takeovers", "{run}", "Runs taken from an owner that was lost")
         self._store_waits = histogram("covey.store.wait", "s", "Wait for a read or a write of the store", _SHORT)
-        self._nodes: WeakSet[RunManager] = WeakSet()
+        self._nodes: WeakKeyDictionary[RunManager, Observer | None] = WeakKeyDictionary()
+        self._nodes_lock = Lock()
         meter.create_observable_gauge("covey.queue.depth", [self._depths], "{item}", "What waits, by `covey.queue`")
         # The conventions have replaced these, but dashboards are built on them.
         self._former_calls = histogram("gen_ai.client.operation.duration", "s", "Length of model and tool calls")
@@ -48,12 +50,14 @@ class Meters:
         self._former_tokens = histogram("gen_ai.client.token.usage", "{token}", "Tokens of a model call", _TOKENS)
 
     def watch(self, manager: RunManager) -> None:
-        self._nodes.add(manager)
+        with self._nodes_lock:
+            self._nodes[manager] = manager.observer
         manager.store.link.on_wait = self._store_waits.record
 
     def _depths(self, options: CallbackOptions) -> list[Observation]:
         """The totals of this process's nodes. It is called on the exporter's thread, so it only reads."""
-        nodes = [node for node in list(self._nodes) if not node.closing]
+        with self._nodes_lock:
+            nodes = [node for node, observer in self._nodes.items() if node.observer is observer and not node.closing]
         depths = {
             "due_runs": sum(node.backlog for node in nodes),
             "conversations": sum(len(node.queued) for node in nodes),
@@ -88,3 +92,13 @@ class Meters:
             self._former_tokens.record(usage.output_tokens, known | {"gen_ai.token.type": "output"})
         if usage.usd:
             self._cost.add(float(usage.usd), known | {"covey.team": team})
+
+
+_MADE: WeakKeyDictionary[MeterProvider, Meters] = WeakKeyDictionary()
+
+
+def meters_of(provider: MeterProvider) -> Meters:
+    """A provider has one set, because it ignores the callback of a second gauge with the same name."""
+    if provider not in _MADE:
+        _MADE[provider] = Meters(provider.get_meter("covey"))
+    return _MADE[provider]

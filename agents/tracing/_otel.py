@@ -16,7 +16,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from covey.agents.core._events import RunEnded, RunResumed, RunStarted
 from covey.agents.runs._manager import RunManager
 from covey.agents.tracing._conventions import ERRORS, attributes, failure, marks, title
-from covey.agents.tracing._meters import Meters
+from covey.agents.tracing._meters import meters_of
 from covey.agents.tracing._timeline import Span, Timeline
 from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Event
@@ -37,7 +37,7 @@ class OpenTelemetry:
                 "Pass an opentelemetry.sdk.trace.TracerProvider as tracer_provider."
             )
         self._tracer = tracer if isinstance(tracer, Tracer) else None
-        self._meters, self._content = Meters(metrics.get_meter("covey")), content
+        self._meters, self._content = meters_of(metrics), content
 
     def origin(self) -> str:
         headers: dict[str, str] = {}
