@@ -7,6 +7,7 @@ from typing import Any
 
 from covey.agents.core._events import RunEnded
 from covey.agents.core._usage import Usage
+from covey.agents.runs._runs import RunInfo
 
 
 def to_json(data: Any, indent: int | None = None) -> str:
@@ -27,6 +28,14 @@ def _plain(value: object) -> str:
 def usage_view(usage: Usage) -> dict[str, Any]:
     fields = ("input_tokens", "output_tokens", "tokens", "usd", "model_calls", "tool_calls", "estimated")
     return {field: getattr(usage, field) for field in fields}
+
+
+def indexed_view(info: RunInfo) -> dict[str, Any]:
+    """The fields that every view of one run has, as far as the index of runs can fill them in without its journal."""
+    known = ("id", "team", "version", "status", "created", "updated", "conversation", "labels", "last_agent")
+    spent = {field: getattr(info, field) for field in ("tokens", "usd", "model_calls", "tool_calls")}
+    view = {field: getattr(info, field) for field in known}
+    return dict(view, output=None, pending=[], waits=[], usage=usage_view(Usage()) | spent | {"estimated": True})
 
 
 def waits_view(ended: RunEnded | None) -> list[dict[str, Any]]:

@@ -3,16 +3,24 @@
 import asyncio
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 
 from covey._json import to_json
 from covey.agents.core._errors import ConversationBusy, RunInterrupted
-from covey.runtime._errors import DefinitionChanged, RunConflict, StoreError, UnknownQuestion, UnknownRun
+from covey.runtime._errors import (
+    DamagedJournal,
+    DefinitionChanged,
+    NewerJournal,
+    RunConflict,
+    StoreError,
+    UnknownQuestion,
+    UnknownRun,
+)
 from covey.runtime._log import get_logger
 
 log = get_logger("server")
@@ -22,6 +30,14 @@ M = TypeVar("M", bound=BaseModel)
 
 BODY_SECONDS = 60
 RETRY_SOON = {"Retry-After": "1"}
+
+
+class Query(BaseModel):
+    """The base of a query in which an unknown parameter is an error. The gate has read the `access_token`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    access_token: Annotated[str, Field(exclude=True)] = ""
 
 
 class Refused(Exception):
@@ -103,6 +119,9 @@ def refusal_for(error: Exception) -> Refused:
         case DefinitionChanged():
             log.warning("run not continued", error=str(error))
             return Refused(409, "team_changed", "The run goes on when a node hosts the team as it was at its start.")
+        case DamagedJournal() | NewerJournal():  # Unlike a store that is away, it is no use trying again soon.
+            log.warning("run not read", error=str(error))
+            return Refused(409, "unreadable_run", "The run's journal cannot be read. The server's log has the cause.")
         case StoreError() | RunInterrupted():
             log.warning("request not served", error=str(error))
             return Refused(503, "unavailable", "The server cannot reach its store, or is closing.", RETRY_SOON)

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, WebSocketRoute
@@ -14,19 +14,20 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from covey._json import to_json
 from covey._reading import unanswered
-from covey.agents.core._labels import checked_labels, read_labels
+from covey.agents.core._labels import checked_labels
+from covey.agents.runs._manager import check_not_set_aside
 from covey.agents.runs._options import LONGEST_ID, RunOptions
 from covey.agents.runs._run import Run
-from covey.agents.runs._runs import Runs
+from covey.agents.runs._runs import Runs, run_info
 from covey.runtime._errors import CoveyError, UnknownQuestion
-from covey.runtime._store import Status
 from covey.runtime._store_link import POLL
 from covey.server._access import Caller, caller_of
 from covey.server._answers import Answering, Feedback, Signalling, read_feedback
+from covey.server._filters import RunFilter, read_filter
 from covey.server._http import Refused, read_body, read_query, refusal_for, reply, storable
 from covey.server._service import Service, key_of
 from covey.server._streams import frame, send_events, while_connected
-from covey.server._views import event_view, run_view
+from covey.server._views import event_view, run_view, set_aside_view
 
 Data = Annotated[dict[str, Any], AfterValidator(storable)]
 Labels = Annotated[dict[str, str], AfterValidator(checked_labels)]
@@ -38,7 +39,7 @@ class Starting(BaseModel):
 
     task: Annotated[str, Field(min_length=1)] | Data
     run_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.:@-]*$", max_length=200)] | None = None
-    conversation: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    conversation: Annotated[str, Field(min_length=1, max_length=LONGEST_ID)] | None = None
     if_busy: Literal["queue", "reject", "cancel"] = "queue"
     context: Data | None = None
     labels: Labels | None = None
@@ -62,17 +63,9 @@ class Starting(BaseModel):
         )
 
 
-class Listing(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    status: Status | None = None
+class Listing(RunFilter):
     version: Annotated[str, Field(max_length=200)] | None = None
-    conversation: Annotated[str, Field(max_length=LONGEST_ID)] | None = None
-    labels: Annotated[dict[str, str], BeforeValidator(read_labels), Field(validation_alias="label")] = {}
-    since: AwareDatetime | None = None
-    before: AwareDatetime | None = None
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
-    access_token: Annotated[str, Field(exclude=True)] = ""
 
 
 class Cursor(BaseModel):
@@ -117,7 +110,7 @@ class RunRoutes:
         return await self._reply(run, caller)
 
     async def listing(self, request: Request) -> Response:
-        query, service = read_query(request, Listing, label=request.query_params.getlist("label")), self._service
+        query, service = read_filter(request, Listing), self._service
         runs = await Runs(service.runtime).list(
             team=service.team.name, scope=caller_of(request).scope, **query.model_dump()
         )
@@ -127,7 +120,7 @@ class RunRoutes:
         return await self._reply(await self._find(request), caller_of(request))
 
     async def events(self, request: Request) -> ASGIApp:
-        caller, run = caller_of(request), await self._find(request)
+        caller, run = caller_of(request), await self._find_to_follow(request)
         after = read_query(request, Cursor, after=request.headers.get("last-event-id")).after
         if after and await self._is_over(run, after):
             return Response(status_code=204)  # the only way to tell an EventSource not to come back
@@ -139,7 +132,7 @@ class RunRoutes:
         return stream
 
     async def socket(self, socket: WebSocket) -> None:
-        caller, run, after = caller_of(socket), await self._find(socket), read_query(socket, Cursor).after
+        caller, run, after = caller_of(socket), await self._find_to_follow(socket), read_query(socket, Cursor).after
 
         async def follow(after: int) -> None:
             try:
@@ -194,8 +187,16 @@ class RunRoutes:
     async def _find(self, connection: HTTPConnection) -> Run[Any]:
         return await self._service.find(caller_of(connection), connection.path_params["id"])
 
+    async def _find_to_follow(self, connection: HTTPConnection) -> Run[Any]:
+        """A run that was set aside is refused before its stream opens, so that a browser does not keep coming back."""
+        run = await self._find(connection)
+        check_not_set_aside(await self._service.manager.record(key_of(run)))
+        return run
+
     async def _reply(self, run: Run[Any], caller: Caller, status: int = 200) -> Response:
         manager, key = self._service.manager, key_of(run)
+        if (info := run_info(await manager.record(key))).set_aside:
+            return reply(set_aside_view(info, caller), status)
         snapshot = await manager.snapshot(key)
         is_owned = bool(snapshot.ended and snapshot.ended.waits) and (await manager.record(key)).status == "running"
         return reply(run_view(snapshot, await unanswered(manager.store, snapshot), caller, is_owned), status)

@@ -5,11 +5,12 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from covey._json import usage_view, waits_view
+from covey._json import indexed_view, usage_view, waits_view
 from covey.agents.core._contexts import shown_context
 from covey.agents.core._events import RunEnded, ToolFinished
 from covey.agents.core._questions import Question
 from covey.agents.runs._result import usage_in
+from covey.agents.runs._runs import RunInfo
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._events import Event
 from covey.server._access import Caller
@@ -78,6 +79,7 @@ def run_view(snapshot: RunSnapshot, pending: Sequence[Question], caller: Caller,
         "created": datetime.fromtimestamp(started.time, UTC),
         "updated": datetime.fromtimestamp(snapshot.events[-1].time, UTC),
         "conversation": started.conversation,
+        "labels": started.labels,
         "last_agent": ended and ended.agent,
         "output": ended and ended.output,
         "error": ended and error_view(ended, caller),
@@ -86,3 +88,11 @@ def run_view(snapshot: RunSnapshot, pending: Sequence[Question], caller: Caller,
         "usage": usage_view(usage_in(snapshot.events)),
     }
     return view | {"context": shown_context(snapshot.context)} if caller.trusted else view
+
+
+def set_aside_view(info: RunInfo, caller: Caller) -> dict[str, Any]:
+    """A run whose journal cannot be read, with the fields of `run_view`."""
+    code, message = _FAILURES[info.status]
+    error = {"code": code, "message": info.error if caller.trusted else message}
+    view = indexed_view(info) | {"error": error}
+    return view | {"context": None} if caller.trusted else view

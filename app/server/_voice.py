@@ -18,6 +18,7 @@ from covey.agents.core._questions import Question
 from covey.agents.engine._concurrency import gather, raise_first
 from covey.agents.models._model import ModelError
 from covey.agents.runs._conversation import Conversation
+from covey.agents.runs._options import LONGEST_ID
 from covey.agents.runs._queueing import clear_head
 from covey.agents.runs._run import Run
 from covey.agents.speech._audio import HIGHEST_RATE, LOWEST_RATE, Audio
@@ -39,7 +40,9 @@ _SENT_AT_ONCE = 32_768
 
 
 class Opening(BaseModel):
-    conversation: Annotated[str, Field(min_length=1, max_length=200, default_factory=lambda: os.urandom(12).hex())]
+    conversation: Annotated[
+        str, Field(min_length=1, max_length=LONGEST_ID, default_factory=lambda: os.urandom(12).hex())
+    ]
     rate: Annotated[int, Field(ge=LOWEST_RATE, le=HIGHEST_RATE)] = 16_000
     turns: Literal["auto", "manual"] = "auto"
 

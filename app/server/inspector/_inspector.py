@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Annotated, Any
 
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import AwareDatetime, Field
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -19,10 +19,11 @@ from covey.agents.runs._runs import RunInfo, Runs, run_info
 from covey.agents.runs._whole_updates import WholeUpdates
 from covey.runtime._errors import DamagedJournal, NewerJournal, UnknownRun
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey, RunRecord, Status
+from covey.runtime._store import RunKey, RunRecord
 from covey.server._access import Gate
 from covey.server._answers import FEEDBACK, Answering
-from covey.server._http import Refused, read_body, read_query, reply
+from covey.server._filters import RunFilter, read_filter
+from covey.server._http import Query, Refused, read_body, read_query, reply
 from covey.server._service import Limits
 from covey.server._site import Site
 from covey.server.inspector._detail import describe, questions
@@ -45,16 +46,23 @@ _PAGE_HEADERS = {
 }
 
 
-class Filter(BaseModel):
+class Search(RunFilter):
     scope: str | None = None
     team: str | None = None
-    status: Status | None = None
-    before: AwareDatetime | None = None
     text: str = ""
+
+
+class Page(Query):
+    before: AwareDatetime | None = None
+
+
+class Window(Query):
+    scope: str | None = None
+    team: str | None = None
     window: Annotated[int, Field(ge=1, le=100_000)] = 10_000
 
 
-class OneRun(BaseModel):
+class OneRun(Query):
     scope: str = ""
     id: str
     by: Annotated[str, Field(max_length=200)] = "inspector"
@@ -97,9 +105,9 @@ class Inspector(Site):
         return self.runtime.service(RunManager)
 
     async def _runs(self, request: Request) -> Response:
-        query, found, last, seen = read_query(request, Filter), [], None, 0
+        query, found, last, seen = read_filter(request, Search), [], None, 0
         text = query.text.strip().casefold()
-        most, filters = SEARCHED if text else PAGE, query.model_dump(include={"scope", "team", "status", "before"})
+        most, filters = SEARCHED if text else PAGE, query.model_dump(exclude={"text"})
         async for last in newest(Runs(self.runtime), most, **filters):
             seen += 1
             if not text or text in f"{last.id}\n{last.task}\n{last.error or ''}\n{last.conversation or ''}".casefold():
@@ -111,11 +119,14 @@ class Inspector(Site):
         more = last and (len(found) == PAGE or seen == most)
         return reply({"runs": [asdict(run) for run in found], "seen": seen, "next": more and last and last.created})
 
-    async def _with_id(self, query: Filter) -> list[RunInfo]:
+    async def _with_id(self, query: Search) -> list[RunInfo]:
         """A whole id finds its run however old it is."""
-        record = await self.runtime.store.index.get(RunKey(query.scope or "", query.text.strip()))
-        fits = record and query.status in (None, record.status) and query.team in (None, record.team)
-        return [run_info(record)] if record and fits else []
+        if (record := await self.runtime.store.index.get(RunKey(query.scope or "", query.text.strip()))) is None:
+            return []
+        run, exact = run_info(record), ("status", "team", "conversation")
+        is_alike = all(getattr(query, name) in (None, getattr(run, name)) for name in exact)
+        is_in_time = query.since is None or run.created >= query.since
+        return [run] if is_alike and is_in_time and query.labels.items() <= run.labels.items() else []
 
     async def _run(self, request: Request) -> Response:
         """All about a run, or null if it is as the page last saw it."""
@@ -135,15 +146,15 @@ class Inspector(Site):
         snapshot = await self._manager.snapshot(query.key)
         feedback = [letter for key, letter in letters.items() if key.startswith(FEEDBACK)]
         seen = {"seq": len(snapshot.events), "letters": len(letters), "abandoned": abandoned}
-        about = {"scope": record.scope, "questions": questions(snapshot, letters), "feedback": feedback, "seen": seen}
-        return reply(await describe(snapshot, self.runtime) | about)
+        about = {"scope": record.scope, "labels": snapshot.started.labels, "feedback": feedback, "seen": seen}
+        return reply(await describe(snapshot, self.runtime) | about | {"questions": questions(snapshot, letters)})
 
     async def _events(self, request: Request) -> Response:
         events = (await self._manager.snapshot(read_query(request, OneRun).key)).events
         return reply([event.to_dict() for event in map(WholeUpdates().of, events)])
 
     async def _inbox(self, request: Request) -> Response:
-        query, entries = read_query(request, Filter), []
+        query, entries = read_query(request, Page), []
         runs, following = await self._asking(PAGE, query.before)
         for run in runs:
             try:
@@ -155,6 +166,7 @@ class Inspector(Site):
         return reply({"entries": entries, "next": following})
 
     async def _waiting(self, request: Request) -> Response:
+        read_query(request, Query)
         return reply(len((await self._asking(100, None))[0]))
 
     async def _asking(self, most: int, before: datetime | None) -> tuple[list[RunInfo], datetime | None]:
@@ -167,12 +179,12 @@ class Inspector(Site):
         return found, None
 
     async def _statistics(self, request: Request) -> Response:
-        query = read_query(request, Filter)
+        query = read_query(request, Window)
         runs = newest(Runs(self.runtime), query.window, scope=query.scope, team=query.team)
         return reply(await run_figures(runs))
 
     async def _roles(self, request: Request) -> Response:
-        query = read_query(request, Filter)
+        query = read_query(request, Window)
         return reply(await role_figures(self.runtime, query.window, scope=query.scope, team=query.team))
 
     async def _answer(self, request: Request) -> Response:
@@ -188,8 +200,8 @@ class Inspector(Site):
     async def _retry(self, request: Request) -> Response:
         try:
             await Run(self._manager, read_query(request, OneRun).key).retry()
-        except DamagedJournal as error:
-            raise Refused(409, "unreadable", str(error)) from None
+        except (DamagedJournal, NewerJournal) as error:
+            raise Refused(409, "unreadable_run", f"It still cannot be read. {error}") from None
         return reply({})
 
     async def _delete(self, request: Request) -> Response:

@@ -1,13 +1,16 @@
 """The inspector and the server in a real Chromium, each as a process of its own."""
 
+import asyncio
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
 from playwright.sync_api import Error, expect, sync_playwright
 
 from support.serving import TOKEN, command
+from support.set_aside import set_aside
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 FLAGS += ["--disable-component-update", "--disable-sync"]
@@ -201,3 +204,41 @@ def test_an_approval_is_shown_whole_and_passes_unchanged(page, sqlite_url, tmp_p
         mail.get_by_role("link", name="(no text)").click()
         expect(page.locator(".badge")).to_have_text("completed")
         expect(page.locator(".transcript")).to_contain_text(r"Sent b'Hello\r\nAna'")
+
+
+def test_runs_that_were_set_aside_say_why_and_are_retried_cancelled_and_deleted(page, sqlite_url):
+    storing = set_aside(sqlite_url, "x", "y", "z", labels={"customer": MARKUP})
+    with ThreadPoolExecutor(1) as thread:  # This thread's event loop is Playwright's.
+        restore, *_ = thread.submit(asyncio.run, storing).result()
+    page.on("dialog", lambda dialog: dialog.accept())
+    with (
+        command("serve", "support.serving:support", "--store", sqlite_url, "--port", "0") as (_, api),
+        command("ui", "--store", sqlite_url, "--port", "0") as (_, inspector),
+    ):
+        start(api, "Hello", "healthy", conversation="c", wait=True)
+        page.goto(f"{inspector}/#/run?id=x")
+        expect(page.locator(".failure")).to_contain_text('set aside as failed. The journal of the run "x" is damaged')
+        page.get_by_role("button", name="Retry run").click()
+        expect(page.locator("p.error")).to_contain_text("It still cannot be read")
+        restore()
+        page.get_by_role("button", name="Retry run").click()
+        expect(page.locator(".badge")).to_have_text("waiting")
+        expect(page.locator(".transcript")).to_contain_text("Let me look.")
+
+        page.get_by_role("link", name=f"customer={MARKUP}").click()
+        expect(page.locator(".badge")).to_have_text(["failed", "failed", "waiting"])
+        expect(page.locator("td .error")).to_contain_text(["Set aside: The journal"] * 2)
+        page.locator("td.wide a").first.click()
+        page.get_by_role("button", name="Delete run").click()
+        expect(page.locator("main")).to_contain_text("No such run")
+
+        page.goto(f"{inspector}/#/run?id=y")
+        page.get_by_role("button", name="Cancel run").click()
+        expect(page.locator(".badge")).to_have_text("cancelled")
+        expect(page.locator("main button")).to_have_text(["Delete run"])
+        expect(page.locator("main img, main b")).to_have_count(0)
+
+        page.get_by_role("link", name="Runs").click()
+        page.get_by_label("Conversation").fill("c")
+        page.keyboard.press("Enter")
+        expect(page.locator("td.wide a")).to_have_text(["Hello"])

@@ -25,9 +25,10 @@ export function showRun(main, { scope, id }, signal) {
       return false;
     }
     if (news?.is_unreadable) {
-      const { team, task, status, created, conversation, error } = news;
+      const { team, task, status, created, conversation, labels, error, set_aside } = news;
       if (run || !head.isConnected) put(main, head);
-      sync(head, [{ id, scope, team, task, status, created, conversation, error, is_unreadable: true }], drawHead);
+      const facts = { id, scope, team, task, status, created, conversation, labels, error, set_aside };
+      sync(head, [{ ...facts, is_unreadable: true }], drawHead);
       run = null;
       return;
     }
@@ -36,7 +37,7 @@ export function showRun(main, { scope, id }, signal) {
       put(main, head, questions, card(["Timeline", LEGEND], timeline), columns);
     }
     run = news ?? run;
-    const { team, task, status, created, conversation, error, steps, pauses, last_agent } = run;
+    const { team, task, status, created, conversation, labels, error, steps, pauses, last_agent } = run;
     const { abandoned } = run.seen;
     const ahead = status === "running" && !abandoned ? Math.max(0, Date.now() / 1000 - run.updated) : 0;
     sync(timeline, [{ seen: run.seen, ahead }], () =>
@@ -44,7 +45,7 @@ export function showRun(main, { scope, id }, signal) {
     );
     if (!news) return;
     const known = { id, scope, team };
-    sync(head, [{ ...known, task, status, created, conversation, error, abandoned }], drawHead);
+    sync(head, [{ ...known, task, status, created, conversation, labels, error, abandoned }], drawHead);
     sync(questions, run.questions, (question) => questionCard(known, question));
     const repeated = steps.findLast((step) => step.text)?.text === run.output;
     const output = run.output && !repeated ? [{ kind: "output", agent: "output", text: run.output }] : [];
@@ -67,7 +68,7 @@ function drawHead(run) {
   const retry = attempt(() => act("retry", run));
   const remove = attempt(async () => confirm("Delete this run and its journal for good?") && act("delete", run));
   const isOpen = ["running", "waiting"].includes(run.status);
-  const canCancel = isOpen || (run.is_unreadable && run.status === "failed");
+  const canCancel = isOpen || (run.set_aside && run.status === "failed");
   const download = attempt(async () => {
     const href = URL.createObjectURL(await (await request("events", { scope: run.scope, id: run.id })).blob());
     h("a", { href, download: `${run.id}.json` }).click();
@@ -75,6 +76,7 @@ function drawHead(run) {
   });
   const fact = (name, value) => value && h("span", h("span.muted", name, " "), value);
   const filter = (name) => run[name] && h("a", { href: link("runs", { [name]: run[name] }) }, run[name]);
+  const alike = (name, value) => value && h("a", { href: link("runs", { scope: run.scope, [name]: value }) }, value);
   return h(
     "div.head",
     h(
@@ -90,7 +92,8 @@ function drawHead(run) {
       "div.row.facts",
       fact("Team", filter("team")),
       fact("Scope", filter("scope")),
-      fact("Conversation", run.conversation),
+      fact("Conversation", alike("conversation", run.conversation)),
+      Object.entries(run.labels).map((label) => fact("Label", alike("label", label.join("=")))),
       fact("Started", moment(run.created)),
       fact("Id", h("span.code", run.id)),
     ),

@@ -20,7 +20,8 @@ export const RUN_COLUMNS = [
 
 function taskCell(run) {
   const title = runLink(run);
-  return [title, run.error ? h("div.line.error", { title: run.error }, run.error) : h("div.line.muted.code", run.id)];
+  const error = run.set_aside ? `Set aside: ${run.error}` : run.error;
+  return [title, error ? h("div.line.error", { title: error }, error) : h("div.line.muted.code", run.id)];
 }
 
 function figure(run, name, format, flag) {
@@ -61,10 +62,12 @@ export function showRuns(main, values, signal) {
     field("text", "Task, error or id", values),
     field("team", "Team", values),
     field("scope", "Scope", values),
+    field("conversation", "Conversation", values),
+    field("label", "Label=value", values),
   ];
   const list = table(RUN_COLUMNS, []);
   const footer = h("div");
-  const form = filters("runs", { status: values.status }, fields);
+  const form = filters("runs", { status: values.status, since: values.since }, fields);
   put(main, h("div.row.spread", h("div.tabs", tabs), form), h("section.card.flush", list, footer));
 
   let page = null;
