@@ -12,11 +12,11 @@ from covey.agents.runs._runs import Runs
 from covey.cli._load import load_member
 from covey.cli._node import JOINING, Joining
 from covey.cli._options import COMMON, Common
-from covey.cli._output import one_line, prints_aside, say, say_json
+from covey.cli._output import complain, one_line, prints_aside, say, say_json
 from covey.cli._run import SETUP, Setup, conclude
 from covey.cli._stored import check_store, opened, user_name
 from covey.cli._views import FORMS, question_text, suggestion
-from covey.runtime._errors import DefinitionError
+from covey.runtime._errors import DamagedJournal, DefinitionError, NewerJournal, UnknownRun
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import RunKey
 
@@ -84,7 +84,13 @@ async def _list_questions(run_id: str | None, common: Common) -> None:
     async with opened(common.store) as runtime:
         waiting = newest(Runs(runtime), sys.maxsize, status="waiting", scope=common.scope)
         for each in [run.id async for run in waiting] if run_id is None else [run_id]:
-            snapshot = await runtime.service(RunManager).snapshot(RunKey(common.scope, each))
+            try:
+                snapshot = await runtime.service(RunManager).snapshot(RunKey(common.scope, each))
+            except (DamagedJournal, NewerJournal, UnknownRun) as error:
+                if run_id is not None:
+                    raise
+                complain(error)  # One run must not hide the questions of all the others.
+                continue
             found += [(each, question) for question in await unanswered(runtime.store, snapshot)]
     if common.json:
         say_json([{"run_id": each, **asdict(question)} for each, question in found])

@@ -25,6 +25,8 @@ async def conversations(
     """
     if not 1 <= limit <= 1_000_000:
         raise DefinitionError(f"--limit takes 1 to 1,000,000, not {limit}.")
+    if conversation is not None and all_scopes:
+        raise DefinitionError("A conversation is in one scope. Give --scope NAME in place of --all-scopes.")
     async with opened(common.store) as runtime:
         if conversation is not None:
             return await _show(Runs(runtime), conversation, common)

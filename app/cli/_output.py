@@ -27,6 +27,10 @@ def say(text: str) -> None:
         sys.exit(141)
 
 
+def complain(error: Exception) -> None:
+    print(f"covey: {printable(str(error))}", file=sys.stderr)
+
+
 def say_json(data: Any, indent: int | None = 2) -> None:
     say(to_json(data, indent))
 

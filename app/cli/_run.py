@@ -75,6 +75,8 @@ async def run(
 
     if not (task and task.strip()) and not check and (task is not None or not run_id):
         raise DefinitionError(f'Give a task, as in: covey run {team} "What to do". To resume a run, give --run-id.')
+    if (labels := read_labels(label)) and task is None and not check:
+        raise DefinitionError("A run gets its labels at its start. To resume one, leave out --label.")
     if save:
         check_installed()
         check_writable(save)
@@ -99,7 +101,7 @@ async def run(
                 result = await member.resume(str(run_id), runtime=runtime, **options)
             else:
                 # In a conversation's queue, it would sit in silence behind a run that may wait for days.
-                options.update(run_id=run_id, conversation=conversation, if_busy="reject", labels=read_labels(label))
+                options.update(run_id=run_id, conversation=conversation, if_busy="reject", labels=labels)
                 result = await member.run(task, runtime=runtime, **options)
         code = await conclude(runtime, result, team, setup, common)
     if save and result.status == "completed":

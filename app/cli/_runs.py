@@ -16,10 +16,10 @@ from covey.agents.runs._manager import RunManager
 from covey.agents.runs._runs import RunInfo, Runs
 from covey.agents.runs._whole_updates import WholeUpdates
 from covey.cli._options import COMMON, Common, Flag, Many
-from covey.cli._output import clock, count, money, one_line, say, say_json, table
+from covey.cli._output import clock, complain, count, money, one_line, say, say_json, table
 from covey.cli._stored import opened, user_name
-from covey.cli._views import RunView, team_label
-from covey.runtime._errors import DefinitionError, RunConflict, did_you_mean
+from covey.cli._views import read_view, team_label
+from covey.runtime._errors import DamagedJournal, DefinitionError, NewerJournal, RunConflict, did_you_mean
 from covey.runtime._store import RunKey, Status
 
 app = App(name="runs", help="List, show, cancel, retry, export and delete stored runs.", version_flags=[])
@@ -37,6 +37,7 @@ async def list_runs(
     conversation: str | None = None,
     label: Many = (),
     since: str | None = None,
+    before: str | None = None,
     limit: int = 50,
     all_scopes: Flag = False,
     common: Common = COMMON,
@@ -49,7 +50,8 @@ async def list_runs(
         version: Only the runs of this version, or with "" those that have none.
         conversation: Only the runs of this conversation.
         label: Only the runs with this label, written NAME=VALUE. It may be given several times.
-        since: Only the runs that started within an age such as 2h, in s, m, h, d or w.
+        since: Only the runs that started since a time such as 2026-03-01T09:00, or an age such as 2h.
+        before: Only the runs that started before such a time or age.
         limit: The most to list.
         all_scopes: The runs of every tenant.
     """
@@ -61,9 +63,9 @@ async def list_runs(
         )
     if not 1 <= limit <= 1_000_000:
         raise DefinitionError(f"--limit takes 1 to 1,000,000, not {limit}.")
+    filters: dict[str, Any] = {"conversation": conversation, "labels": read_labels(label)}
+    filters |= {"since": _time(since, "--since"), "before": _time(before, "--before")}
     async with opened(common.store) as runtime:
-        first = None if since is None else datetime.now(UTC) - min(_age(since, "--since"), timedelta(days=20_000))
-        filters: dict[str, Any] = {"conversation": conversation, "labels": read_labels(label), "since": first}
         find = partial(Runs(runtime).list, status=status, team=team, version=version, **filters)
         found = await find(scope=None if all_scopes else common.scope, limit=limit + 1)
         elsewhere = not found and await find(scope=None, limit=1)
@@ -83,7 +85,7 @@ async def show(run_id: str, /, *, common: Common = COMMON) -> None:
         run_id: The run.
     """
     async with opened(common.store) as runtime:
-        view = await RunView.read(runtime, RunKey(common.scope, run_id))
+        view = await read_view(runtime, RunKey(common.scope, run_id))
     if common.json:
         say_json(view.data())
     else:
@@ -135,8 +137,8 @@ async def export(
     team: str | None = None,
     all_scopes: Flag = False,
     common: Common = COMMON,
-) -> None:
-    """Print the events of runs as JSON Lines, one event a line.
+) -> int:
+    """Print the events of runs as JSON Lines, one event a line. A run that cannot be read is reported and left out.
 
     Args:
         run_ids: The runs. By default all of them, newest first.
@@ -146,10 +148,16 @@ async def export(
     """
     if run_ids and (status or team or all_scopes):
         raise DefinitionError("Name the runs, or choose them with --status, --team and --all-scopes, but not both.")
+    unreadable: list[RunKey] = []
     async with opened(common.store) as runtime:
 
         async def write(key: RunKey) -> None:
-            for event in map(WholeUpdates().of, await runtime.store.journal.read(key)):
+            try:
+                events = await runtime.store.journal.read(key)
+            except (DamagedJournal, NewerJournal) as error:
+                unreadable.append(key)
+                return complain(error)
+            for event in map(WholeUpdates().of, events):
                 say_json({**event.to_dict(), "scope": key.scope}, indent=None)
 
         for run in [await Runs(runtime).get(run_id, scope=common.scope) for run_id in run_ids]:
@@ -158,6 +166,7 @@ async def export(
             scope = None if all_scopes else common.scope
             async for info in newest(Runs(runtime), sys.maxsize, status=status, team=team, scope=scope):
                 await write(RunKey(info.scope, info.id))
+    return 1 if unreadable else 0
 
 
 @app.command
@@ -196,6 +205,19 @@ def _age(text: str, option: str) -> timedelta:
         raise DefinitionError(f'{option} takes a number and s, m, h, d or w, as in 30d, not "{text}".')
     seconds = float(age[1]) * timedelta(**{_UNITS[age[2]]: 1}).total_seconds()
     return timedelta(seconds=min(seconds, 1e10))  # No run is older, and dates go back only so far.
+
+
+def _time(text: str | None, option: str) -> datetime | None:
+    """A time with no zone is local, as those in listings are."""
+    if text is None:
+        return None
+    try:
+        return datetime.now(UTC) - _age(text, option)
+    except DefinitionError as error:
+        try:
+            return datetime.fromisoformat(text).astimezone(UTC)
+        except (ValueError, OverflowError):
+            raise DefinitionError(f"{error} It also takes a time, as in 2026-03-01T09:00.") from None
 
 
 def _listing(runs: Sequence[RunInfo], with_scope: bool) -> str:

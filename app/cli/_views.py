@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from itertools import takewhile
@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
-from covey._json import usage_view, waits_view
+from covey._json import indexed_view, usage_view, waits_view
 from covey._reading import unanswered
 from covey.agents.core._contexts import shown_context
 from covey.agents.core._events import ModelFinished, QuestionAnswered, RunEnded, ToolFinished
@@ -24,6 +24,7 @@ from covey.agents.runs._runs import RunInfo, run_info
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.cli._options import STORE, Common
 from covey.cli._output import block, clock, count, money, one_line
+from covey.runtime._errors import DamagedJournal, NewerJournal
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import RunKey
 
@@ -50,8 +51,9 @@ class RunView:
 
     def data(self) -> dict[str, Any]:
         info, snapshot = self.info, self.snapshot
-        head = ("id", "scope", "team", "version", "status", "created", "updated", "conversation", "last_agent")
+        head = ("id", "scope", "team", "version", "status", "created", "updated", "conversation", "labels")
         return {field: getattr(info, field) for field in head} | {
+            "last_agent": info.last_agent,
             "task": snapshot.started.task.text,
             "output": snapshot.ended and snapshot.ended.output,
             "error": self._error,
@@ -68,13 +70,8 @@ class RunView:
         info, snapshot, ended, usage = self.info, self.snapshot, self.snapshot.ended, usage_in(self.snapshot.events)
         answered = ended and ended.pending and not self.pending
         facts = {
-            "Run": info.id,
-            "Scope": info.scope,
-            "Team": info.team,
-            "Version": info.version,
-            "Conversation": info.conversation,
             "Status": f"{info.status}, answered and not yet resumed" if answered else info.status,
-            "Waiting": ended and " ".join(f"It {wait}." for wait in ended.waits[:10]),
+            "Waiting": " ".join(f"It {wait}." for wait in ended.waits[:10]) if ended else "",
             "Started": f"{clock(info.created)}, {snapshot.seconds:.1f} s at work",
             "Spent": f"{money(usage.usd)}, {usage.tokens:,} tokens, {count(usage.model_calls, 'model call')}, "
             f"{count(usage.tool_calls, 'tool call')}",
@@ -87,7 +84,7 @@ class RunView:
             "Error": self._error,
         }
         parts = [
-            "\n".join(f"{name:<14}{one_line(value)}" for name, value in facts.items() if value),
+            _heading(info, facts),
             f"Transcript\n{transcript_text(self._messages)}",
             *(f"{name}\n{block(text)}" for name, text in sections.items() if text),
             *(question_text(info.id, question, common) for question in self.pending),
@@ -111,6 +108,51 @@ class RunView:
         return [*self.snapshot.messages, *reversed(steps)]
 
 
+@dataclass(frozen=True)
+class UnreadableView:
+    """What the index has of a run whose journal cannot be read, and the `reason`."""
+
+    info: RunInfo
+    reason: str
+
+    def data(self) -> dict[str, Any]:
+        known = {field: getattr(self.info, field) for field in ("scope", "task", "seconds")}
+        return indexed_view(self.info) | known | {"error": self.reason, "answers": [], "context": None, "messages": []}
+
+    def text(self, common: Common) -> str:
+        info = self.info
+        status = f"{info.status}, set aside" if info.set_aside else info.status
+        parts = [_heading(info, {"Status": status, "Started": clock(info.created), "Task": info.task})]
+        parts.append(f"Error\n{block(self.reason)}")
+        if info.set_aside and info.status == "failed":
+            words = [*(["--"] if info.id.startswith("-") else []), info.id]
+            commands = (suggestion(f"runs {verb}", common, *words) for verb in ("retry", "cancel", "delete"))
+            parts.append("\n  ".join(["Retry it once its journal is restored, or give it up:", *commands]))
+        return "\n\n".join(parts)
+
+
+async def read_view(runtime: Runtime, key: RunKey) -> RunView | UnreadableView:
+    if (info := run_info(await runtime.service(RunManager).record(key))).set_aside:
+        return UnreadableView(info, info.error or "")
+    try:
+        return await RunView.read(runtime, key)
+    except (DamagedJournal, NewerJournal) as error:
+        return UnreadableView(info, str(error))
+
+
+def _heading(info: RunInfo, more: Mapping[str, str | None]) -> str:
+    facts = {
+        "Run": info.id,
+        "Scope": info.scope,
+        "Team": info.team,
+        "Version": info.version,
+        "Conversation": info.conversation,
+        "Labels": ", ".join(f"{name}={value}" for name, value in info.labels.items()),
+        **more,
+    }
+    return "\n".join(f"{name:<14}{one_line(value)}" for name, value in facts.items() if value)
+
+
 def team_label(name: str, version: str) -> str:
     return f"{name}@{version}" if version else name
 
@@ -130,7 +172,7 @@ def suggestion(command: str, common: Common, *words: str) -> str:
     options = [f"--scope={common.scope}"] if common.scope else []
     if common.store != os.environ.get("COVEY_STORE", STORE):
         options.append(f"--store={common.store if common.store.startswith('sqlite:') else 'URL'}")
-    return shlex.join(["covey", command, *options, *words]).replace("\n", "\ufffd")
+    return shlex.join(["covey", *command.split(), *options, *words]).replace("\n", "\ufffd")
 
 
 def transcript_text(messages: Sequence[Message]) -> str:

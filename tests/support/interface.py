@@ -74,7 +74,8 @@ INTERNAL = {
 }
 """Attributes that only Covey itself uses. So does every event's `spent`, which is in the ledger's units."""
 HANDED_OUT = """
-    ActorRef Alarm Branches BudgetBalance Call Citation Comparison Context Cost DeadLetter Execution Findings Hit
+    ActorRef Alarm Branches BudgetBalance Call Citation Comparison Context ConversationInfo Cost DeadLetter Erased
+    Execution Findings Hit
     Instrumentation Member Metric Node Outcome Passage Question Relation Report Request Result Run RunInfo Sandbox
     Schedule Schema Shelf StepResult Subscription Sweep SyncReport Timer Tool Trial Variant Verdict Wait Workflow
 """

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from covey import Agent, Human, Runs, Runtime, workflow
+from covey import Agent, Human, Media, Message, Runs, Runtime, workflow
 from covey.testing import ScriptedModel
 from support.commands import Printed, invoke
+from support.databases import damage
 from support.serving import Held, support
+from support.set_aside import set_aside
 
 Covey = Callable[..., Awaitable[Printed]]
 
@@ -151,7 +153,18 @@ async def test_prune_keeps_recent_and_waiting_runs(covey: Covey, question: str) 
     assert await ids(covey, "--all-scopes") == ["asks"]
 
 
-@pytest.mark.parametrize("words", ["runs", "runs show x", "runs export", "runs prune --older-than 1d", "answer"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "runs",
+        "runs show x",
+        "runs export",
+        "runs prune --older-than 1d",
+        "answer",
+        "conversations",
+        "erase --label=a=b",
+    ],
+)
 async def test_a_missing_store_is_reported_and_not_created(covey: Covey, tmp_path: Path, words: str) -> None:
     assert "There is no store at" in (await covey(*words.split())).err
     assert not list(tmp_path.iterdir())
@@ -179,3 +192,97 @@ async def test_a_run_shows_the_signal_that_it_waits_for_and_is_sent_it(covey: Co
         assert "another type" in (await covey("signal", "r", "paid", "5")).err
         assert (await covey("signal", "r", "paid", '{"cents": 5}')).code == 0
         assert (await collect.resume("r", runtime=runtime)).output == {"cents": 5}
+
+
+async def test_runs_are_listed_by_label_conversation_and_time(covey: Covey, question: str) -> None:
+    start = ("run", "support.serving:support", "hello", "--conversation", "c", "--label", "customer=ann")
+    await covey(*start, "--run-id", "one", "--label", "plan=a=b")
+    shown = (await covey(*start, "--run-id", "two", "--json")).json
+    assert shown["labels"] == {"customer": "ann"}
+    assert "customer=ann, plan=a=b" in (await covey("runs", "show", "one")).out
+    assert await ids(covey, "--label", "customer=ann") == await ids(covey, "--conversation", "c") == ["two", "one"]
+    assert await ids(covey, "--label", "customer=ann", "--label", "plan=a=b") == ["one"]
+    assert await ids(covey, "--since", shown["created"]) == ["two"]
+    assert await ids(covey, "--since", "999999999w", "--before", shown["created"]) == ["one", "asks", "done"]
+    assert await ids(covey, "--before", "1h") == await ids(covey, "--before", "2001-02-03") == []
+    assert "NAME=VALUE" in (await covey("runs", "--label", "customer")).err
+    assert "also takes a time" in (await covey("runs", "--since", "yesterday")).err
+    assert (await covey("runs", "--customer", "ann")).code == 2
+    assert "at its start" in (await covey("run", "support.serving:support", "--run-id=asks", "--label=a=b")).err
+
+
+async def test_conversations_are_listed_and_read_as_text(covey: Covey, sqlite_url: str) -> None:
+    text = "hi \x1b[2J\ud800"
+    async with Runtime(store=sqlite_url) as runtime:
+        await support.run(
+            Message("user", text, media=(Media(b"\xff", "image/png"),)), runtime=runtime, conversation="c"
+        )
+        await support.run("a refund", runtime=runtime, conversation="c")
+        await support.run("hello", runtime=runtime, conversation="d\x1b[2J", scope="acme")
+    [head, row] = [line.split() for line in (await covey("conversations")).out.splitlines()]
+    assert (head, row[:2], row[-1]) == (["RUNS", "OPEN", "UPDATED", "ID"], ["1", "1"], "c")
+    assert [each["scope"] for each in (await covey("conversations", "--all-scopes", "--json")).json] == ["", "acme"]
+    assert "raise --limit" in (await covey("conversations", "--all-scopes", "--limit", "1")).out
+    shown = (await covey("conversations", "c")).out
+    assert "You said: hi" in shown and "[image/png, 1 bytes]" in shown
+    assert "\x1b" not in shown + (await covey("conversations", "--all-scopes")).out
+    assert (await covey("conversations", "c", "--json")).json[0]["text"] == text
+    assert "Nothing has been said" in (await covey("conversations", "c", "--scope", "acme")).err
+    assert "Give --scope" in (await covey("conversations", "c", "--all-scopes")).err
+
+
+async def test_erase_takes_a_conversation_a_label_or_a_scope_and_nothing_less_clear(
+    covey: Covey, question: str, sqlite_url: str
+) -> None:
+    async with Runtime(store=sqlite_url) as runtime:
+        await support.run("a refund", runtime=runtime, conversation="c")
+        await support.run("hello", runtime=runtime, labels={"customer": "ann"})
+    unclear = ["", "--scope=acme", "--whole-scope", "--conversation=", "--label=a", "--label=a=b --label=c=d"]
+    for words in [*unclear, "--conversation=c --label=a=b", "--scope=acme --whole-scope --conversation=c"]:
+        assert (await covey("erase", *words.split())).code in (1, 2)
+    assert len(await ids(covey, "--all-scopes")) == 5
+    assert (await covey("erase", "--conversation=c")).out == "Erased 1 run, 1 conversation and 0 entries of memory.\n"
+    assert (await covey("erase", "--label=customer=ann", "--json")).json == {
+        "runs": 1,
+        "conversations": 0,
+        "memories": 0,
+    }
+    await covey("erase", "--scope=acme", "--whole-scope")
+    assert await ids(covey, "--all-scopes") == ["asks", "done"]
+
+
+async def test_a_run_that_was_set_aside_says_why_and_is_retried_cancelled_or_deleted(
+    covey: Covey, question: str, sqlite_url: str
+) -> None:
+    restore, *_ = await set_aside(sqlite_url, "x", "y", "z")
+    assert (await covey("runs", "--status", "failed")).out.count("Set aside: The journal") == 3
+    shown = (await covey("runs", "show", "x")).out
+    assert "failed, set aside" in shown and "Restore it from a backup" in shown
+    broken, healthy = [(await covey("runs", "show", id, "--json")).json for id in ("x", "done")]
+    assert broken.keys() == healthy.keys() and "is damaged" in broken["error"]
+    retry = next(shlex.split(line)[1:] for line in shown.splitlines() if "covey runs retry" in line)
+
+    assert "is damaged" in (await covey(*retry)).err
+    restore()
+    assert (await covey(*retry)).code == 0
+    assert "is cancelled" in (await covey("runs", "cancel", "y")).out
+    assert "Only one that is failed" in (await covey("runs", "retry", "y")).err
+    await covey("runs", "delete", "z")
+    async with Runtime(store=sqlite_url) as runtime:
+        await runtime.host(support)
+        assert (await (await Runs(runtime).get("x")).wait()).status == "waiting"
+    listed = {run["id"]: (run["status"], run["set_aside"]) for run in (await covey("runs", "--json")).json}
+    assert (listed["x"], listed["y"], listed.get("z")) == (("waiting", False), ("cancelled", True), None)
+
+
+async def test_a_run_that_cannot_be_read_keeps_no_other_from_being_exported_or_answered(
+    covey: Covey, question: str, sqlite_url: str
+) -> None:
+    async with Runtime(store=sqlite_url) as runtime:
+        await support.run("a refund", runtime=runtime, run_id="broken")
+    damage(sqlite_url, "broken")
+    exported, asked = await covey("runs", "export"), await covey("answer", "--json")
+    assert {json.loads(line)["run_id"] for line in exported.out.splitlines()} == {"asks", "done"}
+    assert (exported.code, [each["id"] for each in asked.json]) == (1, [question])
+    for text in (exported.err, asked.err, (await covey("runs", "show", "broken")).out):
+        assert 'run "broken" is damaged' in text
