@@ -59,6 +59,12 @@ def test_the_first_program_on_workflows_runs(tmp_path):
     assert printed == "Reserving tea\nReserving kettle\nwaiting\nShipped from shelves [3, 6].\n"
 
 
+def test_the_first_program_on_operating_prints_what_the_page_shows(tmp_path):
+    (_, program), (_, output) = blocks(ROOT / "docs" / "operating.md")[:2]
+    (tmp_path / "first.py").write_text(program)
+    assert run("first.py", tmp_path, {}) == output
+
+
 def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
     printed = {}
     with Provider(support_desk) as server, ExitStack() as stack:
