@@ -5,7 +5,6 @@ moving `due` ahead. It advances `time` only after the handler has returned, so a
 """
 
 import asyncio
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
@@ -53,7 +52,6 @@ class Scheduler:
         self._kinds: dict[str, type[Actor]] = {}
         self._due: dict[str, float] = {}
         self._version: object = None
-        self._skew = 0.0
         self._firing: set[str] = set()
         self._woken = asyncio.Event()
         self._polling = anyio.CancelScope()
@@ -73,7 +71,7 @@ class Scheduler:
                 while True:
                     self._woken.clear()
                     await self._refresh()
-                    now, pause = time.time() + self._skew, POLL
+                    now, pause = self._runtime.store.link.now(), POLL
                     for key, due in self._due.items():
                         if due > now:
                             pause = min(pause, due - now)
@@ -112,7 +110,7 @@ class Scheduler:
                 await update(claimed, outcome)
         except Exception as error:
             log.warning("schedule not fired", schedule=key, exc_info=error)
-            self._due[key] = time.time() + self._skew + POLL
+            self._due[key] = self._runtime.store.link.now() + POLL
         finally:
             self._firing.remove(key)
             self.wake()
@@ -144,7 +142,6 @@ class Scheduler:
 
         version = self._version
         record, changed, now = await self._records.change(SPACE, [key], apply)
-        self._skew = now - time.time()
         if version != self._version:
             self._version = None  # A scan overlapped this change, and either may be the newer.
         if record is None or record["kind"] not in self._kinds:
