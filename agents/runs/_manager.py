@@ -97,6 +97,8 @@ class RunManager:
 
     def drive(self, driver: Driver) -> None:
         self.live[driver.key] = driver
+        if self.closing:  # It was being stored or claimed when the others were stopped.
+            driver.stop(driver.interrupted())
         self.runtime.system.dispatcher.start(driver.drive)
         if self.store.shared and (self._lease_task is None or self._lease_task.done()):
             self._lease_task = self.runtime.start_task(keep_leases(self))

@@ -38,7 +38,9 @@ def test_every_seed_passes_and_together_they_try_everything():
     assert [name for name in (*CONSTRUCTS, *FAULTS, *NETWORK_FAULTS, *CONSEQUENCES) if counts[name] < 3] == []
 
 
-@pytest.mark.parametrize("seed", [7909, 12869, 15775, 28066, 28472, 34667, 38147, 40031, 41220, 44234, 46957, 60039])
+@pytest.mark.parametrize(
+    "seed", [7909, 12869, 15775, 23220, 28066, 28472, 34667, 36353, 38147, 40031, 41220, 44234, 46957, 60039]
+)
 def test_a_seed_with_a_rare_interleaving_passes(seed):
     outcome = simulate(seed)
     assert not outcome.failures, outcome.report()
