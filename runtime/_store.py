@@ -90,10 +90,13 @@ class LeaseStore(Protocol):
         `find` can look it up by its `tags`.
         """
 
-    async def claim(self, run: RunKey, owner: str, seconds: float, *, replacing: str | None = None) -> Lease | None:
+    async def claim(
+        self, run: RunKey, owner: str, seconds: float, *, replacing: str | None = None, updated: float | None = None
+    ) -> Lease | None:
         """Take a run that has no owner, whose lease is over, or whose owner is `replacing`. Otherwise None.
 
         Its status becomes `running`. After an outage, an owner from before it keeps its runs for `seconds` more.
+        With `updated`, the run is taken only if that is still the time in its record.
         """
 
     async def renew(self, owner: str, runs: Collection[RunKey], seconds: float) -> set[RunKey]:

@@ -35,7 +35,9 @@ async def take_over(
     snapshot = await manager.snapshot(key)
     if config:
         check_fit(config, snapshot)
-    if (lease := await _claim(manager, record)) is None:
+    # Another node may have dealt with the run since `record` was read. Claiming it would undo an end or a backoff.
+    updated = record.updated if by_host or record.status == "running" else None
+    if (lease := await _claim(manager, record, updated)) is None:
         return None
     if newer := await manager.store.journal.read(key, len(snapshot.events)):
         snapshot = read_snapshot([*snapshot.events, *newer])
@@ -131,9 +133,11 @@ def _resumption(record: RunRecord, snapshot: RunSnapshot, after_loss: bool = Fal
     return resumed
 
 
-async def _claim(manager: RunManager, record: RunRecord) -> Lease | None:
+async def _claim(manager: RunManager, record: RunRecord, updated: float | None = None) -> Lease | None:
     key, replacing = RunKey(record.scope, record.id), record.owner if is_gone(record.owner) else None
-    return await manager.store.leases.claim(key, manager.owner, manager.lease_seconds, replacing=replacing)
+    return await manager.store.leases.claim(
+        key, manager.owner, manager.lease_seconds, replacing=replacing, updated=updated
+    )
 
 
 async def _hand_back(manager: RunManager, lease: Lease, status: Status) -> None:

@@ -111,9 +111,13 @@ class _Runs:
         )
         return lease
 
-    async def claim(self, run: RunKey, owner: str, seconds: float, *, replacing: str | None = None) -> Lease | None:
+    async def claim(
+        self, run: RunKey, owner: str, seconds: float, *, replacing: str | None = None, updated: float | None = None
+    ) -> Lease | None:
         found = self._runs.get(run)
-        if found is None or (found.lease and found.is_held() and found.lease.owner != replacing):
+        if found is None or updated not in (None, found.updated):
+            return None
+        if found.lease and found.is_held() and found.lease.owner != replacing:
             return None
         self._ended.pop(run, None)
         self._last_lease += 1

@@ -83,12 +83,14 @@ class SQLLeases:
         creation = _Creation(run, team, version, tags, owner, seconds, _Change.of(summary, events))
         return await self._creations.submit(creation)
 
-    async def claim(self, run: RunKey, owner: str, seconds: float, *, replacing: str | None = None) -> Lease | None:
+    async def claim(
+        self, run: RunKey, owner: str, seconds: float, *, replacing: str | None = None, updated: float | None = None
+    ) -> Lease | None:
         asked, link = monotonic(), self._database.link
 
         def transaction(session: Session) -> Lease | None:
             row, now = lock_run(session, run), session.now()
-            if row is None:
+            if row is None or updated not in (None, row.updated):
                 return None
             if monotonic() > asked + STALL:
                 link.note_outage()

@@ -51,6 +51,14 @@ async def test_a_live_lease_keeps_others_out_unless_they_replace_its_owner(store
     assert await store.leases.claim(RunKey("acme", "missing"), "b", 60) is None
 
 
+async def test_a_claim_can_be_for_a_run_that_has_not_changed_since_it_was_read(store):
+    lease, seen = await create(store, seconds=-1), await store.index.get(RUN)
+    await store.leases.release(lease, [], "completed", {})
+    assert await store.leases.claim(RUN, "b", 60, updated=seen.updated) is None
+    assert (record := await store.index.get(RUN)).status == "completed"
+    assert await store.leases.claim(RUN, "b", 60, updated=record.updated)
+
+
 async def test_one_claim_wins_an_expired_lease_and_fences_the_old_owner_out(store):
     stale = await create(store, seconds=-1)
     await append(store, stale, steps(1))  # Nobody has taken it yet.
