@@ -4,10 +4,11 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import reduce
+from itertools import islice
 from typing import Any, NamedTuple
 
 from covey.agents.core._contexts import differing_fields, exact_fields, read_context, write_context
-from covey.agents.core._edits import Edit, edits_between, is_large, is_same, with_edit
+from covey.agents.core._edits import Edit, edits_between, is_extended, is_large, is_same, with_edit
 from covey.agents.core._tagged import TAG, is_wrapped
 from covey.agents.core._values import to_data
 from covey.runtime._packing import pack
@@ -36,7 +37,7 @@ class ContextEdit:
 
     def _as_data(self, state: Any) -> dict[str, Any]:
         with suppress(ValueError):
-            if is_same(to_data(state, "The context"), self._stored):
+            if to_data(state, "The context") == self._stored:
                 return self._stored
         return exact_fields(self._kind, state)[0]
 
@@ -79,6 +80,8 @@ class Change(NamedTuple):
 
 
 def changes(before: dict[str, Any], after: dict[str, Any]) -> Change:
+    if is_extended(before, after):
+        return Change(dict(islice(after.items(), len(before), None)), (), ())
     names, in_order, moved = list(after), iter(before), {}
     for at, name in enumerate(names):
         if name not in in_order:
@@ -96,8 +99,8 @@ def changes(before: dict[str, Any], after: dict[str, Any]) -> Change:
 def with_changes(
     context: Any, changed: dict[str, Any], removed: tuple[str, ...], edits: Iterable[Edit] = ()
 ) -> dict[str, Any]:
-    kept = {name: value for name, value in (context or {}).items() if name not in removed}
-    return reduce(with_edit, edits, kept | changed)
+    kept = {name: value for name, value in context.items() if name not in removed} if context and removed else context
+    return reduce(with_edit, edits, (kept or {}) | changed)
 
 
 def _carry(stored: Any, known: Any, new: Any) -> Any:

@@ -12,8 +12,10 @@ from typing import Any
 import pydantic
 from pydantic_core import to_json
 
+from covey.agents.core._copies import is_copy
+from covey.agents.core._edits import is_large
 from covey.agents.core._objects import attributes_of, difference, fields_of, is_record
-from covey.agents.core._plain_reading import copied, reads_data_like_json
+from covey.agents.core._plain_reading import copied, private_to, reads_data_like_json
 from covey.agents.core._revalidation import revalidated
 from covey.agents.core._tagged import EXACT, FINAL, TAG, NotKept, from_tagged, is_plain, is_wrapped, to_tagged, untagged
 from covey.agents.core._values import adapter_for, check_kept, from_data, to_data
@@ -101,7 +103,11 @@ def exact_fields(kind: Any, state: Any, before: Any = None) -> tuple[dict[str, A
 def differing_fields(state: Any, other: Any) -> list[Any]:
     mine, theirs = _fields(state), _fields(other)
     names = mine | theirs
-    return [name for name in names if difference(mine.get(name, MISSING), theirs.get(name, MISSING)) is not None]
+    return [name for name in names if _differs(mine.get(name, MISSING), theirs.get(name, MISSING))]
+
+
+def _differs(one: Any, other: Any) -> bool:
+    return not (is_large(one) and is_copy(one, other)) and difference(one, other) is not None
 
 
 def _as_json(kind: Any, state: Any) -> tuple[dict[str, Any], list[Any]]:
@@ -110,7 +116,8 @@ def _as_json(kind: Any, state: Any) -> tuple[dict[str, Any], list[Any]]:
     if not isinstance(data, dict):
         raise DefinitionError(f"The context is a pydantic model, a dataclass or a dict, not {state!r:.80}.")
     rebuilt = _read_plain(kind, data)
-    changed = [] if difference(state, rebuilt) is None else _differing(state, rebuilt)
+    is_kept = (is_large(data) and is_copy(state, rebuilt)) or difference(state, rebuilt) is None
+    changed = [] if is_kept else _differing(state, rebuilt)
     if is_plain(data):
         return data, changed
     odd = [name for name in _fields(state) if not is_plain(data.get(_key_in(state, name)))]
@@ -177,7 +184,7 @@ def _key_in(state: Any, name: Any) -> str:
 
 def _read_field(kind: Any, name: str, item: Any) -> tuple[Any, Any]:
     if not is_wrapped(item):
-        return name, from_data(None, item)
+        return name, copied(item)
     try:
         return from_tagged(item.get("key", name), kind), from_tagged(item["value"], kind)
     except ValueError:
@@ -200,7 +207,8 @@ def _set_field(state: Any, name: Any, value: Any) -> None:
 def _read_plain(kind: Any, data: dict[str, Any]) -> Any:
     adapter = adapter_for(kind or Any)
     if reads_data_like_json(kind or Any):
-        return _validated(adapter.validate_python, copied(data))
+        with suppress(pydantic.ValidationError):  # JSON has the last word on what is not valid.
+            return _validated(adapter.validate_python, private_to(kind or Any, data))
     return _validated(adapter.validate_json, to_json(data))
 
 

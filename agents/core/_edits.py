@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress, count
+from itertools import compress, count, islice
 from operator import is_not
 from typing import Any
 
+from covey.agents.core._copies import is_copy
 from covey.runtime._packing import pack
 
 Path = tuple[str | int, ...]
 _SMALL = 256
 """A value of about this many bytes is stored whole."""
+_MANY = 16
+"""From this many parts on, it is quicker to look at them all together."""
 _FARTHEST_SHIFT = 16
 
 
@@ -26,14 +29,16 @@ class Edit:
 
 def is_same(one: Any, other: Any) -> bool:
     """Unlike `==` on plain data, it tells 1 from True, and one order of a dict from another."""
-    if one is other or type(one) is not type(other) or isinstance(one, str):
+    if one is other or type(one) is not type(other) or isinstance(one, str | int):
         return one is other or (type(one) is type(other) and one == other)
     if isinstance(one, list | dict):
         if len(one) != len(other):
             return False
         if isinstance(one, list) and not any(map(is_not, one, other)):
             return True
-        if isinstance(one, dict) and len(one) < _FARTHEST_SHIFT:
+        if len(one) >= _MANY and is_copy(one, other):
+            return True
+        if isinstance(one, dict) and len(one) < _MANY:
             return list(one) == list(other) and all(map(is_same, one.values(), other.values()))
     return pack(one) == pack(other)
 
@@ -59,12 +64,21 @@ def edits_between(old: Any, new: Any, path: Path) -> Iterator[Edit]:
         yield Edit(path, new[start : len(new) - end], (start, len(old) - end))
     elif isinstance(old, list):
         yield from _list_edits(old, new, path)
+    elif is_extended(old, new):
+        yield from (Edit((*path, key), item) for key, item in islice(new.items(), len(old), None))
     elif (kept := [key for key in old if key in new]) != list(new)[: len(kept)]:
         yield Edit(path, new)  # Its keys are in another order.
     else:
         yield from (Edit((*path, key), removes=True) for key in old if key not in new)
         for key, item in new.items():
             yield from edits_between(old[key], item, (*path, key)) if key in old else [Edit((*path, key), item)]
+
+
+def is_extended(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Whether `old` has many entries, and `new` starts with all of them."""
+    if not _MANY <= len(old) < len(new):
+        return False
+    return list(old) == list(new)[: len(old)] and is_same(list(old.values()), list(new.values())[: len(old)])
 
 
 def with_edit(data: Any, edit: Edit, depth: int = 0) -> Any:

@@ -14,7 +14,9 @@ from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, Flag
 from fractions import Fraction
+from itertools import chain, compress, repeat
 from math import isfinite
+from operator import is_
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -40,7 +42,7 @@ TAG = "$covey"
 EXACT, FINAL = "exact", "final"
 """The tags that wrap a tagged value where ordinary JSON is expected: in a context's field, or as an output."""
 DEEPEST = 64
-_ALWAYS_PLAIN = {str, bool, type(None)}
+_TEXT, _ALWAYS_PLAIN = {str}, {str, bool, type(None)}
 _LONGEST_INTEGER = 10_000
 """In bits. Python refuses to write an integer of over 4,300 digits as decimal text."""
 
@@ -85,18 +87,27 @@ def is_plain(value: Any, depth: int = 200) -> bool:
     """Whether JSON holds it exactly, and no part of it would be taken for a tag."""
     cls = type(value)
     if cls is dict:
-        return (
-            depth > 0
-            and TAG not in value
-            and all(type(key) is str and is_plain(item, depth - 1) for key, item in value.items())
-        )
+        has_plain_keys = TAG not in value and _TEXT.issuperset(map(type, value))
+        return depth > 0 and has_plain_keys and _are_plain(list(value.values()), depth - 1)
     if cls is list:
-        return depth > 0 and (
-            _ALWAYS_PLAIN.issuperset(map(type, value)) or all(is_plain(each, depth - 1) for each in value)
-        )
+        return depth > 0 and _are_plain(value, depth - 1)
     if cls is int:
         return bool(value.bit_length() <= _LONGEST_INTEGER)
     return cls is str or value is None or cls is bool or (cls is float and isfinite(value))
+
+
+def _are_plain(values: list[Any], depth: int) -> bool:
+    """The parts of many dicts are looked at together, which is several times quicker."""
+    if not (classes := set(map(type, values)) - _ALWAYS_PLAIN):
+        return True
+    if classes == {int}:
+        numbers = compress(values, map(is_, map(type, values), repeat(int)))
+        return max(map(int.bit_length, numbers)) <= _LONGEST_INTEGER
+    if depth > 0 and set(map(type, values)) == {dict} and len(set(map(id, values))) == len(values):
+        keys = list(chain.from_iterable(values))
+        parts = list(chain.from_iterable(map(dict.values, values)))
+        return _TEXT.issuperset(map(type, keys)) and TAG not in set(keys) and _are_plain(parts, depth - 1)
+    return all(is_plain(each, depth) for each in values if type(each) not in _ALWAYS_PLAIN)
 
 
 def is_wrapped(data: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from covey.agents.core._context_updates import ContextEdit, changes, with_changes
 from covey.agents.core._contexts import differing_fields, read_context
-from covey.agents.core._events import ContextUpdated
+from covey.agents.core._events import ContextUpdated, apply_update
 from covey.agents.engine._call import Call
 from covey.agents.engine._calls import Calls
 from covey.agents.engine._concurrency import resolved
@@ -63,7 +63,9 @@ async def update(calls: Calls, change: Callable[[Any], Any]) -> Any:
             path = f"{turn.path}/{call.key}"
             event = ContextUpdated(agent=turn.member.name, path=path, **changes(before, after)._asdict())
             if await steps.update(event, version):
-                return after
+                # Unlike `after`, these share with `before` all that has not changed.
+                latest: dict[str, Any] = steps.context if steps.version == version + 1 else apply_update(before, event)
+                return latest
         return with_changes(steps.context, done.changed, done.removed)  # The latest context already has its edits.
 
     if steps.context is None:
