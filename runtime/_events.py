@@ -12,7 +12,7 @@ import pydantic
 from pydantic_core import to_jsonable_python
 
 from covey.runtime._errors import DefinitionError, NewerJournal
-from covey.runtime._packing import Packer, apart_if_large, big_integer, unpack
+from covey.runtime._packing import LARGE, Packer, apart_if_large, big_integer, unpack
 
 Amounts = dict[str, int]
 """Whole numbers of named quantities."""
@@ -141,7 +141,7 @@ def _simplify(value: Any) -> Any:
     if _is_record(cls):
         fields = _add_fields(value, {})
         if "data" in fields:
-            fields["data"] = apart_if_large(fields["data"])
+            fields["data"] = apart_if_large(fields["data"], getattr(cls, "apart_from", LARGE))
         return fields
     return big_integer(value) if isinstance(value, int) else to_jsonable_python(value)
 

@@ -26,8 +26,8 @@ class Blob:
         return sha256(self.data).digest()
 
 
-def apart_if_large(value: Any) -> Any:
-    return Blob(value) if type(value) is bytes and len(value) >= LARGE else value
+def apart_if_large(value: Any, least: int = LARGE) -> Any:
+    return Blob(value) if type(value) is bytes and len(value) >= least else value
 
 
 class Packer(threading.local):
@@ -83,6 +83,13 @@ def unpack(data: bytes, read_blob: Callable[[bytes], Any] | None = None) -> Any:
     """`read_blob` gives the bytes that were kept apart under a digest."""
     other = partial(_unpack_other, read_blob=read_blob) if read_blob else _unpack_other
     return msgpack.unpackb(data, ext_hook=other, unicode_errors="surrogatepass", strict_map_key=False)
+
+
+def digests_in(data: bytes) -> list[bytes]:
+    """Those of the blobs that were kept apart from packed `data`."""
+    digests: list[bytes] = []
+    unpack(data, digests.append)
+    return digests
 
 
 def _unpack_other(code: int, data: bytes, read_blob: Callable[[bytes], Any] | None = None) -> Any:

@@ -15,7 +15,7 @@ from covey.agents.engine._request import Delegation
 from covey.agents.remote._protocol import Page, ReadMedia, ReadPage
 from covey.runtime._errors import LeaseLost
 from covey.runtime._events import pack_records
-from covey.runtime._packing import LARGE, unpack
+from covey.runtime._packing import LARGE, digests_in, unpack
 from covey.runtime._runtime import Runtime
 
 Ask = Callable[[ReadPage | ReadMedia], Awaitable[Page]]
@@ -92,9 +92,7 @@ class Histories:
         is_whole = len(known) == length and known.digest(length) == delegation.digest
         while not is_whole:
             page = await ask(ReadPage(token, len(known), known.digest(len(known))))
-            digests: list[bytes] = []
-            unpack(page.data, digests.append)
-            media = {digest: await self._fetch(ask, token, digest) for digest in digests}
+            media = {digest: await self._fetch(ask, token, digest) for digest in digests_in(page.data)}
             messages = adapter_for(list[Message]).validate_python(unpack(page.data, media.__getitem__))
             is_whole = len(known := known.start(page.start).plus(messages)) == length
         return known

@@ -1,14 +1,14 @@
 """`RecordStore` in memory."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, takewhile
 from time import time
 from typing import Any, TypeVar
 
 from covey.runtime._packing import unpack
-from covey.runtime.stores._documents import edit_documents
+from covey.runtime.stores._documents import BlobChange, edit_documents
 
 T = TypeVar("T")
 
@@ -19,13 +19,15 @@ class MemoryRecords:
     def __init__(self) -> None:
         self._spaces: dict[str, dict[str, bytes]] = defaultdict(dict)
         self._sorted: dict[str, list[str]] = defaultdict(list)
+        self._blobs: dict[bytes, bytes] = {}
+        self._holders = Counter[bytes]()
 
     async def get(self, space: str, key: str) -> Any:
         data = self._spaces[space].get(key)
-        return None if data is None else unpack(data)
+        return None if data is None else unpack(data, self._blobs.__getitem__)
 
     async def scan(self, space: str, prefix: str = "", *, after: str | None = None) -> list[tuple[str, Any]]:
-        return [(key, unpack(self._spaces[space][key])) for key in self._in_range(space, prefix, after)]
+        return [(key, await self.get(space, key)) for key in self._in_range(space, prefix, after)]
 
     async def keys(
         self, space: str, prefix: str = "", *, after: str | None = None, suffix: str = "", limit: int | None = None
@@ -34,7 +36,9 @@ class MemoryRecords:
 
     async def change(self, space: str, keys: Sequence[str], edit: Callable[[dict[str, Any], float], T]) -> T:
         stored, in_order = self._spaces[space], self._sorted[space]
-        result, changes = edit_documents(space, keys, stored, edit, time())
+        result, changes, blobs = edit_documents(space, keys, stored, edit, time())
+        for change in blobs.values():
+            self._count(change)
         for key, data in changes.items():
             if data is None:
                 del stored[key], in_order[bisect_left(in_order, key)]
@@ -43,6 +47,15 @@ class MemoryRecords:
                 insort(in_order, key)
             stored[key] = data
         return result
+
+    def _count(self, change: BlobChange) -> None:
+        for digest, blob in change.added.items():
+            self._blobs.setdefault(digest, blob)
+            self._holders[digest] += 1
+        for digest in change.dropped:
+            self._holders[digest] -= 1
+            if not self._holders[digest]:
+                del self._holders[digest], self._blobs[digest]
 
     def _in_range(self, space: str, prefix: str, after: str | None) -> Iterator[str]:
         keys = self._sorted[space]
