@@ -106,7 +106,7 @@ class Find(Request):
 
 @dataclass(slots=True)
 class Response(RunState):
-    """The answer to any request. `context` is left out if the worker has it."""
+    """The answer to any request. `context` is left out if the worker has it, or lacks only its own update."""
 
     grant: Grant | None = None
     token: str = ""

@@ -4,7 +4,14 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from covey.agents.core._events import ContextUpdated, Interjected, QuestionAnswered, SignalReceived, ToolFinished
+from covey.agents.core._events import (
+    ContextUpdated,
+    Interjected,
+    QuestionAnswered,
+    SignalReceived,
+    ToolFinished,
+    apply_update,
+)
 from covey.agents.core._questions import Question, Wait
 from covey.agents.engine._environment import E
 from covey.agents.engine._request import Delegation, RunState
@@ -134,10 +141,15 @@ class RemoteLog(StepIndex):
             self._delivery = None
 
     def _learn(self, response: RunState) -> None:
+        events = self._events(response)
         if response.version > self.version:
-            self.version, self.context = response.version, response.context
+            self.version = response.version
+            if response.context is None and events and isinstance(events[0], ContextUpdated):
+                self.context = apply_update(self.context, events[0])
+            else:
+                self.context = response.context
         self.untrusted, self.has_signals = self.untrusted or response.untrusted, response.has_signals
-        for event in self._events(response):
+        for event in events:
             self._index(event)
 
     def _events(self, response: RunState) -> list[Event]:

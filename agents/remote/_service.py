@@ -53,7 +53,8 @@ class RunService(Actor, concurrency=1_000_000):
             return protocol.Response(error=describe_error(error))
         steps = delegation.driver.steps
         response.version, response.untrusted, response.has_signals = steps.version, steps.untrusted, steps.has_signals
-        if request.version != steps.version:
+        is_own_update = isinstance(request, protocol.Update) and response.events and request.based_on == request.version
+        if steps.version != request.version + bool(is_own_update):
             response.context = steps.context
         return response
 
