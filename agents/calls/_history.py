@@ -89,7 +89,7 @@ class Summarize(HistoryPolicy):
                 get_logger("history").warning("summary_empty" if is_empty else "summary_cut", agent=turn.member.name)
             if not is_empty:  # Otherwise the messages stay, and the next call asks again.
                 start, summary = cut, reply.message.text
-                await self._keep(turn, key, {"cut": cut, "digest": _digest(history[:cut]), "text": summary})
+                await self._keep(turn, key, {"cut": cut, "start": history.digest(cut).hex(), "text": summary})
         if not start:
             return history
         return Transcript([Message("user", f"Summary of the conversation so far:\n{summary}"), *history[start:]])
@@ -100,7 +100,7 @@ class Summarize(HistoryPolicy):
         if turn.run.conversation is not None:
             made.append(await turn.run.runtime.store.records.get(SUMMARIES, _record_key(turn)))
         for summary in sorted(filter(None, made), key=lambda summary: -summary["cut"]):
-            if summary["digest"] == _digest(turn.history[: summary["cut"]]):
+            if _is_of(summary, turn.history):
                 return summary["cut"], summary["text"]
         return 0, ""
 
@@ -146,8 +146,12 @@ def _line(message: Message) -> str:
     return f"{message.name or message.role}: {message.text}{calls}"
 
 
-def _digest(messages: Sequence[Message]) -> str:
-    return blake2b("\n".join(map(_line, messages)).encode(errors="replace"), digest_size=16).hexdigest()
+def _is_of(summary: dict[str, Any], history: Transcript) -> bool:
+    """Whether `history` starts with the messages that were summarised. Format 1 has a `digest` of their text."""
+    if "start" in summary:
+        return bool(summary["start"] == history.digest(summary["cut"]).hex())
+    text = "\n".join(map(_line, history[: summary["cut"]]))
+    return bool(summary["digest"] == blake2b(text.encode(errors="replace"), digest_size=16).hexdigest())
 
 
 def _record_key(turn: Turn) -> str:
