@@ -6,6 +6,7 @@ from typing import Any, Literal
 from covey.agents.core._checkpoints import Entry
 from covey.agents.core._context_updates import with_changes
 from covey.agents.core._edits import Edit
+from covey.agents.core._layers import Layer, context_in
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Wait
 from covey.agents.core._usage import Usage, usage_of
@@ -70,11 +71,15 @@ class RunEnded(Event):
 
 @dataclass(kw_only=True)
 class ConversationJoined(StepFinished):
-    """The run reached the front of its conversation's queue. `runs` earlier runs left this `context` and `speaker`."""
+    """The run reached the front of its conversation's queue. `runs` earlier runs left this `context` and `speaker`.
+
+    The journal holds a large context as `layers`, and a reader gets it whole in `context`.
+    """
 
     runs: int = 0
     context: Any = None
     speaker: str = ""
+    layers: tuple[Layer, ...] = ()
 
 
 @dataclass(kw_only=True)
@@ -273,6 +278,11 @@ class SignalRejected(StepFinished):
     name: str
     id: str
     error: str
+
+
+def joined_context(joined: ConversationJoined, otherwise: Any) -> Any:
+    """The context that a run was left by its conversation, or `otherwise` if it was left none."""
+    return context_in(joined.layers) if joined.layers else otherwise if joined.context is None else joined.context
 
 
 def apply_update(context: Any, update: ContextUpdated) -> dict[str, Any]:

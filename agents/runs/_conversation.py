@@ -2,6 +2,7 @@
 
 Its records all start with its key. That alone holds its state, with the queue of runs, of which the first is the active
 one. The key and a number hold the messages of one past run, and the key and a tag say that such a run had that label.
+The key and `#context` hold the layers of a context that is too large for the state.
 Every change is idempotent, so whoever finds that a run has ended without leaving can leave for it.
 """
 
@@ -14,8 +15,9 @@ from covey.agents.calls._history import SUMMARIES
 from covey.agents.calls._tool_call import UNTRUSTED
 from covey.agents.core._conversation_keys import conversation_key
 from covey.agents.core._errors import ConversationBusy
-from covey.agents.core._events import ConversationJoined
+from covey.agents.core._events import ConversationJoined, joined_context
 from covey.agents.core._labels import tags_for
+from covey.agents.core._layers import Layer, layers_for
 from covey.agents.core._messages import Message
 from covey.agents.core._recent import Recent
 from covey.agents.core._transcript import Transcript, bytes_held
@@ -50,6 +52,7 @@ class Conversation:
     def __init__(self, records: RecordStore, scope: str, id: str, recent: Recent[Past] | None = None) -> None:
         self._records, self.scope, self.id, self._recent = records, scope, id, recent or Recent()
         self._key = conversation_key(scope, id)
+        self._layers_key = f"{self._key}#context"
 
     async def enter(
         self, run_id: str, *, alone: bool = False, seeded: str | None = None, joined: ConversationJoined | None = None
@@ -58,7 +61,7 @@ class Conversation:
 
         `seeded` is the name of the class of the context that the run brings, if it brings one.
         """
-        names = {"scope": self.scope, "id": self.id, "uid": os.urandom(8).hex()}
+        names = {"scope": self.scope, "id": self.id, "uid": _new_uid()}
 
         def edit(documents: dict[str, Any], now: float) -> list[str]:
             state = documents[self._key] = documents[self._key] or {"queue": [], "runs": 0, "last": None, **names}
@@ -72,8 +75,6 @@ class Conversation:
                 raise ConversationBusy(f'Conversation "{self.id}" is busy with run "{queue[0]}"{more}.')
             if seeded is not None:
                 state.setdefault("context_class", seeded)
-            if joined:  # It goes on after an error, and will replace what it said. Nodes must not keep the old.
-                state["uid"] = names["uid"]
             queue.append(run_id)
             state["updated"] = now
             return queue[:-1]
@@ -81,7 +82,21 @@ class Conversation:
         return await self._records.change(SPACE, [self._key], edit)
 
     async def state(self) -> dict[str, Any]:
-        return await self._records.get(SPACE, self._key) or {"queue": [], "runs": 0}
+        return await self._records.get(SPACE, self._key) or _no_state()
+
+    async def joining(self, state: dict[str, Any]) -> ConversationJoined:
+        """What the conversation, in this state, gives to its next run."""
+        stored = await self._records.get(SPACE, self._layers_key) if state.get("has_layers") else None
+        return ConversationJoined(
+            path="conversation",
+            runs=state["runs"],
+            context=state.get("context"),
+            speaker=state.get("speaker", ""),
+            layers=tuple(map(Layer, stored or ())),
+        )
+
+    async def context(self, state: dict[str, Any]) -> Any:
+        return joined_context(await self.joining(state), None)
 
     async def leave(self, run_id: str, snapshot: RunSnapshot | None) -> list[str]:
         """Take an ended run out of the queue, and keep what it said. Returns the runs that are left in it."""
@@ -91,48 +106,61 @@ class Conversation:
         blocked = ended and ended.error and ended.error["type"] == "Blocked"
         messages = _stored(snapshot.messages if snapshot and not blocked else [])
         marks = [f"{self._key}#{_mark(tag)}" for tag in tags_for(None, snapshot.started.labels)] if snapshot else []
+        layers = layers_for(snapshot.context, joined.layers) if snapshot and joined else ()
+        layered = {self._layers_key: [apart_if_large(each.data, each.apart_from) for each in layers] or None}
 
         def edit(documents: dict[str, Any], now: float) -> list[str]:
             state = documents[self._key]
             if state and run_id in state["queue"]:
                 state["queue"].remove(run_id)
                 if snapshot and joined and ended:
-                    documents.update({part: messages} | dict.fromkeys(marks, True))
-                    state.update(runs=joined.runs + 1, last=run_id, context=snapshot.context, speaker=ended.agent)
-                    state["updated"] = now
+                    if state["runs"] > joined.runs:  # It went on after an error. Nodes must not keep what it had said.
+                        state["uid"] = _new_uid()
+                    documents.update({part: messages} | layered | dict.fromkeys(marks, True))
+                    state.update(runs=joined.runs + 1, last=run_id, speaker=ended.agent, updated=now)
+                    state.update(context=None if layers else snapshot.context, has_layers=bool(layers))
             return list(state["queue"]) if state else []
 
-        return await self._records.change(SPACE, [self._key, part, *marks], edit)
+        return await self._records.change(SPACE, [self._key, part, *layered, *marks], edit)
 
     async def past(self, runs: int, state: dict[str, Any] | None = None) -> Past:
         """What its first `runs` runs said. Only those that this node has not read lately are loaded."""
         if not runs:
             return Past()
-        uid, known = (state or await self.state()).get("uid", ""), self._recent.get(self._key)
+        if not (state := state or await self.state())["runs"]:  # It has been deleted.
+            self._recent.discard(self._key)
+            return Past()
+        uid, known = state.get("uid", ""), self._recent.get(self._key)
         past = known if known and known.uid == uid and known.runs <= runs else Past(uid=uid)
         if past.runs < runs:
             after = self._part(past.runs - 1) if past.runs else f"{self._key}/"
             parts = await self._records.scan(SPACE, self._key, after=after)
             past = past.plus([part for _, part in parts[: runs - past.runs]])
-        self._recent.put(self._key, past, past.size)
+        if not (known and known.uid == uid and known.runs > runs):  # Its next message would read all again.
+            self._recent.put(self._key, past, past.size)
         return past
 
     async def delete(self) -> bool:
         """Forget it, and the summaries made of it. False if there is no such conversation."""
 
-        def edit(documents: dict[str, Any], now: float) -> None:
-            if (state := documents.get(self._key)) and state["queue"]:
+        def edit(documents: dict[str, Any], now: float) -> bool:
+            if (state := documents[self._key]) and state["queue"]:
                 raise ConversationBusy(
                     f'Conversation "{self.id}" is busy with run "{state["queue"][0]}". Cancel it first.'
                 )
-            documents.update(dict.fromkeys(documents))
+            if (state or _no_state()) != listed:  # A run has ended since, and left records that are not among these.
+                return False
+            _delete_all(documents, now)
+            return True
 
-        # The summaries go first, so that none is left that no listing leads to.
-        if not (await self.state())["queue"]:
-            await self._records.change(SUMMARIES, await self._records.keys(SUMMARIES, self._key), _delete_all)
-        await self._records.change(SPACE, keys := await self._records.keys(SPACE, self._key), edit)
-        self._recent.discard(self._key)
-        return bool(keys)
+        while True:
+            # The summaries go first, so that none is left that no listing leads to.
+            if not (listed := await self.state())["queue"]:
+                await self._records.change(SUMMARIES, await self._records.keys(SUMMARIES, self._key), _delete_all)
+            keys = await self._records.keys(SPACE, self._key)
+            if await self._records.change(SPACE, list({self._key, *keys}), edit):
+                self._recent.discard(self._key)
+                return bool(keys)
 
     def _part(self, number: int) -> str:
         return f"{self._key}{number:09}"
@@ -153,6 +181,14 @@ async def states(
                 dict(zip(("scope", "id"), json.loads(key), strict=False)) | state
             )  # Format 1 has only the key.
     return found
+
+
+def _no_state() -> dict[str, Any]:
+    return {"queue": [], "runs": 0}
+
+
+def _new_uid() -> str:
+    return os.urandom(8).hex()
 
 
 def _mark(tag: str) -> str:

@@ -1,11 +1,18 @@
-"""Giving readers of a journal the whole value of each field that an update changed, where only edits were stored."""
+"""Giving readers of a journal whole values of the context, where only edits or layers were stored."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from covey.agents.core._events import ContextUpdated, ConversationJoined, RunStarted, apply_update
+from covey.agents.core._events import ContextUpdated, ConversationJoined, RunStarted, apply_update, joined_context
 from covey.runtime._events import Event
+
+
+def is_partial(event: Event) -> bool:
+    """Whether the journal holds it in another form than a reader should get."""
+    if isinstance(event, ContextUpdated):
+        return bool(event.edits)
+    return isinstance(event, ConversationJoined) and bool(event.layers)
 
 
 class WholeUpdates:
@@ -17,8 +24,12 @@ class WholeUpdates:
             self.of(event)
 
     def of(self, event: Event) -> Event:
-        if isinstance(event, RunStarted | ConversationJoined) and event.context is not None:
+        if isinstance(event, RunStarted):
             self._context = event.context
+        elif isinstance(event, ConversationJoined):
+            self._context = joined_context(event, self._context)
+            if event.layers:
+                return replace(event, context=self._context, layers=())
         elif isinstance(event, ContextUpdated):
             self._context = context = apply_update(self._context, event)
             if event.edits:

@@ -40,6 +40,8 @@ INTERNAL = {
     "AgentBank": "embedder fit",
     "Budget": "given",
     "Call": "is_to",
+    "ContextUpdated": "edits",
+    "ConversationJoined": "layers",
     "Critic": "model",
     "Guards": "around",
     "Inspector": "runtime",
