@@ -35,7 +35,7 @@ async def first_context(
     kind, given = member.blueprint.context_type, options.get("context")
     conversation, state = options.get("conversation"), {}
     if conversation is not None:
-        state = await Conversation(store.records, run.scope, conversation).state()
+        state = await (stored := Conversation(store.records, run.scope, conversation)).state()
     if given is None and (name := state.get("context_class")) is not None:
         first = _seen.get(name) or kind, name, None
     else:
@@ -45,7 +45,7 @@ async def first_context(
             if given is None and await store.index.get(run):
                 return kind, "", None
             raise
-    latest = state.get("context")
+    latest = await stored.context(state) if state else None
     if first[0] and state.get("queue") and (events := await store.journal.read(RunKey(run.scope, state["queue"][0]))):
         active = read_snapshot(events)
         latest = active.context if active.joined else latest

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from covey.agents.core._budget import Budget
 from covey.agents.core._errors import RunInterrupted
-from covey.agents.core._events import RunStarted, TextDelta
+from covey.agents.core._events import RunStarted, TextDelta, joined_context
 from covey.agents.core._labels import tags_for
 from covey.agents.core._recent import Recent
 from covey.agents.runs._conversation import Conversation, Past
@@ -139,8 +139,7 @@ class RunManager:
         started = replace(snapshot.started, conversation=None)
         if (conversation := self.conversation(snapshot.started)) and snapshot.joined:
             started.history = (*(await conversation.past(snapshot.joined.runs)).messages, *started.history)
-            if snapshot.joined.context is not None:
-                started.context = snapshot.joined.context
+            started.context = joined_context(snapshot.joined, started.context)
         return started
 
     async def take_over(

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from covey.agents.core._errors import ConversationBusy
-from covey.agents.core._events import ConversationJoined, RunStarted
+from covey.agents.core._events import RunStarted, joined_context
 from covey.agents.runs._conversation import Conversation, Past
 from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import IfBusy, RunConfig
@@ -80,13 +80,12 @@ async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot
     if (state := await conversation.state())["queue"][:1] != [driver.key.id]:
         await _wait_in_line(driver, conversation, config, state["queue"])
         state = await conversation.state()
-    check_context(config.member, state.get("context"), snapshot.started.context_class)
-    snapshot.joined = ConversationJoined(
-        path="conversation", runs=state["runs"], context=state.get("context"), speaker=state.get("speaker", "")
-    )
-    driver.steps.finish(snapshot.joined)
-    if snapshot.joined.context is not None:
-        driver.steps.context = snapshot.joined.context
+    joined = await conversation.joining(state)
+    check_context(config.member, context := joined_context(joined, None), snapshot.started.context_class)
+    snapshot.joined = joined
+    driver.steps.finish(joined)
+    if context is not None:
+        driver.steps.context = context
     return await conversation.past(snapshot.joined.runs, state)
 
 

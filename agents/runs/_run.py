@@ -6,7 +6,6 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 from typing import Any, Generic
 
-from covey.agents.core._events import ContextUpdated
 from covey.agents.core._messages import task_message
 from covey.agents.core._questions import Answer
 from covey.agents.runs._driver import Driver
@@ -17,7 +16,7 @@ from covey.agents.runs._result import Output, Result, State
 from covey.agents.runs._signals import SIGNAL, answer_letters, note_key, post_signal, post_together
 from covey.agents.runs._snapshot import read_snapshot
 from covey.agents.runs._takeover import retry
-from covey.agents.runs._whole_updates import WholeUpdates
+from covey.agents.runs._whole_updates import WholeUpdates, is_partial
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
 from covey.runtime._events import Event
 from covey.runtime._store import RunKey
@@ -58,7 +57,7 @@ class Run(Generic[Output, State]):
         whole = None if after > 0 else WholeUpdates()
         async with aclosing(self._stored_events(after)) as events:
             async for event in events:
-                if whole is None and isinstance(event, ContextUpdated) and event.edits:
+                if whole is None and is_partial(event):
                     whole = WholeUpdates((await self._manager.store.journal.read(self._key))[: event.seq - 1])
                 yield whole.of(event) if whole else event
 

@@ -17,6 +17,7 @@ from covey.agents.core._events import (
     RunStarted,
     ToolFinished,
     apply_update,
+    joined_context,
 )
 from covey.agents.core._messages import Message
 from covey.runtime._events import Event, StepFinished
@@ -66,7 +67,7 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
             snapshot.asked[event.question.id] = event
         elif isinstance(event, ConversationJoined):
             snapshot.joined, since = event, event.time
-            snapshot.context = snapshot.context if event.context is None else event.context
+            snapshot.context = joined_context(event, snapshot.context)
         elif isinstance(event, RunResumed | RunEnded):
             snapshot.seconds, since = event.seconds, event.time
         if isinstance(event, RunResumed):

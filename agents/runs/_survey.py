@@ -8,7 +8,7 @@ import anyio
 
 from covey.agents.core._conversation_keys import conversation_key
 from covey.agents.engine._versions import described, highest
-from covey.agents.runs._conversation import states
+from covey.agents.runs._conversation import Conversation, states
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._fit import check_fit, dry_replay
 from covey.agents.runs._initial_state import check_context
@@ -115,7 +115,8 @@ class _Checks:
         if (member := teams.get(highest(teams))) is None:
             return None
         try:
-            check_context(member, state.get("context"), state.get("context_class", ""))
+            context = await Conversation(self.store.records, scope, id).context(state)
+            check_context(member, context, state.get("context_class", ""))
         except CoveyError as error:
             return Finding("conversation", id, scope, member.name, member._run_version, "does_not_fit", str(error))
         return Finding("conversation", id, scope, member.name, member._run_version, "fits")

@@ -9,7 +9,14 @@ from typing import Any
 from covey._reading import open_questions
 from covey.agents.core._budget import Budget, Budgets, read_budget
 from covey.agents.core._contexts import shown_context
-from covey.agents.core._events import ContextUpdated, ConversationJoined, HandedOff, TurnStarted, apply_update
+from covey.agents.core._events import (
+    ContextUpdated,
+    ConversationJoined,
+    HandedOff,
+    TurnStarted,
+    apply_update,
+    joined_context,
+)
 from covey.agents.core._questions import Question
 from covey.agents.core._usage import dollars
 from covey.agents.core._values import to_text
@@ -99,8 +106,8 @@ def _context(snapshot: RunSnapshot) -> dict[str, Any]:
     first = current = snapshot.started.context
     changes = []
     for event in snapshot.events:
-        if isinstance(event, ConversationJoined) and event.context is not None:
-            first = current = event.context
+        if isinstance(event, ConversationJoined):
+            first = current = joined_context(event, current)
         elif isinstance(event, ContextUpdated):
             before, current = current or {}, apply_update(current, event)
             shown_both = shown_context(before), shown_context(current)
