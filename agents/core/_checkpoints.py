@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from covey.agents.core._edits import Edit
+from covey.agents.core._layers import Layer
 
 CallKind = Literal["step", "record", "run", "turn", "start", "ask", "sleep", "wait_for", "update", "note"]
 
@@ -38,6 +39,7 @@ class Entry:
     - `return` and `raise`: that call gave it a result or an `error`. `cancel`: it cancelled that call.
     - `read`: it looked at the shared context, in which fields had `changed` or were `removed` since it last saw it.
       The `return` of an update has those fields too. With `untrusted`, the run had read outside text by then.
+      A large context that the function sees for the first time is stored as `layers`.
     - `fail`: it ended with an error, when its run had failed `number` times.
     - `retry`: it was tried again after that, so the errors and cancellations since its last call no longer count.
     - `reorder`: its tasks had started in another order than the logged one, so their calls went ahead of the log.
@@ -53,3 +55,4 @@ class Entry:
     removed: tuple[str, ...] = ()
     edits: tuple[Edit, ...] = ()
     untrusted: bool = False
+    layers: tuple[Layer, ...] = ()

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from covey.agents.core._checkpoints import CallSignature, Entry
 from covey.agents.core._errors import changed_in_replay
 from covey.agents.core._events import Checkpoint
+from covey.agents.core._layers import layers_for
 from covey.agents.engine._branch_labels import LiveLabels, are_twins
 from covey.agents.engine._last_errors import LastErrors
 from covey.runtime._errors import DefinitionChanged, DefinitionError
@@ -56,6 +57,8 @@ class CallLog:
         self._kinds: Counter[str] = Counter()
         self._repeated: set[int] = set()
         self._last_errors = LastErrors()
+        self.first_sight: Entry | None = None
+        """The new entry that has the whole context, until it is written."""
         self._unwritten: list[Entry] = []
         self._checkpoints = 0
         while checkpoint := turn.recorded(f"{key}/checkpoint/{self._checkpoints}", Checkpoint):
@@ -221,6 +224,10 @@ class CallLog:
     def write(self) -> None:
         """Put the new entries in the journal, ahead of whatever the function does because of them."""
         if self._unwritten:
+            if first := self.first_sight:
+                self.first_sight, run = None, self._turn.run
+                if layers := layers_for(first.changed, run.layers):
+                    first.changed, first.layers, run.layers = {}, layers, layers
             self._turn.finish(f"{self._key}/checkpoint/{self._checkpoints}", Checkpoint(entries=(*self._unwritten,)))
             self._checkpoints, self._unwritten = self._checkpoints + 1, []
 

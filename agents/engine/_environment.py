@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from covey.agents.core._events import ContextUpdated, Interjected, QuestionAnswered, SignalReceived
+from covey.agents.core._layers import Layer
 from covey.agents.core._questions import Question, Wait
 from covey.agents.core._transcript import Transcript
 from covey.agents.engine._call import Call
@@ -89,6 +90,8 @@ class RunEnvironment:
     """The token of the delegation under which this node works in the run, if it is not the owner."""
     sent: dict[str, tuple[Transcript, ...]] = field(default_factory=dict)
     """For each `Remote` member's position, the transcripts that its worker is known to have."""
+    layers: tuple[Layer, ...] = ()
+    """Those of the version of the context that was last stored whole, on which the next can build."""
 
     def now(self) -> float:
         """The Unix time on the store's clock, by which deadlines and sleeps end whichever node has the run."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._checkpoints import Entry
 from covey.agents.core._context_updates import changes, with_changes
+from covey.agents.core._layers import context_in
 from covey.agents.engine._call_log import CallLog
 
 if TYPE_CHECKING:
@@ -49,15 +50,19 @@ class RunView:
         self._untrusted |= entry.untrusted
         self.has_read |= entry.what == "read"
         if entry.changed is not None and entry is not self._last_followed:  # A read may be taken in ahead of its turn.
-            self.context = self._logged = with_changes(self._logged, entry.changed, entry.removed, entry.edits)
+            base = context_in(entry.layers) if entry.layers else self._logged
+            self.context = self._logged = with_changes(base, entry.changed, entry.removed, entry.edits)
             self._last_followed = entry
 
     def see(self, entry: Entry, context: dict[str, Any]) -> Entry:
         """Note in `entry` how `context` differs from the one that the function saw last."""
         if self._log.is_reordered or self._log.was_cut_short:  # Edits might not fit what a replay has at this entry.
             entry.changed, entry.removed = context, tuple(self._logged or ())
+            self._logged = (self._logged or {}) | context  # Each field that a replay may have by now.
+        elif self._logged is None:
+            entry.changed, self._logged, self._log.first_sight = context, context, entry
         else:
-            entry.changed, entry.removed, entry.edits = changes(self._logged or {}, context)
+            entry.changed, entry.removed, entry.edits = changes(self._logged, context)
             self._logged = context
         self.context = context
         return entry

@@ -49,6 +49,7 @@ def first_request(
         deps=config.deps,
         models=config.models or {},
         variables=variables,
+        layers=snapshot.joined.layers if snapshot.joined else (),
         lacks_deps=started.had_deps and config.deps is None,
     )
     own = [*started.history, started.task]
