@@ -80,6 +80,8 @@ class ConversationJoined(StepFinished):
     context: Any = None
     speaker: str = ""
     layers: tuple[Layer, ...] = ()
+    origin: str = ""
+    """Tells the conversation from a later one with the same id."""
 
 
 @dataclass(kw_only=True)
@@ -287,3 +289,8 @@ def joined_context(joined: ConversationJoined, otherwise: Any) -> Any:
 
 def apply_update(context: Any, update: ContextUpdated) -> dict[str, Any]:
     return with_changes(context, update.changed, update.removed, update.edits)
+
+
+def whole_fields(update: ContextUpdated, after: dict[str, Any]) -> dict[str, Any]:
+    """The fields that `update` changed or edited, with their values in the context `after` it."""
+    return update.changed | {name: after[name] for name in (str(edit.path[0]) for edit in update.edits)}

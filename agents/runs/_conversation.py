@@ -40,7 +40,7 @@ class Past:
     untrusted: bool = False
     size: int = 0
     uid: str = ""
-    """Tells the conversation from an earlier one with its id, which was deleted."""
+    """Changes whenever what was said does, other than by growing."""
 
     def plus(self, parts: list[Any]) -> "Past":
         new = [message for part in parts for message in adapter_for(list[Message]).validate_python(part)]
@@ -61,7 +61,7 @@ class Conversation:
 
         `seeded` is the name of the class of the context that the run brings, if it brings one.
         """
-        names = {"scope": self.scope, "id": self.id, "uid": _new_uid()}
+        names = {"scope": self.scope, "id": self.id, "uid": (uid := _new_uid()), "origin": uid}
 
         def edit(documents: dict[str, Any], now: float) -> list[str]:
             state = documents[self._key] = documents[self._key] or {"queue": [], "runs": 0, "last": None, **names}
@@ -92,6 +92,7 @@ class Conversation:
             runs=state["runs"],
             context=state.get("context"),
             speaker=state.get("speaker", ""),
+            origin=state.get("origin", ""),
             layers=tuple(map(Layer, stored or ())),
         )
 
@@ -107,7 +108,8 @@ class Conversation:
         messages = _stored(snapshot.messages if snapshot and not blocked else [])
         marks = [f"{self._key}#{_mark(tag)}" for tag in tags_for(None, snapshot.started.labels)] if snapshot else []
         layers = layers_for(snapshot.context, joined.layers) if snapshot and joined else ()
-        layered = {self._layers_key: [apart_if_large(each.data, each.apart_from) for each in layers] or None}
+        stored = [apart_if_large(each.data, each.apart_from) for each in layers]
+        layered = {self._layers_key: stored or None} if layers or (joined and joined.layers) else {}
 
         def edit(documents: dict[str, Any], now: float) -> list[str]:
             state = documents[self._key]
@@ -123,12 +125,16 @@ class Conversation:
 
         return await self._records.change(SPACE, [self._key, part, *layered, *marks], edit)
 
-    async def past(self, runs: int, state: dict[str, Any] | None = None) -> Past:
-        """What its first `runs` runs said. Only those that this node has not read lately are loaded."""
-        if not runs:
+    async def before(self, joined: ConversationJoined, state: dict[str, Any] | None = None) -> Past:
+        """What was said before a run joined. That is nothing once the conversation is deleted, or begun again."""
+        if not joined.runs:
             return Past()
-        if not (state := state or await self.state())["runs"]:  # It has been deleted.
-            self._recent.discard(self._key)
+        state = state or await self.state()
+        return await self.past(joined.runs, state) if state.get("origin", "") == joined.origin else Past()
+
+    async def past(self, runs: int, state: dict[str, Any]) -> Past:
+        """What its first `runs` runs said. Only those that this node has not read lately are loaded."""
+        if not (runs and state["runs"]):
             return Past()
         uid, known = state.get("uid", ""), self._recent.get(self._key)
         past = known if known and known.uid == uid and known.runs <= runs else Past(uid=uid)

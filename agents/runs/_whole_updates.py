@@ -4,7 +4,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from covey.agents.core._events import ContextUpdated, ConversationJoined, RunStarted, apply_update, joined_context
+from covey.agents.core._events import (
+    ContextUpdated,
+    ConversationJoined,
+    RunStarted,
+    apply_update,
+    joined_context,
+    whole_fields,
+)
 from covey.runtime._events import Event
 
 
@@ -33,6 +40,5 @@ class WholeUpdates:
         elif isinstance(event, ContextUpdated):
             self._context = context = apply_update(self._context, event)
             if event.edits:
-                edited = {name: context[name] for name in (str(edit.path[0]) for edit in event.edits)}
-                return replace(event, changed=event.changed | edited, edits=())
+                return replace(event, changed=whole_fields(event, context), edits=())
         return event

@@ -41,7 +41,6 @@ INTERNAL = {
     "Budget": "given",
     "Call": "is_to",
     "ContextUpdated": "edits",
-    "ConversationJoined": "layers",
     "Critic": "model",
     "Guards": "around",
     "Inspector": "runtime",
