@@ -240,7 +240,7 @@ class Driver:
         if self._conversation and ended.status != "waiting":
             await leave(self.manager, self._conversation, self.key.id, read_snapshot(self.journal.events))
         if self._conversation and self._earlier is None and self._snapshot.joined:
-            self._earlier = await self._conversation.past(self._snapshot.joined.runs)
+            self._earlier = await self._conversation.before(self._snapshot.joined)
         self.result = Result(
             self.key.id,
             ended.status,

@@ -51,7 +51,7 @@ async def dry_replay(scratch: Runtime, store: Store, config: RunConfig, snapshot
     """
     started, member, earlier = snapshot.started, config.member, None
     if started.conversation is not None and snapshot.joined:
-        earlier = await Conversation(store.records, started.scope, started.conversation).past(snapshot.joined.runs)
+        earlier = await Conversation(store.records, started.scope, started.conversation).before(snapshot.joined)
     steps, accounts = DryLog(member, snapshot), run_accounts(snapshot.budget, member.budget)
     config, kind = replace(config, models={"*": ScriptedModel([], name="dry replay")}), context_type(member, started)
     request = first_request(scratch, steps, snapshot, config, kind, copy_context(), accounts, earlier)

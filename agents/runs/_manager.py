@@ -138,7 +138,7 @@ class RunManager:
         """A copy of a run's first event that holds what its conversation gave it, and belongs to none."""
         started = replace(snapshot.started, conversation=None)
         if (conversation := self.conversation(snapshot.started)) and snapshot.joined:
-            started.history = (*(await conversation.past(snapshot.joined.runs)).messages, *started.history)
+            started.history = (*(await conversation.before(snapshot.joined)).messages, *started.history)
             started.context = joined_context(snapshot.joined, started.context)
         return started
 
@@ -186,7 +186,7 @@ class RunManager:
     async def result(self, snapshot: RunSnapshot, config: RunConfig | None) -> Result[Any]:
         ended, member, conversation = snapshot.ended, config and config.member, self.conversation(snapshot.started)
         assert ended is not None
-        earlier = (await conversation.past(snapshot.joined.runs)).messages if conversation and snapshot.joined else ()
+        earlier = (await conversation.before(snapshot.joined)).messages if conversation and snapshot.joined else ()
         stored = ended.tagged_output or ended.output
         output = member.restore(stored, ended.agent) if member and ended.status == "completed" else ended.output
         return Result(

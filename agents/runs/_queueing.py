@@ -76,7 +76,7 @@ async def _wake(manager: RunManager, key: RunKey) -> None:
 async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot, config: RunConfig) -> Past:
     """Wait for a run's turn in its conversation, and return what was said before it."""
     if snapshot.joined:
-        return await conversation.past(snapshot.joined.runs)
+        return await conversation.before(snapshot.joined)
     if (state := await conversation.state())["queue"][:1] != [driver.key.id]:
         await _wait_in_line(driver, conversation, config, state["queue"])
         state = await conversation.state()
@@ -86,7 +86,7 @@ async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot
     driver.steps.finish(joined)
     if context is not None:
         driver.steps.context = context
-    return await conversation.past(snapshot.joined.runs, state)
+    return await conversation.before(snapshot.joined, state)
 
 
 async def _wait_in_line(driver: Driver, conversation: Conversation, config: RunConfig, queue: list[str]) -> None:
