@@ -8,6 +8,7 @@ from covey.agents.core._checkpoints import Entry
 from covey.agents.core._context_updates import changes, with_changes
 from covey.agents.core._layers import context_in
 from covey.agents.engine._call_log import CallLog
+from covey.agents.engine._past_contexts import PastContexts
 
 if TYPE_CHECKING:
     from covey.agents.engine._turn import Turn
@@ -21,6 +22,7 @@ class RunView:
         self.context: dict[str, Any] | None = None
         self._logged: dict[str, Any] | None = None
         """What the log's entries add up to so far."""
+        self.past = PastContexts(turn)
         self._untrusted = False
         self._last_followed: Entry | None = None
         self.has_read = False

@@ -66,7 +66,8 @@ async def update(calls: Calls, change: Callable[[Any], Any]) -> Any:
                 # Unlike `after`, these share with `before` all that has not changed.
                 latest: dict[str, Any] = steps.context if steps.version == version + 1 else apply_update(before, event)
                 return latest
-        return with_changes(steps.context, done.changed, done.removed)  # The latest context already has its edits.
+        changed = await calls.replayer.view.past.whole_fields(done)
+        return with_changes(steps.context, changed, done.removed)
 
     if steps.context is None:
         raise DefinitionError("This run has no shared context. Pass context=... to run, or give a context_type.")
