@@ -21,6 +21,7 @@ from covey import (
     Debate,
     GroupChat,
     Human,
+    Media,
     Parallel,
     Pipeline,
     Review,
@@ -132,8 +133,22 @@ def order_workflow(calls: list[str]):
     return order
 
 
+PHOTO = Media(bytes(range(256)) * 80, "image/png")
+
+
+@workflow
+async def take_notes(ctx: Context[Ticket], task: str) -> int:
+    """Its context is large enough to be stored as edits and layers."""
+    seen = len(ctx.state.actions)
+    await ctx.update(lambda ticket: ticket.actions.append(str(seen) * 5000))
+    return seen + (await ctx.wait_for("more", int) if task == "wait" else 0)
+
+
 async def write_sample(path: Path) -> None:
-    """A finished run in a conversation under a named budget, runs that wait for approval and input, and a workflow."""
+    """A finished run in a conversation under a named budget, runs that wait for approval and input, and a workflow.
+
+    Another scope has a conversation with large media and a large context.
+    """
     team = support_team([])
     async with Runtime(store=f"sqlite:///{path}") as runtime:
         common = {"runtime": runtime, "scope": "acme"}
@@ -142,6 +157,10 @@ async def write_sample(path: Path) -> None:
         waiting = await team.run("I was charged twice", run_id="waiting", context=Ticket(), **common)
         patterns = await every_pattern([]).run("Go", run_id="patterns", **common)
         order = await order_workflow([]).run("tea", run_id="workflow", **common)
+        large = {"runtime": runtime, "scope": "large", "conversation": "notes"}
+        await take_notes.run(["Look", PHOTO], **large)
+        await take_notes.run("Again", **large)
+        await take_notes.run("wait", run_id="notes", **large)
     assert [each.status for each in (finished, waiting, patterns, order)] == ["completed", *["waiting"] * 3]
 
 

@@ -5,7 +5,10 @@ from contextlib import asynccontextmanager, suppress
 import psycopg
 import pytest
 
+from covey.runtime import _store_link
 from covey.runtime._errors import CoveyError, StoreError
+from covey.runtime._store import tag
+from support.actors import until
 from support.stores import RUN, append, create, opened, steps
 
 
@@ -122,3 +125,30 @@ async def test_an_error_names_its_cause_and_never_the_password(postgres, url, ca
             pass
 
     assert password not in "".join(traceback.format_exception(caught.value))
+
+
+async def test_another_node_is_notified_of_letters_and_due_runs_also_after_a_restart(
+    postgres, postgres_url, monkeypatch
+):
+    monkeypatch.setattr(_store_link, "SLOW_POLL", 3600)  # Only a notification can end a wait.
+    async with opened(postgres_url) as writer, opened(postgres_url) as reader:
+        link, topics = reader.link, (tag("a"), _store_link.DUE)
+
+        async def is_heard(topic, write):
+            await until(lambda: link.is_listening)
+            await link.wait(topic, 0.05)  # which takes the wake-up that each new connection gives
+            waiting = asyncio.ensure_future(link.wait(topic, 3600))
+            await write
+            return bool((await asyncio.wait([waiting], timeout=10))[0])
+
+        for topic in topics:
+            await link.wait(topic, 0)
+        lease = await create(writer)
+        assert await is_heard(tag("a"), writer.inbox.post(RUN, "first", {}))
+        assert await is_heard(_store_link.DUE, writer.leases.release(lease, [], "waiting", {}, due_in=0.5))
+
+        await writer.leases.release(await writer.leases.claim(RUN, "a", 60), [], "waiting", {})
+        await asyncio.to_thread(postgres.stop)
+        await until(lambda: not link.is_listening)
+        await asyncio.to_thread(postgres.start)
+        assert await is_heard(_store_link.DUE, writer.inbox.post(RUN, "second", {}))

@@ -9,8 +9,10 @@ import psycopg
 import pytest
 
 from covey.runtime._errors import DefinitionError, StoreError
+from covey.runtime._packing import Blob
 from covey.runtime._store import RunKey
 from covey.runtime.stores import _schema
+from support.sizes import blob_sizes
 from support.stores import RUN, append, create, opened, steps
 
 COUNTER = """
@@ -129,3 +131,16 @@ async def test_a_timeout_must_be_a_number(shared_store_url):
     with pytest.raises(DefinitionError, match="number of seconds"):
         async with opened(shared_store_url + "?timeout=soon"):
             pass
+
+
+async def test_a_blob_goes_when_the_last_document_with_it_is_replaced_or_deleted(shared_store_url):
+    async with opened(shared_store_url) as store:
+
+        async def put(**new):
+            await store.records.change("space", list(new), lambda documents, now: documents.update(new))
+            return blob_sizes(shared_store_url)
+
+        assert await put(a=[Blob(b"1"), Blob(b"22")], b=Blob(b"22")) == [1, 2]
+        assert await put(a=Blob(b"333")) == [2, 3]
+        assert await put(a="none") == [2]
+        assert await put(b=None) == []

@@ -6,8 +6,11 @@ import time
 
 import pytest
 
+from covey import Media, Message, RunStarted
 from covey.runtime._errors import DefinitionError, LeaseLost, UnknownRun
-from covey.runtime._store import RunKey
+from covey.runtime._packing import Blob
+from covey.runtime._store import RunKey, tag
+from covey.runtime._store_link import DUE
 from support.stores import RUN, append, create, opened, steps
 
 ODD_TEXT = ["", "a\0b", "a\0", "100%", "a_c", "abc", "A", "a", "é", "e\u0301", "\ud800", "\uffff", "😀", "'; --", "?"]
@@ -371,3 +374,147 @@ async def test_an_event_of_several_megabytes_is_kept(store):
     await append(store, await create(store), events)
 
     assert await store.journal.read(RUN) == events
+
+
+async def test_a_parked_lease_is_left_alone_by_renewals_until_it_is_extended_again(store):
+    lease = await create(store)
+    assert await store.leases.extend(lease, 1000, grace=5)
+
+    assert await store.leases.renew("a", [RUN], 60) == set()
+    assert await seconds_left(store) == pytest.approx(1000, abs=20)
+
+    await store.leases.extend(lease, 60)
+    await store.leases.renew("a", [RUN], 200)
+    assert await seconds_left(store) == pytest.approx(200, abs=20)
+
+
+async def seconds_left(store):
+    return (await store.index.get(RUN)).due - store.link.now()
+
+
+async def test_a_letter_ends_a_parked_lease_within_its_grace_and_the_next_owner_is_not_parked(store):
+    lease = await create(store)
+    await store.leases.extend(lease, 1000, grace=0)
+    assert await store.leases.claim(RUN, "b", 60) is None
+
+    await store.inbox.post(RUN, "turn", {})
+    assert await store.leases.claim(RUN, "b", 60)
+
+    await store.inbox.post(RUN, "another", {})
+    assert await seconds_left(store) == pytest.approx(60, abs=20)
+    with pytest.raises(LeaseLost):
+        await store.leases.extend(lease, 1000)
+
+
+async def test_a_lease_is_not_parked_over_an_unread_letter(store):
+    lease = await create(store)
+    await store.inbox.post(RUN, "cancel", {})
+
+    assert not await store.leases.extend(lease, 1000, grace=5, letters=0)
+    assert await seconds_left(store) == pytest.approx(60, abs=20)
+    assert await store.leases.extend(lease, 1000, grace=5, letters=1)
+
+
+async def test_runs_are_found_by_all_of_their_tags_and_by_time_until_they_are_deleted(store):
+    red, big = tag("color", "red"), tag("size", "big")
+    for name, tags in {"plain": [], "red": [red, red], "both": [red, big], "big": [big]}.items():
+        await store.leases.create(RunKey("", name), "support", {}, [], "a", -1, tags=tags)
+
+    async def found(**filters):
+        return [record.id for record in await store.index.find(**filters)]
+
+    both = (await store.index.get(RunKey("", "both"))).created
+    assert await found(tags=[red]) == ["both", "red"]
+    assert await found(tags=[red, big]) == await found(tags=[red], limit=1) == ["both"]
+    assert (await found(since=both), await found(before=both, tags=[red])) == (["big", "both"], ["red"])
+    assert await found(tags=[red], scope="other") == await found(tags=[tag("other")]) == []
+
+    await store.index.delete(RunKey("", "red"))
+    await create(store, RunKey("", "red"))
+    assert await found(tags=[red]) == ["both"]
+
+
+async def test_due_runs_are_paged_counted_and_seen_ahead_of_their_time(store):
+    runs = [RunKey("", str(number)) for number in range(7)]
+    leases = [await create(store, run) for run in runs]
+    ends = zip(leases, [0] * 6 + [100], strict=True)  # Those that end together may fall due at the same time.
+    await asyncio.gather(*(store.leases.release(lease, [], "waiting", {}, due_in=due_in) for lease, due_in in ends))
+
+    paged = await store.index.due(["support"], 2)
+    while more := await store.index.due(["support"], 2, after=(paged[-1].due, paged[-1].created)):
+        paged += more
+
+    assert sorted(record.id for record in paged) == list("012345")
+    assert (await store.index.due(["support"], 10, ahead=200))[-1].id == "6"
+    counts = [await store.index.count_due(*given) for given in ([["support"]], [["support"], "2"], [["other"]], [[]])]
+    assert counts == [6, 0, 0, 0]
+
+
+async def test_records_are_listed_after_a_key_by_their_ending_and_up_to_a_limit(store):
+    keys = ["a", "b", "b\0", "b]", "bé", "bé]", "c]"]
+    await store.records.change("space", keys, lambda documents, now: documents.update(dict.fromkeys(keys, 1)))
+
+    assert await store.records.scan("space", "b", after="b]") == [("bé", 1), ("bé]", 1)]
+    assert await store.records.keys("space", "b", after="") == keys[1:-1]
+    assert await store.records.keys("space", after="b", limit=2) == ["b\0", "b]"]
+    assert await store.records.keys("space", suffix="]", limit=2) == ["b]", "bé]"]
+    assert await store.records.keys("space", suffix="é]") == ["bé]"]
+    assert await store.records.keys("space", limit=0) == await store.records.keys("other") == []
+
+
+async def test_large_media_comes_back_from_every_kind_of_write_and_outlives_another_run_with_it(store):
+    def showing(seq, data, run=RUN):
+        return [RunStarted(run_id=run.id, seq=seq, uid="u", task=Message("user", media=(Media(data * 20_000, "a/b"),)))]
+
+    other = RunKey("acme", "other")
+    await create(store, other, events=showing(1, b"1", other), seconds=-1)
+    lease = await create(store, events=showing(1, b"1"))
+    await append(store, lease, showing(2, b"2"))
+    await store.leases.release(lease, showing(3, b"3"), "completed", {})
+    with pytest.raises(LeaseLost):
+        await append(store, lease, showing(4, b"4"))
+    await store.index.delete(other)
+
+    assert await store.journal.read(RUN) == showing(1, b"1") + showing(2, b"2") + showing(3, b"3")
+
+
+async def test_a_blob_in_a_document_is_read_as_bytes_for_as_long_as_any_document_keeps_it(store):
+    def change(edit):
+        return store.records.change("space", ["a", "b"], lambda documents, now: edit(documents))
+
+    await change(lambda documents: documents.update(a=[Blob(b"one"), Blob(b"two")], b=[Blob(b"one")]))
+    await change(lambda documents: documents["a"].append("more"))
+    assert await store.records.scan("space") == [("a", [b"one", b"two", "more"]), ("b", [b"one"])]
+
+    await change(lambda documents: documents["a"].pop(0))
+    await change(lambda documents: documents.update(a=None, b=[*documents["b"], Blob(b"two")]))
+    assert await store.records.get("space", "b") == [b"one", b"two"]
+
+
+async def test_a_document_whose_blob_keeps_being_replaced_is_always_read_whole(store):
+    async def replace_it():
+        for number in range(40):
+            await store.records.change(
+                "space", ["a"], lambda documents, now, n=number: documents.update(a=Blob(bytes([n])))
+            )
+
+    writer, seen = asyncio.ensure_future(replace_it()), []
+    while not writer.done():
+        seen += await asyncio.gather(store.records.get("space", "a"))
+    await writer
+
+    seen = [blob for blob in [*seen, await store.records.get("space", "a")] if blob]
+    assert seen == sorted(seen) and seen[-1] == bytes([39])
+
+
+async def test_a_node_that_waits_for_news_gets_to_see_a_run_that_has_fallen_due(store):
+    async def watch():
+        while not (due := await store.index.due(["support"], 1)):
+            await store.link.wait(DUE)
+        return due[0].id
+
+    await store.leases.release(await create(store), [], "waiting", {})
+    watcher = asyncio.ensure_future(watch())
+    await store.inbox.post(RUN, "answer", {})
+
+    assert await watcher == RUN.id

@@ -3,7 +3,17 @@
 import pytest
 
 from covey import Approve, Runs, Runtime
-from support.stored_format import CURRENT, SAMPLES, every_pattern, order_workflow, restore, support_team, write_sample
+from support.stored_format import (
+    CURRENT,
+    PHOTO,
+    SAMPLES,
+    every_pattern,
+    order_workflow,
+    restore,
+    support_team,
+    take_notes,
+    write_sample,
+)
 
 
 def test_the_current_format_has_a_sample():
@@ -45,3 +55,23 @@ async def test_a_stored_run_carries_on_where_it_was_left(name, shared_store_url,
         (question,) = (await order.resume("workflow", **common)).pending
         shipped = await order.resume("workflow", answers={question.id: Approve()}, **common)
         assert (shipped.output, repeated) == ([0, ["tea"], ["a", "b"], ["uninsured"], 5, "shipped tea"], [])
+
+        await (await Runs(runtime).get("notes", scope="large")).signal("more", 10)
+        noted = await take_notes.resume("notes", runtime=runtime, scope="large")
+        assert (noted.output, noted.messages[0].media) == (12, (PHOTO,))
+        assert noted.context.actions == [digit * 5000 for digit in "012"]
+
+
+async def test_runs_of_format_1_are_found_by_their_conversation_which_can_be_listed_and_read(
+    shared_store_url, monkeypatch
+):
+    await restore(SAMPLES / "version-1.db", shared_store_url, monkeypatch)
+
+    async with Runtime(store=shared_store_url) as runtime:
+        runs = Runs(runtime)
+        assert [each.id for each in await runs.conversations(scope="acme")] == ["chat"]
+        assert (await runs.messages("chat", scope="acme"))[0].text == "Hello"
+        await support_team([]).run("Hello again", runtime=runtime, scope="acme", conversation="chat", run_id="new")
+
+        assert [run.id for run in await runs.list(scope="acme", conversation="chat")] == ["new", "finished"]
+        assert await runs.list(scope="acme", conversation="other") == []
