@@ -116,3 +116,16 @@ SCALE = {
     "many_waiting": ["waiting"],
     "long_map": ["mapped"],
 }
+
+# What ten times the work costs, each with the commands of covey_growth.py that make it up.
+GROWTH = {
+    "growing_context": [
+        f"updates_{shape}" for shape in ("list", "nested", "text", "keys", "dicts", "models", "in_calls")
+    ],
+    "growing_conversation": ["messages", "messages_summarized", "messages_with_updates"],
+    "growing_queue": ["queued"],
+    "growing_unfit": ["unfit"],
+}
+GROWTH_SIZES = (100, 1000)
+GROWTH_TARGET = 15
+"""How many times the CPU time, the disk and the memory of the smaller size the larger may take."""

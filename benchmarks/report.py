@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from html import escape
 from statistics import median
 
-from plan import PEERS, WORKLOADS, Row
+from plan import GROWTH_TARGET, PEERS, WORKLOADS, Row
 
 
 @dataclass
@@ -127,4 +127,20 @@ def scale_table(checks: dict[str, Samples]) -> str:
     for command, samples in checks.items():
         figures = [f"{number(value)} {words}" for repeat in samples.repeats for words, value in repeat.items()]
         lines.append([f"`{command}`", "; ".join(figures) or samples.problem])
+    return table(*lines)
+
+
+def growth_table(results: Results) -> str:
+    """Each cell has the median at the smaller size, that at the larger, and their ratio."""
+    rows = [Row("cpu_s", "s of CPU", None), Row("disk_mb", "MB on disk", None), Row("memory_mb", "MB of memory", None)]
+    lines = [["workload", *(row.label for row in rows), f"within {GROWTH_TARGET} times"]]
+    for work, sizes in results.items():
+        small, large = sizes.values()
+        if problem := small.problem or large.problem:
+            lines.append([f"`{work}`", *[problem] * len(rows), "**no**"])
+            continue
+        pairs = [(small.median(row), large.median(row)) for row in rows]
+        ratios = [more / less if less > 0 else math.inf for less, more in pairs]
+        cells = [f"{number(a)} to {number(b)}: {ratio:.1f} times" for (a, b), ratio in zip(pairs, ratios, strict=True)]
+        lines.append([f"`{work}`", *cells, "yes" if max(ratios) <= GROWTH_TARGET else "**no**"])
     return table(*lines)

@@ -16,7 +16,7 @@ from time import monotonic
 import report
 from database import postgres_server
 from environments import HERE, covey_core, environment
-from plan import ACTORS, BARE_STEPS, COVEY_STATEMENT, FLOOR, PEERS, SCALE, WORKLOADS
+from plan import ACTORS, BARE_STEPS, COVEY_STATEMENT, FLOOR, GROWTH, GROWTH_SIZES, PEERS, SCALE, WORKLOADS
 from report import Comparison, Results, Samples
 
 Command = list[str | Path]
@@ -93,6 +93,15 @@ def check_scale(names: list[str]) -> dict[str, Samples]:
     return checks
 
 
+def check_growth(names: list[str], repeat: int) -> Results:
+    results = {work: {str(size): Samples() for size in GROWTH_SIZES} for name in names for work in GROWTH[name]}
+    for work, sizes in results.items():
+        for _ in range(repeat):
+            for size, samples in sizes.items():
+                sample(f"growth: {work} {size}", [sys.executable, "covey_growth.py", work, size], PATIENCE, samples)
+    return results
+
+
 def conditions() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     processor = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
@@ -102,11 +111,12 @@ def conditions() -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    names = ["speed", *WORKLOADS, "scale", *SCALE]
+    names = ["speed", *WORKLOADS, "scale", *SCALE, "growth", *GROWTH]
+    groups = ["speed", "scale", "growth"]
     add = parser.add_argument
-    add("--workloads", nargs="+", choices=names, default=["speed", "scale"], metavar="NAME", help=", ".join(names))
+    add("--workloads", nargs="+", choices=names, default=groups, metavar="NAME", help=", ".join(names))
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS), metavar="NAME", help=", ".join(PEERS))
-    add("--repeat", type=int, default=3, metavar="N", help="samples of each speed workload (default: 3)")
+    add("--repeat", type=int, default=3, metavar="N", help="samples of each speed or growth workload (default: 3)")
     add("--thorough", action="store_true", help="repeat the slow peers too, and let them finish")
     add("--out", type=Path, default=HERE / "results", metavar="FOLDER", help="default: benchmarks/results")
     arguments = parser.parse_args()
@@ -140,6 +150,13 @@ def main() -> int:
         measured += [("covey", samples) for samples in checks.values()]
         text = f"{conditions()}\n\n{report.scale_table(checks)}"
         (out / "scale.md").write_text(text, encoding="utf-8")
+        print(text)
+
+    if names := [name for name in GROWTH if chosen & {name, "growth"}]:
+        growth = check_growth(names, arguments.repeat)
+        measured += [("covey", samples) for sizes in growth.values() for samples in sizes.values()]
+        text = f"{conditions()}\n\n{report.growth_table(growth)}"
+        (out / "growth.md").write_text(text, encoding="utf-8")
         print(text)
 
     return int(any(samples.problem == FAILED or (name == "covey" and samples.problem) for name, samples in measured))

@@ -48,7 +48,13 @@ def test_one_command_writes_the_results(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", ["covey_agents.py concurrent 5", "covey_agents.py durable 5 2", "covey_scale.py journal 5"]
+    "command",
+    [
+        "covey_agents.py concurrent 5",
+        "covey_agents.py durable 5 2",
+        "covey_scale.py journal 5",
+        "covey_growth.py queued 20",
+    ],
 )
 def test_a_small_workload_passes_its_own_checks(command):
     assert json.loads(subprocess.check_output([sys.executable, *command.split()], cwd=BENCHMARKS))
