@@ -1,5 +1,6 @@
 """What any released version wrote can still be read and resumed."""
 
+import psycopg
 import pytest
 
 from covey import Approve, Runs, Runtime
@@ -75,3 +76,13 @@ async def test_runs_of_format_1_are_found_by_their_conversation_which_can_be_lis
 
         assert [run.id for run in await runs.list(scope="acme", conversation="chat")] == ["new", "finished"]
         assert await runs.list(scope="acme", conversation="other") == []
+
+
+async def test_a_node_of_format_1_that_was_left_running_can_begin_no_transaction(postgres_url, monkeypatch):
+    await restore(SAMPLES / "version-1.db", postgres_url, monkeypatch)
+    first_statement = "INSERT INTO covey_receipts VALUES (%s, 1, now())"
+    with psycopg.connect(postgres_url, autocommit=True) as old_node:
+        old_node.execute(first_statement, ["before"])
+        async with Runtime(store=postgres_url):
+            with pytest.raises(psycopg.errors.UndefinedTable):
+                old_node.execute(first_statement, ["after"])
