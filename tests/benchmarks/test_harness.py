@@ -39,6 +39,19 @@ def test_the_best_peer_of_each_figure_sets_its_ratio(monkeypatch):
     assert "0.5 (xoscar)" in "".join(ElementTree.fromstring(chart(results)).itertext())
 
 
+def test_growth_is_within_its_target_only_if_every_figure_is(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    from report import Samples, growth_table
+
+    def sizes(*large):
+        figures = [dict(zip(("cpu_s", "disk_mb", "memory_mb"), each, strict=True)) for each in [(1, 2, 4), large]]
+        return {"100": Samples(figures[:1]), "1000": Samples(figures[1:])}
+
+    text = growth_table({"level": sizes(10, 20, 60), "steep": sizes(10, 40, 40)})
+    assert "| `level` | 1 to 10: 10.0 times | 2 to 20: 10.0 times | 4 to 60: 15.0 times | yes |" in text
+    assert "| `steep` | 1 to 10: 10.0 times | 2 to 40: 20.0 times | 4 to 40: 10.0 times | **no** |" in text
+
+
 def test_one_command_writes_the_results(tmp_path):
     options = ["--workloads", "idle", "durable", "--peers", "--repeat", "2", "--out", tmp_path]
     subprocess.run([sys.executable, BENCHMARKS / "run.py", *options], check=True)
