@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import compress, count, islice
-from operator import is_not
+from operator import getitem, is_not
 from typing import Any
 
 from covey.agents.core._copies import is_copy
@@ -79,6 +80,11 @@ def is_extended(old: dict[str, Any], new: dict[str, Any]) -> bool:
     if not _MANY <= len(old) < len(new):
         return False
     return list(old) == list(new)[: len(old)] and is_same(list(old.values()), list(new.values())[: len(old)])
+
+
+def taking_text_from(new: Any, edit: Edit) -> Edit:
+    """`edit`, but if it is within a text, as the whole text that `new` has. That saves joining its parts again."""
+    return Edit(edit.path, reduce(getitem, edit.path, new)) if edit.span and isinstance(edit.value, str) else edit
 
 
 def with_edit(data: Any, edit: Edit, depth: int = 0) -> Any:

@@ -32,8 +32,8 @@ class RunLog(StepLog, Protocol):
     has_signals: bool
     """Whether people have ever sent the run anything. Most never do, and it then need not look."""
 
-    async def update(self, change: ContextUpdated, version: int) -> bool:
-        """Record a change to the context, unless it is no longer at `version`."""
+    async def update(self, change: ContextUpdated, version: int, after: dict[str, Any] | None = None) -> bool:
+        """Record a change to the context, unless it is no longer at `version`. `after` is its result, if known."""
 
     async def consult(self, path: str, question: Question, default: dict[str, Any] | None) -> QuestionAnswered | None:
         """Ask `question` unless it has been asked, and record its answer if there is one."""

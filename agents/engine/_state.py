@@ -5,7 +5,8 @@ from typing import Any
 
 from covey.agents.core._context_updates import ContextEdit, changes, with_changes
 from covey.agents.core._contexts import differing_fields, read_context
-from covey.agents.core._events import ContextUpdated, apply_update
+from covey.agents.core._edits import taking_text_from
+from covey.agents.core._events import ContextUpdated
 from covey.agents.engine._call import Call
 from covey.agents.engine._calls import Calls
 from covey.agents.engine._concurrency import resolved
@@ -62,10 +63,11 @@ async def update(calls: Calls, change: Callable[[Any], Any]) -> Any:
             after = edit.finish(await resolved(change(edit.state)), strict=turn.member.is_workflow)
             path = f"{turn.path}/{call.key}"
             event = ContextUpdated(agent=turn.member.name, path=path, **changes(before, after)._asdict())
-            if await steps.update(event, version):
-                # Unlike `after`, these share with `before` all that has not changed.
-                latest: dict[str, Any] = steps.context if steps.version == version + 1 else apply_update(before, event)
-                return latest
+            # The same value again, but sharing with `before` all that has not changed, which makes it quick to compare.
+            edits = [taking_text_from(after, each) for each in event.edits]
+            after = with_changes(before, event.changed, event.removed, edits)
+            if await steps.update(event, version, after):
+                return after
         changed = await calls.replayer.view.past.whole_fields(done)
         return with_changes(steps.context, changed, done.removed)
 

@@ -90,7 +90,7 @@ class RemoteLog(StepIndex):
         if self._delivery is None and self._error is None:
             self._delivery = self._runtime.start_task(self._deliver())
 
-    async def update(self, change: ContextUpdated, version: int) -> bool:
+    async def update(self, change: ContextUpdated, version: int, after: dict[str, Any] | None = None) -> bool:
         return bool((await self._ask(protocol.Update, encode_events([change]), version)).events)
 
     async def consult(self, path: str, question: Question, default: dict[str, Any] | None) -> QuestionAnswered | None:

@@ -74,7 +74,7 @@ class DryLog(StepIndex):
     async def wait_for_room(self, intent: StepStarted, accounts: Sequence[Account], claim: Claim) -> None:
         raise not_recorded()
 
-    async def update(self, change: ContextUpdated, version: int) -> bool:
+    async def update(self, change: ContextUpdated, version: int, after: dict[str, Any] | None = None) -> bool:
         raise not_recorded()
 
     async def consult(self, path: str, question: Question, default: dict[str, Any] | None) -> QuestionAnswered | None:

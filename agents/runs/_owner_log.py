@@ -76,10 +76,10 @@ class OwnerLog(LocalStepLog):
         await self.flush()
         await self._bus.publish(HANDOFFS, handoff)
 
-    async def update(self, change: ContextUpdated, version: int) -> bool:
+    async def update(self, change: ContextUpdated, version: int, after: dict[str, Any] | None = None) -> bool:
         if version != self.version:
             return False
-        self.context, self.version = apply_update(self.context, change), version + 1
+        self.context, self.version = after or apply_update(self.context, change), version + 1
         self.finish(change)
         await self.journal.flush()
         return True

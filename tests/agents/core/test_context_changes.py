@@ -14,8 +14,9 @@ import pytest
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, TypeAdapter, create_model
 
 from covey import ContextUpdated
-from covey.agents.core._context_updates import ContextEdit, changes
+from covey.agents.core._context_updates import ContextEdit, changes, with_changes
 from covey.agents.core._contexts import read_context, write_context
+from covey.agents.core._edits import taking_text_from
 from covey.agents.core._events import apply_update
 from covey.agents.core._layers import context_in, layers_for
 from covey.agents.core._objects import difference
@@ -76,9 +77,11 @@ def test_stored_edits_and_layers_rebuild_every_version_exactly(seed):
 
         stored = apply_update(stored, decode_events(encode_events([event]), "")[0])
         exported = apply_update(exported, event_from_dict(event.to_dict()))
+        live = with_changes(before, event.changed, event.removed, [taking_text_from(context, e) for e in event.edits])
         layers = layers_for(context, layers)
 
-        assert repr(stored) == repr(exported) == repr(context)  # Unlike ==, this tells 1 from True, and sees order.
+        # Unlike ==, this tells 1 from True, and sees the order of a dict.
+        assert repr(stored) == repr(exported) == repr(live) == repr(context)
         assert not layers or repr(context_in(layers)) == repr(context)
         assert repr(before) == was
     assert edits
