@@ -5,6 +5,7 @@ from typing import Any
 
 from covey.agents.core._context_updates import ContextEdit, changes, with_changes
 from covey.agents.core._contexts import differing_fields, read_context
+from covey.agents.core._edits import taking_text_from
 from covey.agents.core._events import ContextUpdated
 from covey.agents.engine._call import Call
 from covey.agents.engine._calls import Calls
@@ -62,9 +63,13 @@ async def update(calls: Calls, change: Callable[[Any], Any]) -> Any:
             after = edit.finish(await resolved(change(edit.state)), strict=turn.member.is_workflow)
             path = f"{turn.path}/{call.key}"
             event = ContextUpdated(agent=turn.member.name, path=path, **changes(before, after)._asdict())
-            if await steps.update(event, version):
+            # The same value again, but sharing with `before` all that has not changed, which makes it quick to compare.
+            edits = [taking_text_from(after, each) for each in event.edits]
+            after = with_changes(before, event.changed, event.removed, edits)
+            if await steps.update(event, version, after):
                 return after
-        return with_changes(steps.context, done.changed, done.removed)  # The latest context already has its edits.
+        changed = await calls.replayer.view.past.whole_fields(done)
+        return with_changes(steps.context, changed, done.removed)
 
     if steps.context is None:
         raise DefinitionError("This run has no shared context. Pass context=... to run, or give a context_type.")

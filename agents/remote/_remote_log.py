@@ -4,7 +4,14 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
-from covey.agents.core._events import ContextUpdated, Interjected, QuestionAnswered, SignalReceived, ToolFinished
+from covey.agents.core._events import (
+    ContextUpdated,
+    Interjected,
+    QuestionAnswered,
+    SignalReceived,
+    ToolFinished,
+    apply_update,
+)
 from covey.agents.core._questions import Question, Wait
 from covey.agents.engine._environment import E
 from covey.agents.engine._request import Delegation, RunState
@@ -83,7 +90,7 @@ class RemoteLog(StepIndex):
         if self._delivery is None and self._error is None:
             self._delivery = self._runtime.start_task(self._deliver())
 
-    async def update(self, change: ContextUpdated, version: int) -> bool:
+    async def update(self, change: ContextUpdated, version: int, after: dict[str, Any] | None = None) -> bool:
         return bool((await self._ask(protocol.Update, encode_events([change]), version)).events)
 
     async def consult(self, path: str, question: Question, default: dict[str, Any] | None) -> QuestionAnswered | None:
@@ -134,10 +141,15 @@ class RemoteLog(StepIndex):
             self._delivery = None
 
     def _learn(self, response: RunState) -> None:
+        events = self._events(response)
         if response.version > self.version:
-            self.version, self.context = response.version, response.context
+            self.version = response.version
+            if response.context is None and events and isinstance(events[0], ContextUpdated):
+                self.context = apply_update(self.context, events[0])
+            else:
+                self.context = response.context
         self.untrusted, self.has_signals = self.untrusted or response.untrusted, response.has_signals
-        for event in self._events(response):
+        for event in events:
             self._index(event)
 
     def _events(self, response: RunState) -> list[Event]:

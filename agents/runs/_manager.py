@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from covey.agents.core._budget import Budget
 from covey.agents.core._errors import RunInterrupted
-from covey.agents.core._events import RunStarted, TextDelta
+from covey.agents.core._events import RunStarted, TextDelta, joined_context
 from covey.agents.core._labels import tags_for
 from covey.agents.core._recent import Recent
 from covey.agents.runs._conversation import Conversation, Past
@@ -140,9 +140,8 @@ class RunManager:
         """A copy of a run's first event that holds what its conversation gave it, and belongs to none."""
         started = replace(snapshot.started, conversation=None)
         if (conversation := self.conversation(snapshot.started)) and snapshot.joined:
-            started.history = (*(await conversation.past(snapshot.joined.runs)).messages, *started.history)
-            if snapshot.joined.context is not None:
-                started.context = snapshot.joined.context
+            started.history = (*(await conversation.before(snapshot.joined)).messages, *started.history)
+            started.context = joined_context(snapshot.joined, started.context)
         return started
 
     async def take_over(
@@ -189,7 +188,7 @@ class RunManager:
     async def result(self, snapshot: RunSnapshot, config: RunConfig | None) -> Result[Any]:
         ended, member, conversation = snapshot.ended, config and config.member, self.conversation(snapshot.started)
         assert ended is not None
-        earlier = (await conversation.past(snapshot.joined.runs)).messages if conversation and snapshot.joined else ()
+        earlier = (await conversation.before(snapshot.joined)).messages if conversation and snapshot.joined else ()
         stored = ended.tagged_output or ended.output
         output = member.restore(stored, ended.agent) if member and ended.status == "completed" else ended.output
         return Result(

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from covey.agents.core._errors import ConversationBusy
-from covey.agents.core._events import ConversationJoined, RunStarted
+from covey.agents.core._events import RunStarted, joined_context
 from covey.agents.runs._conversation import Conversation, Past
 from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import IfBusy, RunConfig
@@ -76,18 +76,17 @@ async def _wake(manager: RunManager, key: RunKey) -> None:
 async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot, config: RunConfig) -> Past:
     """Wait for a run's turn in its conversation, and return what was said before it."""
     if snapshot.joined:
-        return await conversation.past(snapshot.joined.runs)
+        return await conversation.before(snapshot.joined)
     if (state := await conversation.state())["queue"][:1] != [driver.key.id]:
         await _wait_in_line(driver, conversation, config, state["queue"])
         state = await conversation.state()
-    check_context(config.member, state.get("context"), snapshot.started.context_class)
-    snapshot.joined = ConversationJoined(
-        path="conversation", runs=state["runs"], context=state.get("context"), speaker=state.get("speaker", "")
-    )
-    driver.steps.finish(snapshot.joined)
-    if snapshot.joined.context is not None:
-        driver.steps.context = snapshot.joined.context
-    return await conversation.past(snapshot.joined.runs, state)
+    joined = await conversation.joining(state)
+    check_context(config.member, context := joined_context(joined, None), snapshot.started.context_class)
+    snapshot.joined = joined
+    driver.steps.finish(joined)
+    if context is not None:
+        driver.steps.context = context
+    return await conversation.before(snapshot.joined, state)
 
 
 async def _wait_in_line(driver: Driver, conversation: Conversation, config: RunConfig, queue: list[str]) -> None:

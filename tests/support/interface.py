@@ -40,6 +40,7 @@ INTERNAL = {
     "AgentBank": "embedder fit",
     "Budget": "given",
     "Call": "is_to",
+    "ContextUpdated": "edits",
     "Critic": "model",
     "Guards": "around",
     "Inspector": "runtime",
