@@ -2,7 +2,7 @@
 
 from covey.runtime._errors import DefinitionError
 
-MAX_BYTES = 2500  # PostgreSQL refuses an index entry of over 2,704 bytes.
+MAX_BYTES = 2600  # PostgreSQL refuses an index entry of over 2,704 bytes.
 
 
 def encode(name: str) -> bytes:

@@ -4,9 +4,8 @@ import json
 
 from covey.runtime._store import tag
 
-_LONGEST = 2460
-"""JSON writes a character in up to 12 bytes. This leaves a store's key room for a space and a suffix."""
-_LONGEST_SCOPE = 2400
+_LONGEST, _LONGEST_SCOPE = 2487, 2480
+"""The most that format 1 could store, in the characters of JSON, of which one character of an id can take 12."""
 
 
 def conversation_key(scope: str, id: str | None) -> str:

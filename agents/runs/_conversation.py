@@ -183,9 +183,8 @@ async def states(
     found = []
     for key in await records.keys(SPACE, prefix, after=after, suffix=suffix, limit=limit):
         if state := await records.get(SPACE, key := key.removesuffix(suffix) if tag else key):
-            found.append(
-                dict(zip(("scope", "id"), json.loads(key), strict=False)) | state
-            )  # Format 1 has only the key.
+            names = dict(zip(("scope", "id"), json.loads(key), strict=False))  # Format 1 has them only in the key.
+            found.append(names | state)
     return found
 
 

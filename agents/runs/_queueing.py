@@ -59,7 +59,8 @@ async def clear_head(manager: RunManager, conversation: Conversation, *, wake: b
             return record
         with suppress(DamagedJournal):
             snapshot = await manager.snapshot(key) if record and not record.summary.get("set_aside") else None
-        if snapshot is None or snapshot.ended:
+        # A journal with no end is that of a run that has just been resumed, or else it has lost its last events.
+        if snapshot is None or snapshot.ended or await manager.store.index.get(key) == record:
             await conversation.leave(key.id, snapshot)
             wake = True
     return None

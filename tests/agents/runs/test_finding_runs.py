@@ -1,6 +1,7 @@
 """Labels, the filters of `Runs.list`, and listing and reading conversations."""
 
 import asyncio
+import json
 from datetime import UTC, datetime
 from enum import StrEnum
 
@@ -189,10 +190,18 @@ async def test_a_conversation_of_the_released_format_is_found_read_and_erased(sh
         assert await erase(runtime, scope="acme", conversation="chat") == Erased(1, 1, 0)
 
 
+@pytest.mark.parametrize("place", [("", "話" * 411), ("話" * 411, "c")], ids=["id", "scope"])
+async def test_the_longest_names_that_format_1_could_store_still_find_their_conversation(runtime, place):
+    key = json.dumps(place)
+    stored = {key: {"queue": [], "runs": 1, "last": "old"}, f"{key}000000000": [{"role": "user", "text": "Hi."}]}
+    await runtime.store.records.change("conversations", list(stored), lambda documents, now: documents.update(stored))
+    assert [message.text for message in await Runs(runtime).messages(place[1], scope=place[0])] == ["Hi."]
+
+
 async def test_an_id_and_a_scope_of_full_length_work_in_any_script(runtime):
     counter = ScriptedModel(lambda request: "A reply that is long enough to be summarised.")
     agent, runs = Agent("話" * 200, model=counter, history=Summarize(5)), Runs(runtime)
-    places = [("", "話" * length) for length in (409, 410, 411, 500)]
+    places = [("", "話" * length) for length in (409, 413, 414, 500)] + [("話" * 413, "😀" * 500)]
     places += [("", "話" * 499 + "語"), ("", "\0\ud800" * 250), ("話" * 399, "😀" * 500), ("話" * 500, "😀" * 500)]
     for scope, id in places:
         for _ in range(2):

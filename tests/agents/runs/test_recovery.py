@@ -1,14 +1,14 @@
 """A host keeps going past runs that cannot be read, that no longer fit, or that kill or block it."""
 
 import asyncio
-import sqlite3
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 
 from covey import Agent, Approval, Approve, RunConflict, RunFailed, RunResumed, Runs, Runtime, StoreError, tool
 from covey.runtime._store import RunKey
 from covey.testing import ToolCall
+from support.databases import connected, damage
 from support.effects import note
 from support.scripts import Gate, calls_then_reports, events_of, settled
 from support.troubled import host, noted, parser, process, until
@@ -24,28 +24,15 @@ async def refund() -> str:
 clerk = Agent("clerk", model=calls_then_reports(ToolCall("refund")), tools=[refund])
 
 
-def damage(url):
-    """Spoil the journal of the first run, and return a function that mends it."""
-
-    def execute(statement, *parameters):
-        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as database, database:
-            return database.execute(statement, parameters).fetchall()
-
-    [(run, seq, data)] = execute("SELECT run, seq, data FROM covey_events ORDER BY run, seq LIMIT 1")
-    update = "UPDATE covey_events SET data = ? WHERE run = ? AND seq = ?"
-    execute(update, b"\xc1 no events", run, seq)
-    return lambda: execute(update, data, run, seq)
-
-
 async def info_of(runtime, run_id):
     return next(info for info in await Runs(runtime).list() if info.id == run_id)
 
 
-async def test_an_unreadable_run_is_set_aside_and_can_be_retried_once_it_is_mended(sqlite_url):
-    async with Runtime(store=sqlite_url) as runtime:
+async def test_an_unreadable_run_is_set_aside_and_can_be_retried_once_it_is_mended(shared_store_url):
+    async with Runtime(store=shared_store_url) as runtime:
         for run_id in ("bad", *map(str, range(20))):
             await clerk.run("go", runtime=runtime, run_id=run_id)
-        mend = damage(sqlite_url)
+        mend = damage(shared_store_url, "bad")
         await runtime.host(clerk)
         for run_id in map(str, range(20)):
             await settled(runtime, run_id, "completed")
@@ -63,17 +50,26 @@ async def test_an_unreadable_run_is_set_aside_and_can_be_retried_once_it_is_mend
             await bad.retry()
 
 
-async def test_an_unreadable_run_does_not_block_its_conversation_and_can_be_cancelled_and_deleted(sqlite_url):
-    async with Runtime(store=sqlite_url) as runtime:
+async def test_an_unreadable_run_does_not_block_its_conversation_and_can_be_cancelled_and_deleted(shared_store_url):
+    async with Runtime(store=shared_store_url) as runtime:
         await clerk.run("go", runtime=runtime, run_id="bad", conversation="c")
         await clerk.start("again", runtime=runtime, run_id="next", conversation="c")
-        damage(sqlite_url)
+        damage(shared_store_url, "bad")
         await runtime.host(clerk)
         await settled(runtime, "next", "completed")
         await (await Runs(runtime).get("bad")).cancel()
         assert (await info_of(runtime, "bad")).status == "cancelled"
         await Runs(runtime).delete("bad")
         assert [info.id for info in await Runs(runtime).list()] == ["next"]
+
+
+async def test_a_run_that_ended_but_has_lost_its_last_events_does_not_block_its_conversation(shared_store_url):
+    async with Runtime(store=shared_store_url) as runtime:
+        await clerk.run("go", runtime=runtime, run_id="bad", conversation="c")
+        with connected(shared_store_url) as execute:
+            execute("DELETE FROM covey_events WHERE seq = (SELECT max(seq) FROM covey_events)")
+            execute("UPDATE covey_runs SET status = 'completed', due = NULL")
+        assert (await clerk.run("again", runtime=runtime, conversation="c")).status == "waiting"
 
 
 async def test_runs_that_no_longer_fit_are_read_once_and_hold_up_no_other(store_url, monkeypatch):

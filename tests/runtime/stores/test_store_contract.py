@@ -366,13 +366,13 @@ async def test_any_text_is_a_name(store):
 
 
 async def test_names_fit_up_to_the_limit_and_are_refused_past_it(store):
-    noise = random.Random(1).randbytes(1250).hex()  # PostgreSQL would compress a repetitive name.
+    noise = random.Random(1).randbytes(1300).hex()  # PostgreSQL would compress a repetitive name.
     await create(store, RunKey(noise, ""), team="")
     await store.records.change("", [noise], lambda documents, _: documents.update({noise: 1}))
 
-    with pytest.raises(DefinitionError, match="2,500 at most"):
+    with pytest.raises(DefinitionError, match="2,600 at most"):
         await create(store, RunKey(noise, "x"), team="")
-    with pytest.raises(DefinitionError, match="2,500 at most"):
+    with pytest.raises(DefinitionError, match="2,600 at most"):
         await store.records.change("x", [noise], lambda documents, _: documents.update({noise: 1}))
     assert await store.index.get(RunKey(noise, noise)) is None
 
