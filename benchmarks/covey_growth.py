@@ -149,7 +149,7 @@ async def unfit(url, n, meter):
     model = ScriptedModel(lambda _: ToolCall("refund"))
     old = Agent("helper", model=model, tools=[tool(refund, approval=Approval(deadline=0.5))])
     async with Runtime(store=url) as runtime:
-        assert [result.status async for result in old.map(["go"] * n, runtime=runtime)] == ["waiting"] * n
+        assert [result.status async for _, result in old.map(["go"] * n, runtime=runtime)] == ["waiting"] * n
     await asyncio.sleep(0.5)
     meter.start()  # Making the runs is not the host's cost.
     async with Runtime(store=url) as runtime:

@@ -66,7 +66,7 @@ def test_one_command_writes_the_results(tmp_path):
         "covey_agents.py concurrent 5",
         "covey_agents.py durable 5 2",
         "covey_scale.py journal 5",
-        "covey_growth.py queued 20",
+        "covey_growth.py messages_with_updates 8",
     ],
 )
 def test_a_small_workload_passes_its_own_checks(command):
