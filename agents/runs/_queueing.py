@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from contextlib import suppress
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from covey.agents.core._errors import ConversationBusy
@@ -78,7 +79,8 @@ async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot
     if snapshot.joined:
         return await conversation.before(snapshot.joined)
     if (state := await conversation.state())["queue"][:1] != [driver.key.id]:
-        await _wait_in_line(driver, conversation, config, state["queue"])
+        del state  # Every waiting run would hold a copy of the queue.
+        await _wait_in_line(driver, conversation, config)
         state = await conversation.state()
     joined = await conversation.joining(state)
     check_context(config.member, context := joined_context(joined, None), snapshot.started.context_class)
@@ -89,11 +91,10 @@ async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot
     return await conversation.before(snapshot.joined, state)
 
 
-async def _wait_in_line(driver: Driver, conversation: Conversation, config: RunConfig, queue: list[str]) -> None:
+async def _wait_in_line(driver: Driver, conversation: Conversation, config: RunConfig) -> None:
     """The run stays on this node, which has its caller's deps. A short wait costs no write."""
     manager, key, lease = driver.manager, driver.key, driver.manager.runtime.lease
     woken = manager.queued[key] = asyncio.Event()
-    ahead = queue[: queue.index(key.id)] if key.id in queue else []
     pause, has_paused = lease / 4, False
     try:
         while (active := await clear_head(manager, conversation)) and active.id != key.id:
@@ -103,7 +104,7 @@ async def _wait_in_line(driver: Driver, conversation: Conversation, config: RunC
             if has_paused:
                 await _park(driver)
                 # With no host, only a run behind it notices that the active one has lost its owner.
-                is_watched = any(RunKey(key.scope, id) in manager.live for id in ahead)
+                is_watched = await _has_any_ahead(manager, conversation, key)
                 pause = lease * (_LOOKS_AGAIN if is_watched else 0.5 if active.status == "running" else 6)
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
@@ -115,6 +116,12 @@ async def _wait_in_line(driver: Driver, conversation: Conversation, config: RunC
     finally:
         del manager.queued[key]
         manager.parked.discard(key)
+
+
+async def _has_any_ahead(manager: RunManager, conversation: Conversation, key: RunKey) -> bool:
+    """Whether this node has one of the runs that are ahead of `key` in its queue."""
+    ahead = takewhile(key.id.__ne__, (await conversation.state())["queue"])
+    return any(RunKey(key.scope, id) in manager.live for id in ahead)
 
 
 async def _park(driver: Driver) -> None:
