@@ -35,6 +35,11 @@ def are_twins(label: str, other: str) -> bool:
     return label.rpartition(".")[0] == other.rpartition(".")[0]
 
 
+def does_the_same(label: str, other: str) -> bool:
+    """Whether two tasks have one function and equal arguments, whoever started them."""
+    return label.partition(".")[0] == other.partition(".")[0]
+
+
 class LiveLabels:
     """Holds a label if some task has its function and its arguments. The first test looks at every task of the loop."""
 

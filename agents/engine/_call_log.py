@@ -15,7 +15,7 @@ from covey.agents.core._checkpoints import CallSignature, Entry
 from covey.agents.core._errors import changed_in_replay
 from covey.agents.core._events import Checkpoint
 from covey.agents.core._layers import layers_for
-from covey.agents.engine._branch_labels import LiveLabels, are_twins
+from covey.agents.engine._branch_labels import LiveLabels, are_twins, does_the_same
 from covey.agents.engine._last_errors import LastErrors
 from covey.runtime._errors import DefinitionChanged, DefinitionError
 from covey.runtime._events import Decided
@@ -56,6 +56,7 @@ class CallLog:
         self._by_identity: dict[tuple[str, ...], list[Entry]] = defaultdict(list)
         self._kinds: Counter[str] = Counter()
         self._repeated: set[int] = set()
+        self._branches: set[str] = set()
         self._last_errors = LastErrors()
         self.first_sight: Entry | None = None
         """The new entry that has the whole context, until it is written."""
@@ -94,6 +95,7 @@ class CallLog:
             self.ends.pop(entry.number, None)
             self._by_identity[_identity(entry.signature)].append(entry)
             self._kinds[entry.signature.kind] += 1
+            self._branches.add(entry.signature.branch)
         elif entry.what == "retry":
             self.unordered |= self._last_errors.bystanders
             for number in self._last_errors.numbers:
@@ -115,11 +117,27 @@ class CallLog:
         return None
 
     def claim_any(self, signature: CallSignature) -> Entry | None:
-        return self.claim(signature, partial(are_twins, signature.branch), lambda branch: True)
+        return self.claim(signature, partial(are_twins, signature.branch), self._may_take_from(signature))
 
     def claim_ahead(self, signature: CallSignature, alive: LiveLabels) -> Entry | None:
         """For a call that is ahead of its place in the log: any record but that of a task which is yet to come."""
-        return self.claim(signature, partial(are_twins, signature.branch), lambda branch: branch not in alive)
+        may_take = self._may_take_from(signature)
+        return self.claim(
+            signature, partial(are_twins, signature.branch), lambda branch: branch not in alive and may_take(branch)
+        )
+
+    def _may_take_from(self, signature: CallSignature) -> Callable[[str], bool]:
+        """Whose records a call may have, besides its own task's. Any will do if the inputs are known to be equal.
+
+        All updates look alike. So one takes another task's record only if that task seems to be its own under an old
+        label: its new one is not in the log, and no other task has the old one.
+        """
+        if signature.kind != "update":
+            return lambda branch: True
+        if signature.branch in self._branches:
+            return lambda branch: False
+        alive = LiveLabels()
+        return lambda branch: does_the_same(branch, signature.branch) or branch not in alive
 
     def awaited_call(self, entry: Entry) -> Entry | None:
         """The record of the call that the function has to make before `entry` can be followed, if there is one."""
@@ -173,6 +191,8 @@ class CallLog:
 
     def namesake(self, signature: CallSignature) -> Entry | None:
         """The unclaimed record that is most likely the same call with another input."""
+        if signature.kind == "update":  # which has none on record
+            return None
         wanted = signature.kind, signature.name, signature.key
         records = [each for each in self.unclaimed.values() if _name(_signature(each)) == wanted]
         own = [each for each in records if _signature(each).branch == signature.branch]
