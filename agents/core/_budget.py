@@ -132,6 +132,8 @@ class Budgets:
         await self._shared.set(accounts_of(budget, RUN)[1], lifted)
 
     async def get(self, name: str) -> BudgetBalance | None:
+        if not isinstance(name, str):
+            raise DefinitionError(f"A budget's name is text, not {name!r:.80}.")
         if (balance := await self._shared.get(name)) is None:
             return None
         return BudgetBalance(

@@ -46,9 +46,8 @@ async def erase(
     """
     # None is refused, so that an id that is missing by mistake does not erase a whole tenant.
     if not isinstance(scope, str) or not isinstance(conversation, str | EllipsisType) or conversation == "":
-        raise DefinitionError(
-            f"To erase, give the scope and the conversation as text, not {scope!r:.80} and {conversation!r:.80}."
-        )
+        wrong = conversation if isinstance(scope, str) else scope
+        raise DefinitionError(f"To erase, give the scope and the conversation as text, not {wrong!r:.80}.")
     eraser = _Eraser(runtime, scope)
     if not isinstance(labels, EllipsisType):
         if len(label := checked_labels(labels)) != 1 or isinstance(conversation, str):

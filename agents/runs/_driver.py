@@ -56,7 +56,7 @@ class Driver:
         context_type: Any,
         taken_from: RunRecord | None = None,
     ) -> None:
-        self._taken_from = taken_from
+        self._taken_from, self._back_at = taken_from, manager.store.link.back_at
         self.key, self.done = lease.run, asyncio.Event()
         self.result: Result[Any] | None = None
         self.failure: Exception | None = None
@@ -205,8 +205,8 @@ class Driver:
         """Record the end and give the run up, unless a signal has come that lets it go on."""
         await self.steps.ledger.flush()
         durable = self.manager.store.shared
-        if isinstance(stopped, StoreError) and stopped is self._reason:
-            raise stopped
+        if isinstance(stopped, StoreError) and (stopped is self._reason or self._has_seen_an_outage()):
+            raise stopped  # The run is not at fault. A host resumes it when its lease ends.
         if isinstance(stopped, LeaseLost) and self.manager.closing:  # as when it could not start a child
             stopped = self.interrupted()
         if self._taken_from and isinstance(stopped, Exception) and getattr(stopped, "in_replay", False):
@@ -249,6 +249,9 @@ class Driver:
             context=(self._context_type, self.steps.context),
             events=self.journal.events,
         )
+
+    def _has_seen_an_outage(self) -> bool:
+        return self.manager.store.link.back_at > self._back_at
 
     def _summary(self, ended: RunEnded | None) -> dict[str, Any]:
         return summary(self._snapshot, self.steps.ledger.balance(self._accounts[0]).spent, self._seconds, ended)

@@ -47,9 +47,10 @@ def backoff(losses: int, lease: float) -> float:
 
 def given_up(snapshot: RunSnapshot) -> RunFailed:
     where = f" It was in: {', '.join(tools[:5])}." if (tools := _tools_in_flight(snapshot)) else ""
+    until = "" if snapshot.started.conversation is None else " That works until its conversation goes on."
     return RunFailed(
         f'Run "{snapshot.started.run_id}" has lost {snapshot.losses} processes in a row without finishing a step, so '
-        f"it may be what kills or blocks them.{where} Mend the cause, then resume or retry it."
+        f"it may be what kills or blocks them.{where} Mend the cause, then resume or retry it.{until}"
     )
 
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from covey.agents.core._errors import ConversationBusy
 from covey.agents.core._events import RunStarted, joined_context
-from covey.agents.runs._conversation import Conversation, Past
+from covey.agents.core._labels import tags_for
+from covey.agents.runs._conversation import LONGEST_QUEUE, Conversation, Past
 from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import IfBusy, RunConfig
 from covey.agents.runs._snapshot import RunSnapshot
@@ -65,6 +66,16 @@ async def clear_head(manager: RunManager, conversation: Conversation, *, wake: b
             await conversation.leave(key.id, snapshot)
             wake = True
     return None
+
+
+async def wake_orphans(manager: RunManager, conversation: Conversation, lost_owner: str) -> None:
+    """Shorten at once the leases of all the runs that a lost node had parked, or each would wait out one in turn."""
+    tags, soon = tags_for(conversation.id, {}), manager.store.link.now() + manager.runtime.lease
+    for run in await manager.store.index.find(
+        scope=conversation.scope, status="running", tags=tags, limit=LONGEST_QUEUE
+    ):
+        if run.owner == lost_owner and (run.due or 0) > soon:
+            await _wake(manager, RunKey(run.scope, run.id))
 
 
 async def _wake(manager: RunManager, key: RunKey) -> None:

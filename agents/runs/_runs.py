@@ -71,7 +71,7 @@ class Runs:
 
     async def get(self, run_id: str, *, scope: str = "") -> Run[Any]:
         """Raises `UnknownRun`."""
-        await self._manager.record(key := RunKey(scope, run_id))
+        await self._manager.record(key := _key(scope, run_id))
         return Run(self._manager, key)
 
     async def list(
@@ -99,12 +99,14 @@ class Runs:
         records = await self._store.index.find(
             scope=scope,
             status=status,
-            team=team,
+            team=None if team is None else _text(team, "team's name"),
             version=version,
             before=_unix_time(before, "before"),
             since=_unix_time(since, "since"),
-            tags=tags_for(None if conversation is None else _checked_id(conversation), checked_labels(labels)),
-            limit=limit,
+            tags=tags_for(
+                None if conversation is None else _text(conversation, "conversation's id"), checked_labels(labels)
+            ),
+            limit=_checked_limit(limit),
         )
         return [run_info(record) for record in records]
 
@@ -115,12 +117,12 @@ class Runs:
         if not isinstance(after, ConversationInfo | None):
             raise DefinitionError(f"after is the last ConversationInfo of the page before, not {after!r:.80}.")
         cursor = None if after is None else conversation_key(after.scope, after.id)
-        found = await states(self._store.records, scope, after=cursor, limit=min(max(0, limit), 2**62))
+        found = await states(self._store.records, scope, after=cursor, limit=_checked_limit(limit))
         return [_conversation_info(state) for state in found]
 
     async def messages(self, conversation: str, *, scope: str = "") -> Sequence[Message]:
         """All that was said in the runs of a conversation that have ended. It is empty if there is no such one."""
-        found = self._manager.conversation_called(scope, _checked_id(conversation))
+        found = self._manager.conversation_called(_text(scope, "scope"), _text(conversation, "conversation's id"))
         return (await found.past((state := await found.state())["runs"], state)).messages[:]
 
     async def fork(self, run_id: str, *, at: int, new_id: str | None = None, scope: str = "") -> Run[Any]:
@@ -129,7 +131,7 @@ class Runs:
         What those steps cost counts against the fork's budget too. It is outside any conversation, but is
         erased with the one that it came from.
         """
-        snapshot = await self._manager.snapshot(RunKey(scope, run_id))
+        snapshot = await self._manager.snapshot(_key(scope, run_id))
         if not 1 < at <= len(snapshot.events):
             raise DefinitionError(
                 f'Run "{run_id}" can be forked at a seq from 2 to {len(snapshot.events)}, not at {at}.'
@@ -148,12 +150,14 @@ class Runs:
 
     async def delete(self, run_id: str, *, scope: str = "") -> None:
         """Remove a run that has ended. Its conversation keeps what it said."""
-        record = await self._manager.record(key := RunKey(scope, run_id))
+        record = await self._manager.record(key := _key(scope, run_id))
         if record.status in ("running", "waiting") or not await self._delete(record):
             raise RunConflict(f'Run "{key.id}" is {record.status}. Cancel it before you delete it.')
 
     async def prune(self, older_than: timedelta, *, scope: str | None = "") -> int:
         """Remove the runs that ended longer ago than `older_than`, and return how many there were."""
+        if not isinstance(older_than, timedelta) or older_than < -timedelta(minutes=1):  # A little less means all.
+            raise DefinitionError(f"prune takes an age, as in timedelta(days=30), not {older_than!r:.80}.")
         cutoff = before = self._store.link.now() - older_than.total_seconds()
         removed = 0
         while records := await self._store.index.find(scope=scope, before=before, limit=500):
@@ -165,7 +169,7 @@ class Runs:
 
     async def delete_conversation(self, conversation: str, *, scope: str = "") -> bool:
         """Forget a conversation's history and context, but not its runs. False if there is no such conversation."""
-        found = self._manager.conversation_called(scope, _checked_id(conversation))
+        found = self._manager.conversation_called(_text(scope, "scope"), _text(conversation, "conversation's id"))
         await clear_head(self._manager, found)
         return await found.delete()
 
@@ -173,6 +177,22 @@ class Runs:
         if (conversation := record.summary.get("conversation")) is not None:
             await clear_head(self._manager, self._manager.conversation_called(record.scope, conversation))
         return await self._store.index.delete(RunKey(record.scope, record.id))
+
+
+def _key(scope: str, run_id: str) -> RunKey:
+    return RunKey(_text(scope, "scope"), _text(run_id, "run's id"))
+
+
+def _text(value: object, what: str) -> str:
+    if not isinstance(value, str):
+        raise DefinitionError(f"A {what} is text, not {value!r:.80}.")
+    return value
+
+
+def _checked_limit(limit: object) -> int:
+    if not isinstance(limit, int):
+        raise DefinitionError(f"limit is a whole number, not {limit!r:.80}.")
+    return min(max(0, limit), 2**62)
 
 
 def run_info(record: RunRecord) -> RunInfo:
@@ -196,12 +216,6 @@ def run_info(record: RunRecord) -> RunInfo:
 def _conversation_info(state: dict[str, Any]) -> ConversationInfo:
     updated = datetime.fromtimestamp(state["updated"], UTC) if "updated" in state else None
     return ConversationInfo(state["id"], state["scope"], state["runs"], state["last"], len(state["queue"]), updated)
-
-
-def _checked_id(conversation: object) -> str:
-    if not isinstance(conversation, str):
-        raise DefinitionError(f"A conversation's id is text, not {conversation!r:.80}.")
-    return conversation
 
 
 def _unix_time(time: datetime | None, name: str) -> float | None:

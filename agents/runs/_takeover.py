@@ -13,7 +13,7 @@ from covey.agents.runs._fit import check_fit
 from covey.agents.runs._initial_state import context_type
 from covey.agents.runs._losses import attempts_left, backoff, given_up, has_lost_its_owner, seconds_at_work
 from covey.agents.runs._options import RunConfig
-from covey.agents.runs._queueing import clear_head
+from covey.agents.runs._queueing import clear_head, wake_orphans
 from covey.agents.runs._snapshot import RunSnapshot, read_snapshot
 from covey.runtime._errors import CoveyError, RunConflict
 from covey.runtime._leases import is_gone
@@ -52,6 +52,8 @@ async def take_over(
     except (RunConflict, ConversationBusy):
         await _hand_back(manager, lease, ended.status if ended and record.status != "failed" else record.status)
         raise
+    if conversation and record.owner:
+        await wake_orphans(manager, conversation, record.owner)
     if is_lost := has_lost_its_owner(record, snapshot):
         manager.note_takeover(record)
     # If the store has been away or full since that attempt began, the run is not to blame.

@@ -50,7 +50,9 @@ async def conversations(
 
 async def _show(runs: Runs, conversation: str, common: Common) -> None:
     if not (messages := list(await runs.messages(conversation, scope=common.scope))):
-        raise DefinitionError(f'Nothing has been said in a conversation "{conversation}" of this scope.')
+        raise DefinitionError(
+            f'Nothing has been said in a conversation "{conversation}" of this scope, by a run that has ended.'
+        )
     if common.json:
         say_json(TypeAdapter(list[Message]).dump_python(messages, mode="json"))
     else:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 import pytest
@@ -212,3 +212,21 @@ async def test_an_id_and_a_scope_of_full_length_work_in_any_script(runtime):
     for scope in {scope for scope, _ in places}:
         await erase(runtime, scope=scope, labels={"n": "1"})
     assert list(await runs.conversations(scope=None)) == []
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda runs: runs.prune(timedelta(days=-30)), "takes an age"),
+        (lambda runs: runs.prune(30), "takes an age"),
+        (lambda runs: runs.list(limit=None), "whole number"),
+        (lambda runs: runs.list(team=5), "team's name"),
+        (lambda runs: runs.get(5), "run's id"),
+        (lambda runs: runs.get("r", scope=None), "scope"),
+        (lambda runs: runs.messages("c", scope=None), "scope"),
+    ],
+)
+async def test_an_argument_of_the_wrong_kind_is_named(call, cause):
+    async with Runtime() as runtime:
+        with pytest.raises(DefinitionError, match=cause):
+            await call(Runs(runtime))

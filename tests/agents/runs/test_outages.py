@@ -17,7 +17,7 @@ from covey.runtime._store import RunKey
 from covey.testing import ToolCall
 from support.effects import note
 from support.fleet import Worker
-from support.scripts import calls_then_reports, events_of, settled
+from support.scripts import Gate, calls_then_reports, events_of, settled
 from support.troubled import errands, noted, until, with_clock_off_by
 
 pytestmark = pytest.mark.usefixtures("effects_file")
@@ -47,6 +47,20 @@ async def test_owners_keep_their_runs_through_a_restart_that_outlasts_their_leas
         finish.set()
         assert [(await run.wait()).output for run in runs] == ["charged"] * 20
     assert len(started) == 20
+
+
+async def test_runs_that_wait_for_a_budget_when_the_database_stays_away_are_resumed(postgres, postgres_url, caplog):
+    model, budget = Gate(), Budget(within=Budget(name="gpu", concurrency=1))
+    agent = Agent("a", model=model)
+    async with Runtime(store=f"{postgres_url}?timeout=1", lease=2) as runtime:
+        await runtime.host(agent)
+        runs = [await agent.start("go", runtime=runtime, budget=budget) for _ in range(8)]
+        await model.entered.wait()
+        await asyncio.to_thread(postgres.stop)
+        await until(lambda: "budgets not updated" in caplog.text)
+        await asyncio.to_thread(postgres.start)
+        model.open.set()
+        assert [(await settled(runtime, run.id, "completed")).output for run in runs] == ["done"] * 8
 
 
 @pytest.fixture

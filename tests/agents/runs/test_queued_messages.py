@@ -67,3 +67,19 @@ async def test_messages_whose_node_died_while_they_were_parked_get_their_turns_i
     assert [message.text for message in last.messages if message.role == "user"][1:] == [
         f"message {n}" for n in range(3)
     ]
+
+
+async def test_once_a_node_is_found_dead_all_its_messages_in_a_conversation_fall_due_together(sqlite_url):
+    async with Runtime(store=sqlite_url, lease=1) as runtime:
+
+        async def due_within(seconds):
+            return {run.id for run in await runtime.store.index.due(["clerk"], 9, "", ahead=seconds)}
+
+        async def are_parked():
+            return len(await Runs(runtime).list()) == 4 and not await due_within(10)
+
+        await clerk().run("refund me", runtime=runtime, conversation="c")
+        with process(queue_three, sqlite_url):
+            await until(are_parked)
+        await (await Runs(runtime).get("m0")).cancel()
+        assert await due_within(2) == {"m1", "m2"}
