@@ -263,7 +263,7 @@ async def test_answers_of_format_1_go_to_branches_in_the_order_in_which_that_rel
             async def twice(name):
                 return [await ctx.ask(f"{name} {number}") for number in (1, 2)]
 
-            branches = [twice("ann"), twice("bob")]
+            branches = map(twice, ["ann", "bob"])
             answers = await asyncio.gather(*branches) if together else [await each for each in branches]
             return [*answers, await ctx.ask("last")]
 

@@ -21,6 +21,7 @@ Covey = Callable[..., Awaitable[Printed]]
 @pytest.fixture
 def covey(sqlite_url: str, monkeypatch: pytest.MonkeyPatch, capsys: pytest.CaptureFixture[str]) -> Covey:
     monkeypatch.setenv("COVEY_STORE", sqlite_url)
+    monkeypatch.setenv("COLUMNS", "140")  # Listings are cut to the terminal's width.
     return lambda *words: asyncio.to_thread(invoke, capsys, *words)
 
 
