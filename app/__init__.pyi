@@ -59,6 +59,7 @@ from .agents.mcp._serve import as_mcp_server as as_mcp_server
 from .agents.mcp._toolset import MCPServer as MCPServer
 from .agents.mcp._toolset import MCPUnavailable as MCPUnavailable
 from .agents.members._agent import Agent as Agent
+from .agents.members._bus_tools import BusTools as BusTools
 from .agents.members._custom import CustomAgent as CustomAgent
 from .agents.members._human import Human as Human
 from .agents.members._human import ask_in_terminal as ask_in_terminal
@@ -67,6 +68,7 @@ from .agents.members._remote import Remote as Remote
 from .agents.members._router import Router as Router
 from .agents.members._workflow import Workflow as Workflow
 from .agents.members._workflow import workflow as workflow
+from .agents.messaging._ref import AgentRef as AgentRef
 from .agents.models._anthropic import AnthropicModel as AnthropicModel
 from .agents.models._azure import AzureOpenAIModel as AzureOpenAIModel
 from .agents.models._cache import ResponseCache as ResponseCache
@@ -83,6 +85,7 @@ from .agents.models._openai_embedder import OpenAIEmbedder as OpenAIEmbedder
 from .agents.models._price import Price as Price
 from .agents.models._resolve import register_provider as register_provider
 from .agents.models._responses import OpenAIResponsesModel as OpenAIResponsesModel
+from .agents.runs._notices import RunNotice as RunNotice
 from .agents.runs._result import Result as Result
 from .agents.runs._run import Run as Run
 from .agents.runs._runs import ConversationInfo as ConversationInfo
@@ -103,6 +106,7 @@ from .agents.tools._tool import Tool as Tool
 from .agents.tools._tool import Toolset as Toolset
 from .agents.tools._tool import tool as tool
 from .runtime._errors import ActorStopped as ActorStopped
+from .runtime._errors import BacklogFull as BacklogFull
 from .runtime._errors import BudgetExceeded as BudgetExceeded
 from .runtime._errors import CoveyError as CoveyError
 from .runtime._errors import Deadlock as Deadlock
@@ -132,5 +136,9 @@ from .runtime.actors._topics import DeadLetter as DeadLetter
 from .runtime.actors._topics import Subscription as Subscription
 from .runtime.durable._actor import DurableActor as DurableActor
 from .runtime.durable._alarm import Alarm as Alarm
+from .runtime.durable._backlogs import Backlogs as Backlogs
+from .runtime.durable._backlogs import GroupBacklog as GroupBacklog
+from .runtime.durable._backlogs import RunBacklog as RunBacklog
+from .runtime.durable._backlogs import StoredDeadLetter as StoredDeadLetter
 from .runtime.durable._schedules import Schedule as Schedule
 from .runtime.durable._schedules import Schedules as Schedules

@@ -10,7 +10,8 @@ from covey.agents.core._questions import Question
 from covey.agents.runs._runs import RunInfo, Runs
 from covey.agents.runs._signals import answer_key
 from covey.agents.runs._snapshot import RunSnapshot
-from covey.runtime._store import RunKey, Store
+from covey.runtime._run_record import RunKey
+from covey.runtime._store import Store
 
 _BATCH = 1_000
 

@@ -80,6 +80,10 @@ class BudgetExceeded(CoveyError):
         self.agent, self.resets = agent, resets
 
 
+class BacklogFull(CoveyError):
+    """A durable subscription, or a scope's queue of runs, is at its limit. Nothing was stored."""
+
+
 class ActorStopped(CoveyError):
     """The actor, or its runtime, stopped before it could answer."""
 

@@ -15,7 +15,7 @@ import anyio
 
 from covey.runtime._errors import StoreError
 from covey.runtime._log import get_logger
-from covey.runtime._store import RunRecord
+from covey.runtime._run_record import RunRecord
 from covey.runtime._store_link import is_renewal
 
 log = get_logger("leases")

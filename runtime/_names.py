@@ -2,6 +2,7 @@
 
 from covey.runtime._errors import DefinitionError
 
+LONGEST_ID = 500
 MAX_BYTES = 2600  # PostgreSQL refuses an index entry of over 2,704 bytes.
 
 

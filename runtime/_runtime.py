@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
 from contextvars import copy_context
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, Protocol, Self, TypeVar, cast, overload
 
 import anyio
 
 from covey.runtime._errors import CoveyError, DefinitionError
+from covey.runtime._labels import checked_labels
 from covey.runtime._log import get_logger
+from covey.runtime._names import LONGEST_ID
 from covey.runtime._plugins import find_plugin
+from covey.runtime._publisher import Publisher
 from covey.runtime._store import Store
 from covey.runtime._transport import Transport, TransportOptions
 from covey.runtime.actors._actor import Actor
 from covey.runtime.actors._envelope import detached
+from covey.runtime.actors._origin import Origin
 from covey.runtime.actors._ref import ActorRef
 from covey.runtime.actors._supervision import Restart
 from covey.runtime.actors._system import System
@@ -29,6 +33,7 @@ log = get_logger("runtime")
 
 A = TypeVar("A", bound=Actor)
 T = TypeVar("T")
+R = TypeVar("R", covariant=True)
 
 ALONE = "inproc://"
 
@@ -48,6 +53,20 @@ class Hostable(Protocol):
 
     @property
     def __host__(self) -> Callable[..., Coroutine[Any, Any, object]]: ...
+
+
+class Addressable(Protocol[R]):
+    """Something that has addresses of its own kind, as agents and teams do."""
+
+    def __ref__(self, runtime: Runtime, key: str, **options: Any) -> R: ...
+
+
+class Subscriber(Protocol):
+    """Such an address, which knows how to subscribe itself."""
+
+    async def __subscribe__(
+        self, pattern: str, group: str | None, durable: bool, backlog: int | None
+    ) -> Subscription: ...
 
 
 class Runtime:
@@ -100,15 +119,17 @@ class Runtime:
         self._used = True
         await self._store.open()
         self._system = system = System(self, self._host_wait)
-        if self._transport is not None:
-            from covey.runtime.cluster._cluster import Cluster
+        self._publisher = Publisher(self._store, system.bus, self.start_task)
+        try:
+            await self._publisher.open()
+            if self._transport is not None:
+                from covey.runtime.cluster._cluster import Cluster
 
-            system.cluster = Cluster(system, self._transport, self._peers, self._node_timeout)
-            try:
+                system.cluster = Cluster(system, self._transport, self._peers, self._node_timeout)
                 await system.cluster.open(self._store)
-            except BaseException:
-                await self.__aexit__()
-                raise
+        except BaseException:
+            await self.__aexit__()
+            raise
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -188,36 +209,95 @@ class Runtime:
         else:
             raise DefinitionError(f"host takes an Actor class, an agent or a team, not {what!r}.")
 
-    def ref(self, cls: type[A], key: str, *, kind: str | None = None, node: str | None = None) -> ActorRef[A]:
-        """The address of a hosted actor, which its first message starts. `node` pins it to one node."""
+    @overload
+    def ref(self, cls: type[A], key: str, *, kind: str | None = None, node: str | None = None) -> ActorRef[A]: ...
+    @overload
+    def ref(self, cls: Addressable[R], key: str, **options: Any) -> R: ...
+    def ref(self, cls: Any, key: str, *, kind: str | None = None, node: str | None = None, **options: Any) -> Any:
+        """The address of a hosted actor, which its first message starts. `node` pins it to one node.
+
+        For an agent or a team it is an `AgentRef`, which has the other `options`.
+        """
+        system = self._open()
+        if hasattr(cls, "__ref__") and not isinstance(cls, type):
+            if kind is not None or node is not None:
+                raise DefinitionError("An agent's messages go to whichever node hosts it. It takes no kind or node.")
+            return cls.__ref__(self, key, **options)
         if not (isinstance(cls, type) and issubclass(cls, Actor) and isinstance(key, str)):
-            raise DefinitionError(f"ref takes an Actor class and a key that is text, not {cls!r} and {key!r}.")
-        return ActorRef(self._open(), cls, kind or cls.__name__, key, node)
+            raise DefinitionError(
+                f"ref takes an Actor class, an agent or a team, and a key that is text, not {cls!r} and {key!r}."
+            )
+        if options:
+            raise TypeError(f'The ref of an Actor class has no option "{min(options)}".')
+        return ActorRef(system, cls, kind or cls.__name__, key, node)
 
     async def subscribe(
-        self, pattern: str, ref: ActorRef[Any], *, when_full: Literal["wait", "drop"] = "wait", group: str | None = None
+        self,
+        pattern: str,
+        ref: ActorRef[Any] | Subscriber,
+        *,
+        when_full: Literal["wait", "drop"] = "wait",
+        group: str | None = None,
+        durable: bool = False,
+        attempts: int | None = None,
+        backlog: int | None = None,
     ) -> Subscription:
         """Send `ref` what is published to matching topics. `*` is one segment, and `>` is all the rest.
 
         When its mailbox is full, publishers wait, or the message is dropped and counted. Subscribers with the
         same `group`, on any node, share the messages: each goes to one of them, preferably one with little to do.
+
+        A `durable` group's messages are stored until they are handled. One that fails `attempts` times (10) becomes a
+        stored dead letter, and publishers get `BacklogFull` while `backlog` messages (100,000) are unhandled.
         """
-        system = self._open()
-        subscription = system.bus.topics.subscribe(pattern, ref, when_full, group)
+        system, is_agent = self._open(), hasattr(ref, "__subscribe__")
+        if not durable and (attempts is not None or backlog is not None):
+            raise DefinitionError("attempts and backlog are for a subscription with durable=True.")
+        if when_full != "wait" and (durable or is_agent):
+            raise DefinitionError("What is stored is never dropped, so this subscription takes no when_full.")
+        if is_agent:
+            if attempts is not None:
+                raise DefinitionError("A message to an agent starts one run, so its subscription takes no attempts.")
+            return await cast("Subscriber", ref).__subscribe__(pattern, group, durable, backlog)
+        actor = cast("ActorRef[Any]", ref)
+        if durable:
+            from covey.runtime.durable._subscriptions import Members
+
+            return await self.service(Members).subscribe(pattern, actor, group, attempts, backlog)
+        subscription = system.bus.topics.subscribe(pattern, actor, when_full, group)
         system.notify()
         if system.cluster is not None:
             await system.cluster.confirm()
         return subscription
 
-    async def publish(self, topic: str, message: object) -> None:
-        """Send a message to every actor that subscribes to the topic, and to one member of each group."""
-        await self._open().bus.publish(topic, message)
+    async def publish(
+        self,
+        topic: str,
+        message: object,
+        *,
+        id: str | None = None,
+        scope: str = "",
+        labels: Mapping[str, str] | None = None,
+    ) -> None:
+        """Send a message to every actor that subscribes to the topic, and to one member of each group.
+
+        It is stored first if a durable subscription wants it. One with the `id` of an earlier one on this topic is
+        dropped. `scope` and `labels` say whose it is, so that it can be erased.
+        """
+        bus = self._open().bus
+        if id is None and scope == "" and labels is None and self._publisher.is_plain(topic):
+            return await bus.publish(topic, message)
+        if not isinstance(scope, str) or len(scope) > LONGEST_ID:
+            raise DefinitionError(f"scope is text of up to {LONGEST_ID} characters, not {scope!r:.80}.")
+        return await self._publisher.publish(topic, message, id, Origin(scope, checked_labels(labels)))
 
     async def drain(self) -> None:
-        """Stop offering this node for new actors. Those that it has carry on."""
-        if (cluster := self._open().cluster) is not None:
-            cluster.drain()
-            await cluster.confirm()
+        """Stop offering this node for new actors, queued runs and stored messages. What it has carries on."""
+        system = self._open()
+        system.draining = True
+        if system.cluster is not None:
+            system.cluster.drain()
+            await system.cluster.confirm()
 
     def service(self, cls: Callable[[Runtime], T]) -> T:
         """This runtime's one `cls(runtime)`. Its `close(grace)`, if any, is awaited before the actors stop."""

@@ -3,63 +3,20 @@
 Every method may raise `StoreError`. Times are Unix times on the store's own clock, so nodes need not agree on one.
 """
 
-import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from hashlib import blake2b
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from covey.runtime._errors import DamagedJournal, LeaseLost, UnknownRun
 from covey.runtime._events import Event
+from covey.runtime._message_store import MessageStore, Notice
+from covey.runtime._queue_store import QueueStore
+from covey.runtime._run_record import START, Lease, Place, RunKey, RunRecord, Status
 from covey.runtime._store_link import StoreLink
 
 T = TypeVar("T")
-Status = Literal["running", "waiting", "completed", "exhausted", "failed", "cancelled"]
 Done = Callable[[BaseException | None], None]
 """Called on the event loop when a write ends, with its error or None. It may be called before `append` returns.
 It is a callback because every step waits for a write, and a future would add an iteration of the event loop."""
-
-
-class RunKey(NamedTuple):
-    scope: str
-    id: str
-
-
-class Lease(NamedTuple):
-    """One node's right to write a run. `number` is a fencing token: it rises with every new owner."""
-
-    run: RunKey
-    owner: str
-    number: int
-
-
-@dataclass(slots=True)
-class RunRecord:
-    """A run's row in the index. `summary` is plain data that the store does not read.
-
-    `due` is when a node should resume the run: the end of its lease, a deadline, or the arrival of a signal.
-    """
-
-    scope: str
-    id: str
-    team: str
-    status: Status
-    created: float
-    updated: float
-    owner: str | None = None
-    due: float | None = None
-    summary: dict[str, Any] = field(default_factory=dict)
-    version: str = ""
-
-
-Place = tuple[float, float]
-"""A run's `due` and `created`, which is its place in the queue of due runs."""
-START: Place = (-1.0, 0.0)
-
-
-def tag(*parts: str) -> str:
-    """A short name for something that runs are found by, such as their conversation. It is stored."""
-    return blake2b(json.dumps(parts).encode(), digest_size=16).hexdigest()
 
 
 class JournalStore(Protocol):
@@ -118,10 +75,12 @@ class LeaseStore(Protocol):
         *,
         due_in: float | None = None,
         letters: int | None = None,
+        notice: Notice | None = None,
     ) -> bool:
-        """Append `events`, update the index and end the lease, atomically. Raises `LeaseLost` on a stale lease.
+        """Append `events`, update the index, publish `notice` and end the lease, atomically.
 
-        If `letters` is given and the inbox holds more signals than that, do nothing and return False.
+        If `letters` is given and the inbox holds more signals than that, do nothing and return False. Raises
+        `LeaseLost` on a stale lease.
         """
 
 
@@ -147,11 +106,13 @@ class InboxStore(Protocol):
 class RunIndex(Protocol):
     async def get(self, run: RunKey) -> RunRecord | None: ...
 
+    async def queued_among(self, runs: Collection[RunKey]) -> set[RunKey]: ...
+
     async def find(
         self,
         *,
         scope: str | None = None,
-        status: Status | None = None,
+        status: Status | tuple[Status, ...] | None = None,
         team: str | None = None,
         before: float | None = None,
         limit: int = 100,
@@ -215,6 +176,10 @@ class Store(Protocol):
     def index(self) -> RunIndex: ...
     @property
     def records(self) -> RecordStore: ...
+    @property
+    def queue(self) -> QueueStore: ...
+    @property
+    def messages(self) -> MessageStore: ...
     @property
     def link(self) -> StoreLink: ...
 

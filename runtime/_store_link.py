@@ -1,6 +1,7 @@
 """What a node knows about its link to a store: the store's clock, its outages, and its notifications."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -14,6 +15,8 @@ STALL = 2.5
 """Seconds after which a slow answer from the store counts as an outage."""
 DUE = "due"
 """The topic for runs that have fallen due, or soon will. That for new signals is the `tag` of their run's owner."""
+MAIL = "mail"
+"""The topic for stored messages that can be taken."""
 
 is_renewal: ContextVar[bool] = ContextVar("is_renewal", default=False)
 """True while a lease is being renewed. A store lets no other work queue in front of such a write."""
@@ -30,6 +33,8 @@ class StoreLink:
         """Is told how many seconds each read or write took, its time in the queue included."""
         self.queued = 0
         """Reads and writes that have been asked for and not yet answered."""
+        self.committed: deque[str] = deque()
+        """Topics that a database's thread has news on, for the event loop to `notify`."""
         self._listen, self._offset = listen, 0.0
         self._topics: dict[str, asyncio.Event] = {}
 

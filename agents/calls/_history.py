@@ -16,7 +16,7 @@ from covey.agents.models._pool import ModelSpec
 from covey.runtime._errors import DefinitionError
 from covey.runtime._log import get_logger
 from covey.runtime._names import MAX_BYTES
-from covey.runtime._store import tag
+from covey.runtime._run_record import tag
 
 BYTES_PER_TOKEN = 4
 """The usual rate for English. Unlike a budget, a window need not be exact, so an estimate will do."""

@@ -6,7 +6,24 @@ from typing import Any, Literal
 from covey.agents.core._edits import Edit
 from covey.agents.core._layers import Layer
 
-CallKind = Literal["step", "record", "run", "turn", "start", "ask", "sleep", "wait_for", "update", "note"]
+CallKind = Literal[
+    "step",
+    "record",
+    "run",
+    "turn",
+    "start",
+    "ask",
+    "sleep",
+    "wait_for",
+    "update",
+    "note",
+    "enqueue",
+    "publish",
+    "subscribe",
+    "unsubscribe",
+]
+OUTWARD: tuple[CallKind, ...] = ("start", "enqueue", "publish", "subscribe", "unsubscribe")
+"""The kinds of call that have an effect outside their run without beginning a step."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 import json
 
-from covey.runtime._store import tag
+from covey.runtime._run_record import tag
 
 _LONGEST, _LONGEST_SCOPE = 2487, 2480
 """The most that format 1 could store, in the characters of JSON, of which one character of an id can take 12."""

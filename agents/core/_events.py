@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from covey.agents.core._addresses import DEFAULT_HOPS
 from covey.agents.core._checkpoints import Entry
 from covey.agents.core._context_updates import with_changes
 from covey.agents.core._edits import Edit
@@ -11,7 +12,7 @@ from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Wait
 from covey.agents.core._usage import Usage, usage_of
 from covey.runtime._events import Event, StepFinished, StepStarted
-from covey.runtime._store import Status
+from covey.runtime._run_record import Status
 
 
 @dataclass(kw_only=True)
@@ -37,11 +38,15 @@ class RunStarted(Event):
     """The stored format of the release that started the run."""
     version: str = ""
     labels: dict[str, str] = field(default_factory=dict)
+    hops: int = DEFAULT_HOPS
+    """How many more times in a row a run may wake another, starting with this one."""
+    steps_aside: bool = False
+    """Whether its conversation goes on while it waits."""
 
 
 @dataclass(kw_only=True)
 class RunResumed(Event):
-    """A node took the run up again, with `budget` from now on and `seconds` of it used."""
+    """A node took the run up again, or from the queue, with `budget` from now on and `seconds` of it used."""
 
     budget: dict[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
@@ -73,7 +78,8 @@ class RunEnded(Event):
 class ConversationJoined(StepFinished):
     """The run reached the front of its conversation's queue. `runs` earlier runs left this `context` and `speaker`.
 
-    The journal holds a large context as `layers`, and a reader gets it whole in `context`.
+    The journal holds a large context as `layers`, and a reader gets it whole in `context`. A run that has stepped
+    aside joins again when it goes on. That event has only `runs`, and follows an update that brings the context.
     """
 
     runs: int = 0
@@ -241,7 +247,7 @@ class Progress(StepFinished):
 
 @dataclass(kw_only=True)
 class ChildStarted(StepFinished):
-    """`ctx.start` began the run with the id `child`, of the member called `team`."""
+    """A function started or queued the run with the id `child`, of the member called `team`."""
 
     child: str
     team: str

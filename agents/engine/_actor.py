@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import lru_cache
 
 from covey.agents.engine._request import TurnRequest, TurnResult
+from covey.runtime._patterns import as_segment
 from covey.runtime._runtime import Runtime
 from covey.runtime.actors._actor import Actor, handler
 from covey.runtime.actors._ref import ActorRef
@@ -12,13 +13,12 @@ LOCAL = "covey.local"
 """The group in which a node's own actors take the turns that it gives. Other nodes are not told of it."""
 _MOST_LOCAL = 1000
 """How many members keep their actors. A program may make up names without end, so the oldest actors are stopped."""
-_ESCAPES = str.maketrans({"%": "%25", ".": "%2E", "*": "%2A", ">": "%3E"})
 
 
 @lru_cache(maxsize=_MOST_LOCAL)
 def turns_topic(name: str) -> str:
     """The address of the member called `name`."""
-    return f"covey.turns.{name.translate(_ESCAPES)}"
+    return f"covey.turns.{as_segment(name)}"
 
 
 class AgentActor(Actor, concurrency=1_000_000):

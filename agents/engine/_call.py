@@ -6,7 +6,7 @@ from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
-from covey.agents.core._checkpoints import CallSignature
+from covey.agents.core._checkpoints import OUTWARD, CallSignature
 from covey.agents.core._errors import RunCancelled
 
 
@@ -44,7 +44,7 @@ class Call:
     @property
     def is_exact(self) -> bool:
         """Whether even a function that is not strict must give it the same input on a replay."""
-        return self.signature.kind in ("step", "record", "start")
+        return self.signature.kind in ("step", "record", *OUTWARD)
 
     @property
     def is_free(self) -> bool:

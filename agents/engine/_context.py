@@ -13,7 +13,7 @@ from typing_extensions import TypeForm, TypeVar
 from covey.agents.core._durations import Duration, seconds_of
 from covey.agents.core._messages import Message, Task
 from covey.agents.core._values import from_text
-from covey.agents.engine import _operations
+from covey.agents.engine import _messaging, _operations
 from covey.agents.engine._calls import Calls, checked_name, on_the_loop
 from covey.agents.engine._progress import Emitter
 from covey.agents.engine._state import StateReader, update
@@ -160,7 +160,39 @@ class Context(Generic[State, Deps]):
 
         It has this run's scope and deps, and is charged to this run's named budgets as well as to `budget`.
         """
-        return on_the_loop(_operations.start(self._inner()._calls, member, task, budget, key))
+        return on_the_loop(_messaging.start(self._inner()._calls, member, task, budget, key))
+
+    def tell(
+        self,
+        member: Startable[Any],
+        conversation: str,
+        task: Task,
+        *,
+        budget: Budget | None = None,
+        key: str | None = None,
+    ) -> Coroutine[Any, Any, str]:
+        """Put a message in the mailbox of the agent whose key is `conversation`, and return the id of its run.
+
+        That run has this one's scope, and is charged to its named budgets as well as to `budget`.
+        """
+        options = {"conversation": conversation, "budget": budget, "while_waiting": "continue"}
+        if not isinstance(conversation, str):
+            raise DefinitionError(f"An agent's key is text, not {conversation!r:.80}.")
+        return on_the_loop(_messaging.enqueue(self._inner()._calls, member, task, options, key))
+
+    def publish(
+        self, topic: str, message: object, *, id: str | None = None, key: str | None = None
+    ) -> Coroutine[Any, Any, None]:
+        """Publish once, however often the run resumes. Runs that the message starts share this one's named budgets."""
+        return on_the_loop(_messaging.publish(self._inner()._calls, topic, message, id, key))
+
+    def subscribe(self, pattern: str) -> Coroutine[Any, Any, None]:
+        """From now on, have each message on matching topics start a run of this team in this conversation."""
+        return on_the_loop(_messaging.subscribe(self._inner()._calls, pattern))
+
+    def unsubscribe(self, pattern: str) -> Coroutine[Any, Any, bool]:
+        """End such a subscription, and say whether there was one."""
+        return on_the_loop(_messaging.unsubscribe(self._inner()._calls, pattern))
 
     @overload
     async def step(self, function: Callable[..., Awaitable[T]], /, *args: Any, key: str, **kwargs: Any) -> T: ...

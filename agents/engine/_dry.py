@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from covey.agents.core._checkpoints import OUTWARD
 from covey.agents.core._questions import Suspended, Wait
 from covey.agents.engine._call import Call
 from covey.agents.engine._call_log import CallLog
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
 _NOT_RECORDED = Wait("not recorded")
 _OVERDUE = Wait("overdue", until=1.0)
 """A function with an overdue wait is unwound at once, with no time allowed for its other tasks to make calls."""
-_CALLS_OUT = ("record", "update", "note", "start")
-"""The kinds of call that reach a user's function, or start a run, without beginning a step."""
+_CALLS_OUT = ("record", "update", "note", *OUTWARD)
+"""The kinds of call that reach a user's function, or another run, without beginning a step."""
 
 
 @dataclass(slots=True)

@@ -77,6 +77,8 @@ class RunEnvironment:
     format: int = 1
     failures: int = 0
     """How many times the run has ended with an error, and been resumed."""
+    hops: int = 0
+    """How many more times in a row a run may wake another, starting with this one."""
     context_type: Any = None
     deps: Any = None
     models: Mapping[str, ModelSpec] = field(default_factory=dict)

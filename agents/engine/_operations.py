@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from hashlib import blake2b
 from typing import Any
 
-from covey.agents.core._budget import Budget, charged_to
-from covey.agents.core._errors import RunInterrupted, changed_in_replay
-from covey.agents.core._events import ChildStarted, QuestionAnswered
+from covey.agents.core._budget import Budget
+from covey.agents.core._errors import changed_in_replay
+from covey.agents.core._events import QuestionAnswered
 from covey.agents.core._exact import pack_value, unpack_value
-from covey.agents.core._labels import inherited_labels
 from covey.agents.core._messages import Message, Task
 from covey.agents.engine._call import Call
 from covey.agents.engine._calls import Calls
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._fingerprint import bound_inputs
-from covey.agents.engine._participant import Participant, Startable
+from covey.agents.engine._participant import Participant
 from covey.agents.engine._request import TurnResult
 from covey.agents.engine._views import SpeakerViews
 from covey.agents.engine._waits import cancel_wait, wait
-from covey.runtime._errors import DefinitionError, LeaseLost
+from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Decided
-from covey.runtime.actors._envelope import outlast
 
 
 async def ask(calls: Calls, prompt: str, deadline: float | None, default: str, key: str | None) -> str:
@@ -50,7 +46,7 @@ async def delegate(
     key: str | None,
     **changes: Any,
 ) -> TurnResult:
-    messages = [*history, _checked(member).read_task(task)]
+    messages = [*history, checked_member(member).read_task(task)]
 
     async def perform(call: Call) -> TurnResult:
         return await calls.turn.delegate(member, messages, call.key, budget, **changes)
@@ -68,47 +64,9 @@ async def give_turn(calls: Calls, member: Participant[Any]) -> Any:
         result = await SpeakerViews(inner).give(member)
         return inner.history[len(history) :], result.output
 
-    said, output = await calls.make("turn", perform, _checked(member).name)
+    said, output = await calls.make("turn", perform, checked_member(member).name)
     turn.say(*said)
     return output
-
-
-async def start(calls: Calls, member: Startable[Any], task: Task, budget: Budget | None, key: str | None) -> str:
-    turn, run, message = calls.turn, calls.turn.run, _checked(member).read_task(task)
-
-    async def perform(call: Call) -> str:
-        if started := turn.recorded(call.key, ChildStarted):
-            return started.child
-        # The child's id follows from the call's path, so starting it again after a crash finds the same run.
-        unique = blake2b(f"{run.uid}/{turn.path}/{call.key}".encode(errors="replace"), digest_size=8).hexdigest()
-        child, names = f"{member.name.replace('/', '-')}-{unique}", {"*", *_names_in(member)}
-        await turn.record(f"{call.key}/charged", Decided(agent=turn.member.name, spent={"agents": 1}))
-        await run.steps.flush()
-        if not run.steps.offline:
-            starting = member.start(
-                message,
-                runtime=run.runtime,
-                scope=run.scope,
-                run_id=child,
-                labels=inherited_labels(run.conversation, run.labels),
-                budget=charged_to(budget, turn.accounts),
-                deps=run.deps,
-                models={name: model for name, model in run.models.items() if name in names} or None,
-            )
-            await _to_the_end(starting)
-        turn.finish(call.key, ChildStarted(child=child, team=member.name))
-        return child
-
-    return await calls.make("start", perform, member.name, task, key)
-
-
-async def _to_the_end(starting: Awaitable[Any]) -> None:
-    """Let a start finish even if its parent is stopped, because a start that is cancelled cancels its run for good."""
-    await outlast(task := asyncio.ensure_future(starting))
-    try:
-        task.result()
-    except RunInterrupted as error:  # That is no error of the function's: another node will take the turn.
-        raise LeaseLost(str(error)) from error
 
 
 async def step(
@@ -144,15 +102,9 @@ async def wait_for(calls: Calls, signal: str, kind: Any, seconds: float | None) 
     return await calls.make("wait_for" if signal else "sleep", perform, signal, on_cancel=on_cancel)
 
 
-def _checked(member: Participant[Any]) -> Participant[Any]:
+def checked_member(member: Participant[Any]) -> Participant[Any]:
     if not hasattr(member, "act"):
         raise DefinitionError(
             f"An agent, a team or a workflow is needed, not {member!r:.80}. For a function, use step."
         )
     return member
-
-
-def _names_in(member: Participant[Any]) -> Iterator[str]:
-    yield member.name
-    for inner in member.members:
-        yield from _names_in(inner)

@@ -45,3 +45,6 @@ class Startable(Participant[Output], Protocol):
 
     @property
     def start(self) -> Callable[..., Awaitable[Any]]: ...
+
+    @property
+    def _enqueue(self) -> Callable[..., Awaitable[Any]]: ...

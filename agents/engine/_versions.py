@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from covey.agents.core._errors import changed_in_replay
 from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Decided
+from covey.runtime._queue_store import ANY_VERSION
 
 if TYPE_CHECKING:
     from covey.agents.engine._request import TurnRequest
@@ -20,11 +21,14 @@ LONGEST_VERSION = 200
 
 def checked_version(name: str, version: object) -> str:
     if version is not None and not (
-        isinstance(version, str) and len(version) <= LONGEST_VERSION and version.isprintable()
+        isinstance(version, str)
+        and len(version) <= LONGEST_VERSION
+        and version.isprintable()
+        and version != ANY_VERSION
     ):
         raise DefinitionError(
-            f'The version of "{name}" is text of up to {LONGEST_VERSION} printable characters, as in version="2", '
-            f"not {version!r:.80}."
+            f'The version of "{name}" is text of up to {LONGEST_VERSION} printable characters other than "*", as in '
+            f'version="2", not {version!r:.80}.'
         )
     return version or ""
 

@@ -8,7 +8,6 @@ from types import EllipsisType
 import anyio
 
 from covey.agents.core._errors import ConversationBusy
-from covey.agents.core._labels import FROM_CONVERSATION, checked_labels, tags_for
 from covey.agents.engine._context import calling_tool
 from covey.agents.erasure._sqlite_files import clear_files
 from covey.agents.memory._erasing import drop_deleted_words, erase_entries
@@ -16,8 +15,9 @@ from covey.agents.runs._conversation import states
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._queueing import clear_head
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict, UnknownRun
+from covey.runtime._labels import FROM_CONVERSATION, checked_labels, tags_for
+from covey.runtime._run_record import OPEN, RunKey, RunRecord
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey, RunRecord
 from covey.runtime._store_link import POLL
 
 _AT_ONCE = 100
@@ -25,11 +25,12 @@ _AT_ONCE = 100
 
 @dataclass(frozen=True, slots=True)
 class Erased:
-    """How many `runs`, `conversations` and entries of memory were erased."""
+    """How many `runs`, `conversations` and entries of memory were erased, and how many stored `messages`."""
 
     runs: int
     conversations: int
     memories: int
+    messages: int = 0
 
 
 async def erase(
@@ -42,7 +43,8 @@ async def erase(
     """Erase a whole `scope`, or within it one `conversation`, or whatever has the one label in `labels`.
 
     That is runs with their children, forks, journals, media and feedback, the conversations that they spoke in, and
-    the entries of memory that they wrote. Runs that have not ended are cancelled. If it is interrupted, call it again.
+    the entries of memory that they wrote. It is also their stored messages, dead letters and agents' subscriptions.
+    Runs that have not ended are cancelled. If it is interrupted, call it again.
     """
     # None is refused, so that an id that is missing by mistake does not erase a whole tenant.
     if not isinstance(scope, str) or not isinstance(conversation, str | EllipsisType) or conversation == "":
@@ -61,7 +63,7 @@ async def erase(
         raise DefinitionError("Say what to erase: a scope, a conversation or a label.")
     await drop_deleted_words(runtime)
     await clear_files(runtime.store)
-    return Erased(eraser.runs, eraser.conversations, eraser.memories)
+    return Erased(eraser.runs, eraser.conversations, eraser.memories, eraser.messages)
 
 
 class _Eraser:
@@ -70,7 +72,7 @@ class _Eraser:
     def __init__(self, runtime: Runtime, scope: str) -> None:
         self._runtime, self._manager, self._scope = runtime, runtime.service(RunManager), scope
         self._begun: set[str] = set()
-        self.runs = self.conversations = self.memories = 0
+        self.runs = self.conversations = self.memories = self.messages = 0
 
     async def erase_tagged(self, tag: str | None) -> None:
         """The runs with a label's `tag`, or with None all of the scope, and what they left elsewhere."""
@@ -92,19 +94,22 @@ class _Eraser:
         await self._delete_conversation(id)
 
     async def _erase_runs(self, tag: str | None) -> None:
-        index, tags = self._manager.store.index, [tag] if tag else []
+        index, messages, tags = self._manager.store.index, self._manager.store.messages, [tag] if tag else []
         try:
+            # Messages go first, so that they start no more runs. Each run that is cancelled then leaves a notice.
+            self.messages += await messages.erase(self._scope, tag)
             while records := await index.find(scope=self._scope, tags=tags, limit=_AT_ONCE):
                 self._refuse_the_caller(records)
                 async with anyio.create_task_group() as group:
                     for record in _without_heads(records) or records:
                         group.start_soon(self._erase_run, record)
+                self.messages += await messages.erase(self._scope, tag)
         except* CoveyError as errors:
             raise errors.exceptions[0] from None
 
     async def _erase_run(self, record: RunRecord) -> None:
         manager, key = self._manager, RunKey(record.scope, record.id)
-        if record.status in ("running", "waiting"):
+        if record.status in OPEN:
             with suppress(UnknownRun):
                 await manager.cancel(key, "erase")
         if (id := record.summary.get("conversation")) is not None:
@@ -143,6 +148,6 @@ class _Eraser:
 
 def _without_heads(records: list[RunRecord]) -> list[RunRecord]:
     """All but the oldest open run of each conversation. Cancelling that one first would let the next one start."""
-    open_runs = (record for record in records if record.status in ("running", "waiting"))
+    open_runs = (record for record in records if record.status in OPEN)
     heads = {id: record.id for record in open_runs if (id := record.summary.get("conversation")) is not None}
     return [record for record in records if record.id not in heads.values()]

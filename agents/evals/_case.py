@@ -14,7 +14,7 @@ from covey.agents.core._messages import Media, Message
 from covey.agents.core._values import to_text
 from covey.agents.runs._initial_state import read_history
 from covey.runtime._errors import DefinitionError
-from covey.runtime._store import Status
+from covey.runtime._run_record import Status
 
 MAX_CASES = 100_000
 

@@ -27,8 +27,8 @@ from covey.agents.models._pool import ModelSpec
 from covey.agents.runs._result import Result
 from covey.agents.runs._runs import Runs
 from covey.runtime._errors import CoveyError, DefinitionError, did_you_mean
+from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey
 
 _MOST_ROUNDS = 50
 """The most times that one run is resumed with answers. A team that keeps asking is left waiting."""

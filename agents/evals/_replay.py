@@ -23,8 +23,8 @@ from covey.agents.runs._snapshot import RunSnapshot, read_snapshot
 from covey.runtime._error_data import rebuild_error
 from covey.runtime._errors import DefinitionChanged, DefinitionError, RunConflict, RunFailed, StoreError
 from covey.runtime._events import Decided, Event, StepFailed, StepFinished, StepStarted, event_from_dict
+from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey
 from covey.runtime.runs._accounts import Account, Claim, Grant
 from covey.runtime.runs._path import StepPath
 

@@ -1,15 +1,19 @@
-"""Taking up the stored runs of what a node hosts, when a lease expires, an answer arrives or a deadline passes."""
+"""Taking up the stored runs of what a node hosts, when a lease expires, an answer arrives or a deadline passes.
+
+Such runs have begun, so they get a node's room before those in the queue do.
+"""
 
 import asyncio
 from dataclasses import dataclass
 from time import monotonic
 
+from covey.agents.hosting._queue_taker import QueueTaker
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._takeover import set_aside
 from covey.runtime._errors import CoveyError, DamagedJournal, NewerJournal, StoreError, UnknownRun
 from covey.runtime._log import get_logger
+from covey.runtime._run_record import START, Place, RunKey, RunRecord
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import START, Place, RunKey, RunRecord
 from covey.runtime._store_link import DUE, POLL, SLOW_POLL
 
 log = get_logger("runs")
@@ -44,25 +48,39 @@ class Sweeper:
         self.paused = False
         """True while the node has more members to host before it resumes runs."""
         self._cursors: dict[str, _Cursor] = {}
-        self._counted = 0.0
+        self._counted, self._swept, self._is_closing = 0.0, -POLL, False
+        self._taker = QueueTaker(self._manager)
         self._task = runtime.start_task(self._sweep_until_closed())
 
     async def close(self, grace: float) -> None:
+        self._is_closing = True
+        self._link.notify(DUE)
+        await asyncio.wait([self._task], timeout=SLOW_POLL)  # What it is just taking would wait out a lease.
         self._task.cancel()
         await asyncio.wait([self._task])
 
     async def _sweep_until_closed(self) -> None:
-        manager = self._manager
-        while True:
+        while not self._is_closing:
             pause = POLL
             try:
-                if not self.paused and manager.at_work < _MOST_AT_WORK:
-                    versions = manager.hosted.names_by_version().items()
-                    pause = min([await self._sweep(*each) for each in versions], default=POLL)
+                if not self.paused:
+                    pause = min(await self._sweep_all(), await self._taker.take())
                 await self._count_backlog()
             except CoveyError as error:
                 log.warning("runs not taken up", error=str(error))
             await self._link.wait(DUE, pause)
+
+    async def _sweep_all(self) -> float:
+        manager, hosted = self._manager, self._manager.hosted
+        if manager.at_work >= _MOST_AT_WORK:
+            return POLL
+        if monotonic() < self._swept + POLL / 10:  # A busy queue wakes this task far more often.
+            return POLL / 10
+        pause = SLOW_POLL
+        for version, names in hosted.names_by_version().items():
+            if with_room := [name for name in names if not hosted.is_full(name, version)]:
+                pause, self._swept = min(pause, await self._sweep(version, with_room)), monotonic()
+        return pause
 
     async def _sweep(self, version: str, names: list[str]) -> float:
         """Take up a batch of due runs, and return how many seconds the next sweep can wait."""
@@ -77,7 +95,9 @@ class Sweeper:
                 key, due = RunKey(record.scope, record.id), record.due or 0.0
                 if (seconds := due - self._link.now()) > 0:
                     return min(pause, max(seconds, POLL / 10))
-                if key not in manager.misfits and key not in manager.live:
+                if key in manager.live or manager.hosted.is_full(record.team, version):
+                    pause = POLL
+                elif key not in manager.misfits:
                     await self._take_up(record)
                     tried, pause = tried + (key not in manager.misfits), POLL
                 if key in manager.misfits and cursor.place == place:
@@ -109,3 +129,5 @@ class Sweeper:
         if manager.observer and monotonic() > self._counted + SLOW_POLL:
             self._counted, versions = monotonic(), manager.hosted.names_by_version().items()
             manager.backlog = sum([await manager.store.index.count_due(names, each) for each, names in versions])
+            queued = await manager.store.queue.counts()
+            manager.queued_runs = sum(each.ready for each in queued if manager.hosted.latest(each.team))

@@ -4,21 +4,30 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from covey.agents.core._budget import Budget
 from covey.agents.core._messages import Task
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._versions import highest
+from covey.agents.messaging._chains import woken_by
+from covey.agents.messaging._starter import RunStarter
 from covey.agents.runs._definition import Definition
+from covey.agents.runs._enqueue import QueueOptions, queued_run
 from covey.agents.runs._launch import start
 from covey.agents.runs._options import RunOptions
 from covey.runtime._errors import DefinitionError
 from covey.runtime._log import get_logger
+from covey.runtime._message_store import Delivery, StoredSubscription
+from covey.runtime._queue_store import QueuedRun
 from covey.runtime._runtime import Runtime
 from covey.runtime.actors._actor import Actor, handler
+from covey.runtime.actors._behaviour import Behaviour
+from covey.runtime.actors._origin import Origin
 from covey.runtime.actors._topics import Subscription
+from covey.runtime.cluster._codec import read_message
 from covey.runtime.durable._alarm import Alarm
+from covey.runtime.durable._deliveries import Deliveries
 from covey.runtime.durable._schedules import Schedules
 
 log = get_logger("triggers")
@@ -32,6 +41,9 @@ class OnTopic:
     that hosts the member hears it, so with several, give a `key(message)`: it is the run's id, and one run results.
     If the member has a version, its hosts share the messages instead.
     Publishers wait once `concurrency` runs are at work and the mailbox is full.
+
+    If it is `durable`, messages are stored, and each becomes exactly one queued run for all the hosts together.
+    `scope` and `conversation` may be functions of the message.
     """
 
     pattern: str
@@ -39,8 +51,10 @@ class OnTopic:
     budget: Budget = field(kw_only=True)
     task: Callable[[Any], Any] | None = field(default=None, kw_only=True)
     key: Callable[[Any], Any] | None = field(default=None, kw_only=True)
-    scope: str = field(default="", kw_only=True)
+    scope: str | Callable[[Any], str] = field(default="", kw_only=True)
     concurrency: int = field(default=16, kw_only=True)
+    conversation: str | Callable[[Any], str | None] | None = field(default=None, kw_only=True)
+    durable: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.budget, Budget) and (self.budget.name or self.budget.within)):
@@ -71,6 +85,7 @@ class _Armed:
     member: Definition[Any]
     schedules: dict[str, OnSchedule]
     subscriptions: list[Subscription] = field(default_factory=list)
+    starters: list[RunStarter] = field(default_factory=list)
 
 
 class Triggers:
@@ -85,11 +100,17 @@ class Triggers:
         armed = _Armed(member, _schedules(member, triggers))
         if old and highest([old.member._run_version, version]) != version:
             return
-        topics = [(each, await runtime.spawn(_watcher(member, each))) for each in triggers if isinstance(each, OnTopic)]
+        on_topics = [each for each in triggers if isinstance(each, OnTopic)]
+        armed.starters = await self._subscribe_durably(member, [each for each in on_topics if each.durable])
+        topics = [(each, await runtime.spawn(_watcher(member, each))) for each in on_topics if not each.durable]
         # Nothing is awaited between the old subscriptions and the new, so no message is missed or heard by both.
         self.armed[member.name] = armed
         for subscription in old.subscriptions if old else ():
             subscription.cancel()
+        for starter in old.starters if old else ():
+            runtime.service(Deliveries).remove(starter)
+        for starter in armed.starters:
+            runtime.service(Deliveries).add(starter)
         for trigger, ref in topics:
             number = sum(each.pattern == trigger.pattern for each in armed.subscriptions)
             group = _group(member, trigger, number) if version else None
@@ -100,8 +121,19 @@ class Triggers:
         if armed.schedules and kind not in runtime.system.hosts:
             await runtime.host(Starter, kind=kind, factory=partial(Starter, member.name))
         for name, each in armed.schedules.items():
-            starter = runtime.ref(Starter, each.name, kind=kind)
-            await Schedules(runtime).set(name, starter, cron=each.cron, at=each.at, timezone=each.timezone)
+            alarmed = runtime.ref(Starter, each.name, kind=kind)
+            await Schedules(runtime).set(name, alarmed, cron=each.cron, at=each.at, timezone=each.timezone)
+
+    async def _subscribe_durably(self, member: Definition[Any], triggers: Sequence[OnTopic]) -> list[RunStarter]:
+        runtime, groups = self._runtime, dict[str, OnTopic]()
+        for trigger in triggers:
+            number = sum(each.pattern == trigger.pattern for each in groups.values())
+            groups[_group(member, trigger, number)] = trigger
+        await runtime._publisher.subscribe(*(StoredSubscription(name, it.pattern, name) for name, it in groups.items()))
+        return [
+            RunStarter(runtime, name, partial(_queued_run, member, it, runtime, _watcher(member, it).__behaviour__))
+            for name, it in groups.items()
+        ]
 
 
 def _schedules(member: Definition[Any], triggers: Sequence[OnTopic | OnSchedule]) -> dict[str, OnSchedule]:
@@ -132,19 +164,40 @@ class Starter(Actor):
             return
         # An alarm may come twice. The run's id makes the second one find the first one's run.
         run_id = f"{alarm.name}@{alarm.time:%Y-%m-%dT%H:%M:%SZ}"
-        await start(armed.member, trigger.task, _options(trigger, self.runtime, run_id))
+        options: RunOptions = {"budget": trigger.budget, "scope": trigger.scope, "run_id": run_id}
+        await start(armed.member, trigger.task, {**options, "runtime": self.runtime})
 
 
-def _options(trigger: OnTopic | OnSchedule, runtime: Runtime, run_id: str | None) -> RunOptions:
-    return {"runtime": runtime, "budget": trigger.budget, "scope": trigger.scope, "run_id": run_id}
+async def _run_for(
+    member: Definition[Any], trigger: OnTopic, message: Any, origin: Origin
+) -> tuple[Task, QueueOptions] | None:
+    """The task and the options of the run that a message starts, if it starts one."""
+    if (task := await resolved(trigger.task(message)) if trigger.task else message) is None:
+        return None
+    options: QueueOptions = {
+        "budget": trigger.budget,
+        "run_id": f"{member.name}/{trigger.key(message)}" if trigger.key else None,
+        "scope": trigger.scope(message) if callable(trigger.scope) else trigger.scope,
+        "conversation": trigger.conversation(message) if callable(trigger.conversation) else trigger.conversation,
+        "while_waiting": "continue",
+    }
+    return task, woken_by(origin, member.name, options)
+
+
+async def _queued_run(
+    member: Definition[Any], trigger: OnTopic, runtime: Runtime, watcher: Behaviour, delivery: Delivery
+) -> QueuedRun | None:
+    stored = delivery.message
+    message = read_message(watcher, stored.type, stored.body, runtime.system, or_plain=True)
+    wanted = await _run_for(member, trigger, message, Origin.decode(stored.headers))
+    return None if wanted is None else await queued_run(member, wanted[0], runtime, wanted[1])
 
 
 def _watcher(member: Definition[Any], trigger: OnTopic) -> type[Actor]:
     async def watch(self: Actor, message: Any) -> None:
-        if (task := await resolved(trigger.task(message)) if trigger.task else message) is None:
+        if (wanted := await _run_for(member, trigger, message, Origin.of_current_message())) is None:
             return
-        run_id = f"{member.name}/{trigger.key(message)}" if trigger.key else None
-        run = await start(member, task, _options(trigger, self.runtime, run_id))
+        run = await start(member, wanted[0], cast("RunOptions", {**wanted[1], "runtime": self.runtime}))
         if (result := await run.wait()).error:
             log.warning("a triggered run did not complete", run_id=result.id, error=str(result.error))
 

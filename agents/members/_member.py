@@ -11,18 +11,20 @@ from covey.agents.core._budget import Budget
 from covey.agents.core._messages import Task
 from covey.agents.core._questions import Answer, Question
 from covey.agents.engine._context import Context
+from covey.agents.messaging._ref import AgentRef
 from covey.agents.models._pool import ModelSpec
-from covey.agents.runs import _launch, _map, _resuming
+from covey.agents.runs import _enqueue, _launch, _map, _resuming
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._definition import MemberOptions as MemberOptions
+from covey.agents.runs._enqueue import QueueOptions
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._options import Given, RunOptions
 from covey.agents.runs._result import Output, Result
 from covey.agents.runs._run import Run
 from covey.agents.tools._tool import Tool, ToolOptions, tool
 from covey.runtime._errors import CoveyError
+from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey
 
 
 class Member(Definition[Output]):
@@ -48,6 +50,15 @@ class Member(Definition[Output]):
     async def start(self, task: Task, **options: Unpack[RunOptions[Given]]) -> Run[Output, Given]:
         """Start a run that goes on by itself."""
         return await _launch.start(self, task, options)
+
+    async def enqueue(
+        self, task: Task, *, runtime: Runtime, **options: Unpack[QueueOptions[Given]]
+    ) -> Run[Output, Given]:
+        """Store a run for whichever node hosts this member and has room, now or after `delay`."""
+        return await _enqueue.enqueue(self, task, runtime, options)
+
+    async def _enqueue(self, task: Task, runtime: Runtime, options: QueueOptions) -> None:
+        await _enqueue.store_run(self, task, runtime, options)
 
     def stream(
         self, task: Task, **options: Unpack[RunOptions[Given]]
@@ -118,6 +129,9 @@ class Member(Definition[Output]):
         about = description or self.description or f"Give {self.name} a task."
         defaults: ToolOptions = {"idempotent": True, "timeout": None}
         return tool(ask, name=name or self.name, description=about, **defaults | options)
+
+    def __ref__(self, runtime: Runtime, key: str, **options: Any) -> AgentRef[Output]:
+        return AgentRef(runtime, self, key, **options)
 
     async def __host__(self, runtime: Runtime, **options: Any) -> None:
         from covey.agents.hosting._host import host  # many programs never host

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunStarted
-from covey.agents.core._labels import tags_for
 from covey.agents.core._questions import Approve, Question, Reject, read_answer
 from covey.agents.core._values import to_text
 from covey.agents.engine._context import Context
@@ -14,8 +13,9 @@ from covey.agents.memory._memory import Memory, Owner
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import UnknownRun
 from covey.runtime._events import Event
+from covey.runtime._labels import tags_for
+from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey
 
 
 class Lessons(Memory):

@@ -7,7 +7,6 @@ from typing import Any, Literal, TypeAlias
 from uuid import UUID
 
 from covey.agents.core._errors import ToolError
-from covey.agents.core._labels import tags_for
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._context import Context
 from covey.agents.memory._collection import KEYWORD_WEIGHT, Collection
@@ -16,6 +15,7 @@ from covey.agents.memory._shelf import Shelf
 from covey.agents.models._embedder import Embedder
 from covey.agents.tools._tool import Tool, tool
 from covey.runtime._errors import DefinitionError
+from covey.runtime._labels import tags_for
 from covey.runtime._runtime import Runtime
 
 Owner: TypeAlias = str | int | UUID

@@ -140,4 +140,4 @@ class Page:
     data: bytes
 
 
-RUN_FIELDS = ("owner", "run_id", "uid", "scope", "team", "conversation", "labels", "format", "failures")
+RUN_FIELDS = ("owner", "run_id", "uid", "scope", "team", "conversation", "labels", "format", "failures", "hops")

@@ -18,7 +18,7 @@ from covey.agents.runs._owner_log import OwnerLog
 from covey.runtime._error_data import describe_error
 from covey.runtime._errors import CoveyError, LeaseLost
 from covey.runtime._events import Event, StepFailed, StepFinished, StepStarted, decode_events, encode_events
-from covey.runtime._store import RunKey
+from covey.runtime._run_record import RunKey
 from covey.runtime.actors._actor import Actor, handler
 
 T = TypeVar("T")

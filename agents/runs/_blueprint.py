@@ -24,6 +24,11 @@ def version_fact(name: str) -> str:
     return f'the version of "{name}"'
 
 
+def is_by_name(started: RunStarted) -> bool:
+    """Whether the run was started on a `Remote`, which knows nothing of the team but its name."""
+    return started.outline.get(f'member "{started.agent}"') == ELSEWHERE
+
+
 class Blueprint:
     def __init__(self, root: Definition[Any]) -> None:
         self.root = root

@@ -4,6 +4,8 @@ Its records all start with its key. That alone holds its state, with the queue o
 one. The key and a number hold the messages of one past run, and the key and a tag say that such a run had that label.
 The key and `#context` hold the layers of a context that is too large for the state.
 Every change is idempotent, so whoever finds that a run has ended without leaving can leave for it.
+
+A run that steps aside leaves whenever it stops, and queues again when it goes on. Each turn counts as a past run.
 """
 
 import json
@@ -16,14 +18,15 @@ from covey.agents.calls._tool_call import UNTRUSTED
 from covey.agents.core._conversation_keys import conversation_key
 from covey.agents.core._errors import ConversationBusy
 from covey.agents.core._events import ConversationJoined, joined_context
-from covey.agents.core._labels import tags_for
 from covey.agents.core._layers import Layer, layers_for
 from covey.agents.core._messages import Message
 from covey.agents.core._recent import Recent
 from covey.agents.core._transcript import Transcript, bytes_held
 from covey.agents.core._values import adapter_for
+from covey.agents.runs._late_messages import added_since
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import RunConflict
+from covey.runtime._labels import tags_for
 from covey.runtime._packing import apart_if_large
 from covey.runtime._store import RecordStore
 
@@ -55,22 +58,32 @@ class Conversation:
         self._layers_key = f"{self._key}#context"
 
     async def enter(
-        self, run_id: str, *, alone: bool = False, seeded: str | None = None, joined: ConversationJoined | None = None
+        self,
+        run_id: str,
+        *,
+        alone: bool = False,
+        seeded: str | None = None,
+        joined: ConversationJoined | None = None,
+        after: int | None = None,
     ) -> list[str]:
         """Join the queue, and return the runs ahead. A run that has `joined` before must still be the latest.
 
-        `seeded` is the name of the class of the context that the run brings, if it brings one.
+        `seeded` is the name of the class of the context that the run brings, if it brings one. `after` is the
+        length of the journal of a run that was stored earlier. It is never refused, and those events no longer make
+        it leave.
         """
         names = {"scope": self.scope, "id": self.id, "uid": (uid := _new_uid()), "origin": uid}
 
         def edit(documents: dict[str, Any], now: float) -> list[str]:
             state = documents[self._key] = documents[self._key] or {"queue": [], "runs": 0, "last": None, **names}
             queue: list[str] = state["queue"]
+            if after is not None:
+                state.setdefault("entered", {})[run_id] = after
             if run_id in queue:
                 return queue[: queue.index(run_id)]
             if joined and (queue or state["last"] != run_id):
                 raise RunConflict(f'Run "{run_id}" cannot go on: conversation "{self.id}" has moved on since it ended.')
-            if queue and (alone or len(queue) >= LONGEST_QUEUE):
+            if queue and after is None and (alone or len(queue) >= LONGEST_QUEUE):
                 more = f", with {len(queue) - 1} more in its queue" if len(queue) > 1 else ""
                 raise ConversationBusy(f'Conversation "{self.id}" is busy with run "{queue[0]}"{more}.')
             if seeded is not None:
@@ -101,23 +114,32 @@ class Conversation:
 
     async def leave(self, run_id: str, snapshot: RunSnapshot | None) -> list[str]:
         """Take an ended run out of the queue, and keep what it said. Returns the runs that are left in it."""
-        joined, ended = (snapshot.joined, snapshot.ended) if snapshot else (None, None)
+        joined, ended = (snapshot.turn, snapshot.ended) if snapshot else (None, None)
         part = self._part(joined.runs if joined else 0)
         # What a guard refused must not reach a model as the history of the next run.
         blocked = ended and ended.error and ended.error["type"] == "Blocked"
-        messages = _stored(snapshot.messages if snapshot and not blocked else [])
+        said = snapshot.messages if snapshot and not blocked else []
+        if snapshot and joined and snapshot.started.steps_aside:
+            said = added_since(snapshot.told or [], said, joined.runs)
+        messages, first = _stored(said), snapshot.joined if snapshot else None
         marks = [f"{self._key}#{_mark(tag)}" for tag in tags_for(None, snapshot.started.labels)] if snapshot else []
-        layers = layers_for(snapshot.context, joined.layers) if snapshot and joined else ()
+        layers = layers_for(snapshot.context, first.layers) if snapshot and first else ()
         stored = [apart_if_large(each.data, each.apart_from) for each in layers]
-        layered = {self._layers_key: stored or None} if layers or (joined and joined.layers) else {}
+        layered = (
+            {self._layers_key: stored or None} if layers or (first and (first.layers or first is not joined)) else {}
+        )
 
         def edit(documents: dict[str, Any], now: float) -> list[str]:
             state = documents[self._key]
-            if state and run_id in state["queue"]:
+            entered = state.get("entered", {}) if state else {}
+            if state and run_id in state["queue"] and not (ended and ended.seq <= entered.get(run_id, 0)):
                 state["queue"].remove(run_id)
+                entered.pop(run_id, None)
                 if snapshot and joined and ended:
                     if state["runs"] > joined.runs:  # It went on after an error. Nodes must not keep what it had said.
                         state["uid"] = _new_uid()
+                    if joined is not first:
+                        state["later_turns"] = state.get("later_turns", 0) + 1
                     documents.update({part: messages} | layered | dict.fromkeys(marks, True))
                     state.update(runs=joined.runs + 1, last=run_id, speaker=ended.agent, updated=now)
                     state.update(context=None if layers else snapshot.context, has_layers=bool(layers))

@@ -9,25 +9,29 @@ from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._budget import Budget, run_accounts
 from covey.agents.core._errors import RunCancelled, RunInterrupted
-from covey.agents.core._events import RunEnded
+from covey.agents.core._events import ContextUpdated, RunEnded
 from covey.agents.core._questions import Question, Suspended
 from covey.agents.engine._actor import send_turn
 from covey.agents.engine._concurrency import gather, raise_first, resolved
+from covey.agents.engine._context import calling_tool
 from covey.agents.engine._request import TurnRequest
+from covey.agents.runs._blueprint import is_by_name
 from covey.agents.runs._conversation import Past
 from covey.agents.runs._ending import Ending, summary
 from covey.agents.runs._hand_back import hand_back
+from covey.agents.runs._initial_state import default_context
 from covey.agents.runs._main_turn import first_request, next_request
+from covey.agents.runs._notices import Announcement
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._owner_log import OwnerLog
-from covey.agents.runs._queueing import join, leave
+from covey.agents.runs._queueing import join, join_to_end, leave
 from covey.agents.runs._result import Result
 from covey.agents.runs._signals import CANCEL, answer_letters, post_together
 from covey.agents.runs._snapshot import RunSnapshot, abridge, read_snapshot
 from covey.runtime._errors import BudgetExceeded, DefinitionError, LeaseLost, StoreError
 from covey.runtime._events import check_readable
 from covey.runtime._log import get_logger
-from covey.runtime._store import Lease, RunRecord
+from covey.runtime._run_record import Lease, RunRecord
 from covey.runtime.runs._accounts import Shortage
 from covey.runtime.runs._journal import Journal
 from covey.runtime.runs._ledger import Ledger
@@ -74,6 +78,14 @@ class Driver:
         self._seconds = snapshot.seconds
         self._reason: Exception | None = None
         self._working: asyncio.Task[Any] | None = None
+        self.slots = manager.hosted.slots_of(config.member) if config else None
+        if self.slots:  # A tool that waits for this run may hold the last slot itself.
+            self.slots.request(self.key, at_once=calling_tool.get() is not None)
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether it has given the run up, though it may not have left its conversation yet."""
+        return self.journal.committed == len(self.journal.events) and type(self.journal.events[-1]) is RunEnded
 
     def stop(self, reason: Exception) -> None:
         """End the run with `reason`, once the tools that must not be cut short have finished."""
@@ -81,6 +93,10 @@ class Driver:
             self._reason = reason
             if self._working:
                 self._working.cancel()
+
+    def free_slot(self) -> None:
+        if self.slots:
+            self.slots.release(self.key)
 
     async def read_signals(self, count: int | None = None) -> None:
         signals = self.steps.signals
@@ -110,6 +126,7 @@ class Driver:
             if self.result is None and self.failure is None:
                 self.failure = self.interrupted()
             self.journal.close()
+            self.free_slot()
             self.manager.forget(self)
             self.done.set()
         return True
@@ -119,13 +136,24 @@ class Driver:
         self._working = task
         try:
             if self._reason:
+                if self._conversation and self._earlier is None and isinstance(self._reason, RunCancelled):
+                    await join_to_end(self, self._conversation, self._snapshot)
                 return self._reason
             config = self._config
             assert config is not None, "a run is driven without its team only to be cancelled"
             if self._earlier is None and self._conversation:
                 self._earlier = await join(self, self._conversation, self._snapshot, config)
+            if self.slots:
+                await self.slots.acquire(self.key, at_once=self._variables.get(calling_tool) is not None)
             if self._snapshot.losses:  # The loss must be on record before this attempt can cause another.
                 await self.journal.flush()
+            if (
+                self._taken_from
+                and self.steps.context is None
+                and self._context_type
+                and is_by_name(self._snapshot.started)
+            ):
+                await self.steps.update(ContextUpdated(path="first", changed=default_context(config.member)), 0)
             if self._taken_from or self._conversation:
                 await self.steps.settle_defaults(self._context_type)
             while True:
@@ -231,10 +259,15 @@ class Driver:
                 return await self._conclude(unreadable)
         due_in = None if due is None else due - self.manager.store.link.now()
         signals = None if ending.error else len(self.steps.signals)
-        if not await self.journal.release([ended], ended.status, self._summary(ended), due_in, signals):
+        runtime, started = self.manager.runtime, self._snapshot.started
+        news = Announcement.of_end(runtime, started, ended, len(self.journal.events) + 1)
+        notice = news.stored if news else None
+        if not await self.journal.release([ended], ended.status, self._summary(ended), due_in, signals, notice):
             await self.read_signals()
             return None
-        if self._conversation and ended.status != "waiting":
+        if news:
+            news.publish(runtime)
+        if self._conversation and (ended.status != "waiting" or started.steps_aside):
             await leave(self.manager, self._conversation, self.key.id, read_snapshot(self.journal.events))
         if self._conversation and self._earlier is None and self._snapshot.joined:
             self._earlier = await self._conversation.before(self._snapshot.joined)

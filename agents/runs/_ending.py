@@ -3,7 +3,7 @@
 from typing import Any
 
 from covey.agents.core._errors import RunCancelled, RunInterrupted
-from covey.agents.core._events import RunEnded
+from covey.agents.core._events import RunEnded, RunStarted
 from covey.agents.core._messages import mended
 from covey.agents.core._questions import Suspended
 from covey.agents.core._tagged import untagged
@@ -14,7 +14,7 @@ from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._error_data import describe_error
 from covey.runtime._errors import BudgetExceeded
 from covey.runtime._events import Amounts
-from covey.runtime._store import Status
+from covey.runtime._run_record import Status
 
 PREVIEW = 200
 """Characters of the task and of an error that the index of runs keeps."""
@@ -51,14 +51,15 @@ class Ending:
         event.transcript = [*self.messages[event.kept :]]
 
 
-def opening_summary(snapshot: RunSnapshot) -> dict[str, Any]:
-    started = snapshot.started
+def opening_summary(started: RunStarted) -> dict[str, Any]:
     row: dict[str, Any] = {"task": started.task.text[:PREVIEW], "conversation": started.conversation}
+    if started.steps_aside:
+        row["steps_aside"] = True
     return row | {"labels": started.labels} if started.labels else row
 
 
 def summary(snapshot: RunSnapshot, spent: Amounts, seconds: float, ended: RunEnded | None) -> dict[str, Any]:
-    row = opening_summary(snapshot) | {
+    row = opening_summary(snapshot.started) | {
         "seconds": seconds,
         "usd": str(dollars(spent["usd"])) if "usd" in spent else "0",
         "tokens": spent.get("tokens", 0),

@@ -5,7 +5,7 @@ from dataclasses import replace
 from covey.agents.core._events import QuestionAnswered
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._events import Event
-from covey.runtime._store import RunRecord
+from covey.runtime._run_record import RunRecord
 from covey.runtime.runs._journal import Journal
 
 

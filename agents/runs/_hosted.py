@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from covey.agents.engine._actor import turns_topic
-from covey.agents.engine._versions import described
+from covey.agents.engine._versions import described, highest
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._options import RunConfig
+from covey.agents.runs._slots import Slots
 from covey.runtime._errors import DefinitionChanged
+from covey.runtime._run_record import RunRecord
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunRecord
 
 
 class Hosted:
@@ -18,9 +19,26 @@ class Hosted:
 
     def __init__(self) -> None:
         self._configs: dict[tuple[str, str], RunConfig] = {}
+        self._slots: dict[tuple[str, str], Slots] = {}
+        self.concurrency: int | None = None
+        """That of a member which is hosted without one."""
 
-    def add(self, config: RunConfig) -> None:
-        self._configs[config.member.name, config.member._run_version] = config
+    def add(self, config: RunConfig, slots: Slots) -> None:
+        key = config.member.name, config.member._run_version
+        self._configs[key], self._slots[key] = config, slots
+
+    def configs(self) -> list[RunConfig]:
+        return list(self._configs.values())
+
+    def latest(self, name: str) -> RunConfig | None:
+        """The highest version of the member with that name."""
+        return self._configs.get((name, highest(version for other, version in self._configs if other == name)))
+
+    def slots_of(self, member: Definition[Any]) -> Slots | None:
+        return self._slots.get((member.name, member._run_version)) if self._slots else None
+
+    def is_full(self, name: str, version: str) -> bool:
+        return (name, version) in self._slots and self._slots[name, version].is_full
 
     def clear(self) -> None:
         self._configs.clear()

@@ -17,7 +17,8 @@ from covey.agents.runs._options import RunConfig, RunOptions
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import DefinitionChanged, DefinitionError
 from covey.runtime._log import get_logger
-from covey.runtime._store import RunKey, Store
+from covey.runtime._run_record import RunKey
+from covey.runtime._store import Store
 
 log = get_logger("runs")
 
@@ -48,13 +49,18 @@ async def first_context(
     latest = await stored.context(state) if state else None
     if first[0] and state.get("queue") and (events := await store.journal.read(RunKey(run.scope, state["queue"][0]))):
         active = read_snapshot(events)
-        latest = active.context if active.joined else latest
+        latest = active.context if active.turn else latest
     try:
         check_context(member, latest, first[1])
     except DefinitionChanged:
         if not await store.index.get(run):
             raise
     return first
+
+
+def default_context(member: Definition[Any]) -> Any:
+    """The first value of a team's own context, as plain data, for a run that was stored without that team at hand."""
+    return _seeded(member, member.blueprint.context_type, None)[2]
 
 
 def _seeded(member: Definition[Any], kind: Any, given: Any) -> tuple[Any, str, Any]:

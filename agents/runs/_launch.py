@@ -9,10 +9,10 @@ from typing import Any
 
 import anyio
 
+from covey.agents.core._addresses import DEFAULT_HOPS
 from covey.agents.core._budget import Budget, run_accounts, write_budget
 from covey.agents.core._errors import RunCancelled, RunInterrupted
 from covey.agents.core._events import RunStarted
-from covey.agents.core._labels import checked_labels
 from covey.agents.core._messages import Task
 from covey.agents.core._questions import Question
 from covey.agents.engine._calls import for_thread
@@ -33,8 +33,9 @@ from covey.agents.runs._run import Run
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
 from covey.runtime._events import check_readable
+from covey.runtime._labels import checked_labels
+from covey.runtime._run_record import UNDER_WAY, RunKey
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey
 from covey.runtime.actors._envelope import outlast
 
 _DEFAULT_BUDGET = Budget()
@@ -104,7 +105,7 @@ async def stream(member: Definition[Any], task: Task, options: RunOptions) -> As
             await _abort(own)
         if own is None or started._closer:
             with anyio.CancelScope(shield=True):
-                if started._closer or (await started._manager.record(started._key)).status != "running":
+                if started._closer or (await started._manager.record(started._key)).status not in UNDER_WAY:
                     await started.wait()
 
 
@@ -150,7 +151,27 @@ async def begin(
         raise RunInterrupted("The runtime is closing, so it starts no more runs.")
     config = prepare(member, runtime, options.get("deps"), options.get("models"), options.get("on_question"))
     check_models(config, runtime, budget)
-    uid = os.urandom(12).hex()
+    version = _version_behind(member, manager) if member.blueprint.follows_host else member._run_version
+    started, kind = await first_event(config, task, manager, options, version, streaming)
+    creating = _create(manager, config, started, budget, kind, options.get("if_busy", "queue"))
+    if not manager.store.shared:
+        return await creating
+    # A caller cancelled half way would leave a run in the store with no driver, for some host to carry out.
+    created = asyncio.create_task(creating)
+    try:
+        await outlast(created)
+    except asyncio.CancelledError:
+        if not created.cancelled() and not created.exception() and (driver := created.result()._driver):
+            await _abort(driver, if_cancelled)
+        raise
+    return created.result()
+
+
+async def first_event(
+    config: RunConfig, task: Task, manager: RunManager, options: RunOptions, version: str, streaming: bool
+) -> tuple[RunStarted, Any]:
+    """That of a new run, and the type of its context."""
+    member, uid = config.member, os.urandom(12).hex()
     key = RunKey(options.get("scope", ""), options.get("run_id") or uid)
     kind, context_class, context = await first_context(member, manager.store, key, options)
     started = RunStarted(
@@ -164,9 +185,9 @@ async def begin(
         history=read_history(options.get("history")),
         context=context,
         context_class=context_class,
-        budget=write_budget(budget),
+        budget=write_budget(options.get("budget") or _DEFAULT_BUDGET),
         member_budget=write_budget(member.budget) if member.budget else {},
-        conversation=options.get("conversation"),
+        conversation=(conversation := options.get("conversation")),
         outline=member.blueprint.outline,
         streaming=streaming,
         format=2,
@@ -174,22 +195,13 @@ async def begin(
         had_deps=config.deps is not None,
         replaced=tuple(config.models or ()),
         traceparent=manager.observer.origin() if manager.observer else "",
-        version=_version_behind(member, manager) if member.blueprint.follows_host else member._run_version,
+        version=version,
+        hops=options.get("max_hops", DEFAULT_HOPS),
+        steps_aside=conversation is not None and options.get("while_waiting") == "continue",
     )
     if manager.store.shared:
         check_readable(started)
-    creating = _create(manager, config, started, budget, kind, options.get("if_busy", "queue"))
-    if not manager.store.shared:
-        return await creating
-    # A caller cancelled half way would leave a run in the store with no driver, for some host to carry out.
-    created = asyncio.create_task(creating)
-    try:
-        await outlast(created)
-    except asyncio.CancelledError:
-        if not created.cancelled() and not created.exception() and (driver := created.result()._driver):
-            await _abort(driver, if_cancelled)
-        raise
-    return created.result()
+    return started, kind
 
 
 def _version_behind(remote: Definition[Any], manager: RunManager) -> str:
@@ -211,18 +223,21 @@ async def _create(
 
 async def _join(manager: RunManager, key: RunKey, config: RunConfig, asked: RunStarted) -> Run[Any]:
     """The handle has no config if the run is of a version that is not here, so it can only be watched."""
-    started = (await manager.snapshot(key)).started
-    if (started.agent, started.task, started.conversation) != (asked.agent, asked.task, asked.conversation):
-        raise RunConflict(
-            f'Run "{key.id}" exists, with the task {started.task.text[:80]!r} for "{started.agent}". '
-            "Use another run_id for another task."
-        )
+    check_same_task((await manager.snapshot(key)).started, asked)
     record = await manager.record(key)
     if (own := manager.hosted.for_run(record, config)) is None:
         return Run(manager, key, config if record.status in FINAL else None)
     is_over = record.status == "waiting" and record.due is not None and record.due <= manager.store.link.now()
     due = is_over or manager.is_abandoned(record)
     return Run(manager, key, own, await manager.take_over(record, own) if due else None)
+
+
+def check_same_task(started: RunStarted, asked: RunStarted) -> None:
+    if (started.agent, started.task, started.conversation) != (asked.agent, asked.task, asked.conversation):
+        raise RunConflict(
+            f'Run "{asked.run_id}" exists, with the task {started.task.text[:80]!r} for "{started.agent}". '
+            "Use another run_id for another task."
+        )
 
 
 async def _abort(driver: Driver, reason: Exception | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from covey.runtime._errors import LeaseLost, StoreError
 from covey.runtime._leases import renewing
 from covey.runtime._log import get_logger
-from covey.runtime._store import tag
+from covey.runtime._run_record import tag
 
 if TYPE_CHECKING:
     from covey.agents.runs._manager import RunManager

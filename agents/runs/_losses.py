@@ -6,7 +6,7 @@ from covey.agents.core._events import QuestionAsked, RunResumed, ToolStarted
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import RunFailed
 from covey.runtime._events import StepFailed, StepFinished, StepStarted
-from covey.runtime._store import RunRecord
+from covey.runtime._run_record import RunRecord
 
 _MOST_IN_A_TOOL = 4
 _MOST_ELSEWHERE = 8
@@ -16,7 +16,7 @@ _MOST_ELSEWHERE = 8
 def has_lost_its_owner(record: RunRecord, snapshot: RunSnapshot) -> bool:
     """Whether it was at work then. One that was queued, or had not been tried since its backoff, has done nothing."""
     last = snapshot.events[-1]
-    is_queued = snapshot.started.conversation is not None and snapshot.joined is None
+    is_queued = snapshot.started.conversation is not None and snapshot.turn is None
     is_untried = snapshot.losses > 1 and isinstance(last, RunResumed) and last.after_loss
     return record.status == "running" and record.owner is not None and not (is_queued or is_untried or snapshot.ended)
 
@@ -47,7 +47,8 @@ def backoff(losses: int, lease: float) -> float:
 
 def given_up(snapshot: RunSnapshot) -> RunFailed:
     where = f" It was in: {', '.join(tools[:5])}." if (tools := _tools_in_flight(snapshot)) else ""
-    until = "" if snapshot.started.conversation is None else " That works until its conversation goes on."
+    is_held = snapshot.started.conversation is not None and not snapshot.started.steps_aside
+    until = " That works until its conversation goes on." if is_held else ""
     return RunFailed(
         f'Run "{snapshot.started.run_id}" has lost {snapshot.losses} processes in a row without finishing a step, so '
         f"it may be what kills or blocks them.{where} Mend the cause, then resume or retry it.{until}"

@@ -38,6 +38,7 @@ def first_request(
         prepare_step=StepCall,
         format=started.format,
         failures=snapshot.failures,
+        hops=started.hops,
         owner=runtime.node,
         run_id=started.run_id,
         uid=started.uid,

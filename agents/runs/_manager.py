@@ -10,7 +10,6 @@ from typing import Any, Protocol
 from covey.agents.core._budget import Budget
 from covey.agents.core._errors import RunInterrupted
 from covey.agents.core._events import RunStarted, TextDelta, joined_context
-from covey.agents.core._labels import tags_for
 from covey.agents.core._recent import Recent
 from covey.agents.runs._conversation import Conversation, Past
 from covey.agents.runs._driver import Driver
@@ -19,6 +18,7 @@ from covey.agents.runs._hosted import Hosted
 from covey.agents.runs._initial_state import context_type
 from covey.agents.runs._lease_keeper import keep_leases
 from covey.agents.runs._options import RunConfig
+from covey.agents.runs._queue_watch import QueueWatch
 from covey.agents.runs._result import Result
 from covey.agents.runs._signals import CANCEL, sender
 from covey.agents.runs._snapshot import RunSnapshot, read_snapshot
@@ -26,10 +26,12 @@ from covey.agents.runs._takeover import set_aside, take_over
 from covey.runtime._error_data import rebuild_error
 from covey.runtime._errors import CoveyError, DamagedJournal, RunConflict
 from covey.runtime._events import Event, StepFinished
+from covey.runtime._labels import tags_for
 from covey.runtime._leases import is_abandoned, owner_name
 from covey.runtime._log import get_logger
+from covey.runtime._run_record import OPEN, UNDER_WAY, Lease, RunKey, RunRecord
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import Lease, RunKey, RunRecord, damaged, unknown_run
+from covey.runtime._store import damaged, unknown_run
 from covey.runtime._store_link import POLL
 from covey.runtime.runs._journal import GroupCommit, Listener
 from covey.runtime.runs._shared import SharedBudgets
@@ -72,13 +74,13 @@ class RunManager:
         """The live runs that wait for their turn in a conversation, each with the event that has it look again."""
         self.parked: set[RunKey] = set()
         """Those of them whose leases need no renewal."""
-        self.backlog = 0
-        """How many stored runs of what it hosts are due. It is counted only for an observer."""
+        self.backlog = self.queued_runs = 0
+        """How many stored runs of what it hosts are due, and how many queued. They are counted only for an observer."""
         self.recent_conversations: Recent[Past] = Recent()
         self.hosted, self.budgets = Hosted(), runtime.service(SharedBudgets)
         self.misfits: set[RunKey] = set()
         """Runs that do not fit this node's definitions, which it does not take up by itself."""
-        self.closing = False
+        self.closing, self._queue_watch = False, QueueWatch(runtime)
         self._lease_task: asyncio.Task[None] | None = None
         self._last_attempt: tuple[RunKey, int, float] | None = None
         self._watched_by: Observer | None = None
@@ -89,7 +91,7 @@ class RunManager:
 
     async def create(self, snapshot: RunSnapshot) -> Lease | None:
         """Store a new run, and take its lease. None if its id is taken."""
-        started, summary = snapshot.started, opening_summary(snapshot)
+        started, summary = snapshot.started, opening_summary(snapshot.started)
         key, tags = RunKey(started.scope, started.run_id), tags_for(started.conversation, started.labels)
         return await self.store.leases.create(
             key, started.agent, summary, snapshot.events, self.owner, self.lease_seconds, started.version, tags
@@ -97,6 +99,8 @@ class RunManager:
 
     def drive(self, driver: Driver) -> None:
         self.live[driver.key] = driver
+        if self._queue_watch.waiting:
+            self._queue_watch.wake(driver.key)
         if self.closing:  # It was being stored or claimed when the others were stopped.
             driver.stop(driver.interrupted())
         self.runtime.system.dispatcher.start(driver.drive)
@@ -138,7 +142,7 @@ class RunManager:
 
     async def standalone(self, snapshot: RunSnapshot) -> RunStarted:
         """A copy of a run's first event that holds what its conversation gave it, and belongs to none."""
-        started = replace(snapshot.started, conversation=None)
+        started = replace(snapshot.started, conversation=None, steps_aside=False)
         if (conversation := self.conversation(snapshot.started)) and snapshot.joined:
             started.history = (*(await conversation.before(snapshot.joined)).messages, *started.history)
             started.context = joined_context(snapshot.joined, started.context)
@@ -149,6 +153,8 @@ class RunManager:
     ) -> Driver | None:
         """Drive a stored run, unless it is over or has an owner. Without `config`, all it can do is be cancelled."""
         if record.status in FINAL or RunKey(record.scope, record.id) in self.live:
+            return None
+        if record.status == "queued" and config:  # It waits for a host that has room.
             return None
         return await take_over(self, record, config, budget, by_host)
 
@@ -170,20 +176,31 @@ class RunManager:
     def is_abandoned(self, record: RunRecord) -> bool:
         return is_abandoned(record, self.store.link.now())
 
-    async def wait(self, key: RunKey, config: RunConfig | None) -> Result[Any]:
-        """The run's next end, whoever drives it. With `config`, this node takes over if the owner dies."""
+    async def wait(self, key: RunKey, config: RunConfig | None, reader: RunConfig | None = None) -> Result[Any]:
+        """The run's next end, whoever drives it. With `config`, this node takes over if the owner dies.
+
+        A `reader` only gives the result its types.
+        """
         pause = 0.005
         while True:
             if (driver := self.live.get(key)) and (result := await driver.outcome()):
                 return result
             record = await self.record(key)
             check_not_set_aside(record)
-            if record.status != "running" and (snapshot := await self.snapshot(key)).ended:
-                return await self.result(snapshot, config or self.hosted.for_run(record))
+            if record.status not in UNDER_WAY and (snapshot := await self.snapshot(key)).ended:
+                return await self.result(snapshot, config or self.hosted.for_run(record) or reader)
             if self.closing:
                 raise RunInterrupted(f'The runtime closed while it waited for run "{key.id}".')
-            if not (config and self.is_abandoned(record) and await self.take_over(record, config)):
+            if record.status == "queued":
+                await self.until_taken(key)
+            elif not (config and self.is_abandoned(record) and await self.take_over(record, config)):
                 await asyncio.sleep(pause := min(2 * pause, POLL))
+
+    async def until_taken(self, key: RunKey) -> None:
+        if self.closing:
+            raise RunInterrupted(f'The runtime closed while run "{key.id}" was queued. It is still stored.')
+        if key not in self.live:
+            await self._queue_watch.wait(key)
 
     async def result(self, snapshot: RunSnapshot, config: RunConfig | None) -> Result[Any]:
         ended, member, conversation = snapshot.ended, config and config.member, self.conversation(snapshot.started)
@@ -207,7 +224,10 @@ class RunManager:
         """Have a new signal read now, if this node drives the run or could. The signal stands even if that fails."""
         try:
             if driver := self.live.get(key):
-                return await driver.read_signals()
+                await driver.read_signals()
+                if not driver.has_stopped:
+                    return
+                await driver.done.wait()
             record = await self.record(key)
             if record.status == "waiting" and (config := self.hosted.for_run(record, config)):
                 await self.take_over(record, config)
@@ -215,9 +235,9 @@ class RunManager:
             log_left(key, error)
 
     async def cancel(self, key: RunKey, by: str = "") -> None:
-        """Cancel a run that is running or waiting, and wait until it has stopped."""
+        """Cancel a run that has not ended, and wait until it has stopped."""
         pause, posted = 0.005, False
-        while (record := await self.record(key)).status in ("running", "waiting") or _is_set_aside(record):
+        while (record := await self.record(key)).status in OPEN or _is_set_aside(record):
             if not posted:
                 posted = bool(await self.store.inbox.post(key, CANCEL, {"by": sender(by)}))
             try:
@@ -242,6 +262,8 @@ class RunManager:
         self.hosted.clear()
         await self._wait_for_drivers(grace)
         self.closing = True
+        for key in self._queue_watch.waiting:
+            self._queue_watch.wake(key)
         for driver in list(self.live.values()):
             driver.stop(driver.interrupted())
         await self._wait_for_drivers(max(grace, 1.0))
@@ -263,7 +285,7 @@ def _is_set_aside(record: RunRecord) -> bool:
 
 def check_not_set_aside(record: RunRecord) -> None:
     """Such a run has no end in its journal to wait for."""
-    if record.status not in ("running", "waiting") and record.summary.get("set_aside"):
+    if record.status not in OPEN and record.summary.get("set_aside"):
         raise DamagedJournal(f'Run "{record.id}" was set aside as {record.status}. {record.summary["error"]}')
 
 

@@ -15,11 +15,12 @@ from covey.agents.core._budget import DEFAULTS, Budget, Budgets
 from covey.agents.runs import _launch
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._nested import enclosing, run_inside
-from covey.agents.runs._options import LONGEST_ID, RunOptions, check_options
+from covey.agents.runs._options import RunOptions, check_options
 from covey.agents.runs._result import Result
 from covey.agents.runs._resuming import resume
 from covey.agents.runs._run import Run
 from covey.runtime._errors import DefinitionChanged, DefinitionError, RunConflict, RunFailed
+from covey.runtime._names import LONGEST_ID
 from covey.runtime._runtime import Runtime
 from covey.runtime.actors._envelope import outlast
 from covey.runtime.runs._shared import SharedBudgets

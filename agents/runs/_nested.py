@@ -4,7 +4,6 @@ from typing import Any
 
 from covey.agents.core._budget import charged_to
 from covey.agents.core._events import ModelFinished
-from covey.agents.core._labels import FROM_CONVERSATION, checked_labels, inherited_labels
 from covey.agents.core._messages import Task
 from covey.agents.engine._context import Context, calling_tool
 from covey.agents.engine._operations import delegate
@@ -13,6 +12,7 @@ from covey.agents.runs._initial_state import read_history
 from covey.agents.runs._options import RunOptions
 from covey.agents.runs._result import Result, is_cut_short
 from covey.runtime._errors import BudgetExceeded, DefinitionError
+from covey.runtime._labels import checked_labels, inherited_labels, labels_across
 from covey.runtime.runs._path import StepPath
 
 ALONE = "To have it stand alone, with a budget of its own, give it a run_id."
@@ -25,10 +25,9 @@ def enclosing(options: RunOptions) -> Context[Any] | None:
     scope, labels = options.setdefault("scope", caller.scope), checked_labels(options.get("labels"))
     if options.get("run_id") is not None or options.get("conversation") is not None:
         _inherit_budgets(caller, options)
-        inherited = inherited_labels(caller.conversation, caller.labels)
-        if scope != caller.scope:  # There the id would name another tenant's conversation.
-            inherited.pop(FROM_CONVERSATION, None)
+        inherited = labels_across(inherited_labels(caller.conversation, caller.labels), caller.scope, scope)
         options["labels"] = inherited | labels
+        options.setdefault("max_hops", caller._turn.run.hops)
         return None
     if scope != caller.scope or options.get("context") is not None or labels.items() - caller.labels.items():
         raise DefinitionError(

@@ -15,6 +15,7 @@ from covey.agents.engine._context import calling_tool
 from covey.agents.models._pool import ModelSpec
 from covey.agents.runs._definition import Definition
 from covey.runtime._errors import DefinitionError, did_you_mean
+from covey.runtime._names import LONGEST_ID
 from covey.runtime._runtime import Runtime
 
 if TYPE_CHECKING:
@@ -22,8 +23,9 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 
-LONGEST_ID = 500
+_MOST_HOPS = 1_000_000
 IfBusy = Literal["queue", "reject", "cancel"]
+WhileWaiting = Literal["hold", "continue"]
 Given = TypeVar("Given", bound="BaseModel | DataclassInstance", default=Any)
 """The class of the context that a run is given. A dict leaves it `Any`, since it may be converted to a class."""
 
@@ -41,6 +43,10 @@ class RunOptions(TypedDict, Generic[Given], total=False):
     run_id: str | None
     conversation: str | None
     if_busy: IfBusy
+    while_waiting: WhileWaiting
+    """With "continue", the conversation takes its next message while this run waits, and does not hold it back."""
+    max_hops: int
+    """How many times in a row one agent may wake another, in the chain that this run begins. The default is 10."""
     labels: Mapping[str, str] | None
     """Names and values to find the run by, and to erase it by. Its children have them too."""
     history: Sequence[Message | Mapping[str, Any]]
@@ -71,6 +77,10 @@ def check_options(options: RunOptions) -> None:
             raise DefinitionError(f"budget is a Budget, such as Budget(usd=0.50), not {value!r:.80}.")
         elif name == "if_busy" and value not in ("queue", "reject", "cancel"):
             raise DefinitionError(f'if_busy is "queue", "reject" or "cancel", not {value!r:.80}.')
+        elif name == "while_waiting" and value not in ("hold", "continue"):
+            raise DefinitionError(f'while_waiting is "hold" or "continue", not {value!r:.80}.')
+        elif name == "max_hops" and not (type(value) is int and 0 <= value <= _MOST_HOPS):
+            raise DefinitionError(f"max_hops is a whole number from 0 to {_MOST_HOPS:,}, not {value!r:.80}.")
     if options.get("conversation") is not None and options.get("runtime") is None:
         raise DefinitionError("A conversation is kept in a runtime's store. Pass runtime=... with conversation=...")
     budget = options.get("budget")

@@ -8,15 +8,16 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
+from covey.agents.core._context_updates import changes
 from covey.agents.core._errors import ConversationBusy
-from covey.agents.core._events import RunStarted, joined_context
-from covey.agents.core._labels import tags_for
+from covey.agents.core._events import ContextUpdated, ConversationJoined, RunStarted, joined_context
 from covey.agents.runs._conversation import LONGEST_QUEUE, Conversation, Past
 from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import IfBusy, RunConfig
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import DamagedJournal, UnknownRun
-from covey.runtime._store import Lease, RunKey, RunRecord
+from covey.runtime._labels import tags_for
+from covey.runtime._run_record import OPEN, UNDER_WAY, Lease, RunKey, RunRecord
 
 if TYPE_CHECKING:
     from covey.agents.runs._driver import Driver
@@ -29,17 +30,31 @@ _LOOKS_AGAIN = 30
 async def enter(
     manager: RunManager, conversation: Conversation, lease: Lease, started: RunStarted, if_busy: IfBusy
 ) -> None:
-    seeded = None if started.context is None else started.context_class
     try:
         if if_busy == "reject":
             await clear_head(manager, conversation)
-        ahead = await conversation.enter(started.run_id, alone=if_busy == "reject", seeded=seeded)
+        ahead = await conversation.enter(started.run_id, alone=if_busy == "reject", seeded=_seeded(started))
     except ConversationBusy:
         await manager.store.leases.release(lease, [], "cancelled", {})
         await manager.store.index.delete(lease.run)
         raise
     for run_id in reversed(ahead) if if_busy == "cancel" else ():
         manager.runtime.start_task(manager.cancel(RunKey(started.scope, run_id), "a newer message"))
+
+
+async def enter_again(manager: RunManager, conversation: Conversation, snapshot: RunSnapshot) -> None:
+    """Put a stored run in line, if it is not. Raises `RunConflict` if the conversation has moved on without it."""
+    started, length = snapshot.started, len(snapshot.events)
+    if snapshot.joined and not started.steps_aside:
+        await conversation.enter(started.run_id, joined=snapshot.joined)
+        return
+    if snapshot.joined and snapshot.ended:  # Its last owner may not have left yet.
+        await leave(manager, conversation, started.run_id, snapshot)
+    await conversation.enter(started.run_id, seeded=_seeded(started), after=length)
+
+
+def _seeded(started: RunStarted) -> str | None:
+    return None if started.context is None else started.context_class
 
 
 async def leave(manager: RunManager, conversation: Conversation, run_id: str, snapshot: RunSnapshot | None) -> None:
@@ -55,7 +70,7 @@ async def clear_head(manager: RunManager, conversation: Conversation, *, wake: b
     while queue := (await conversation.state())["queue"]:
         key, snapshot = RunKey(conversation.scope, queue[0]), None
         record = await manager.store.index.get(key)
-        if record and record.status in ("running", "waiting"):
+        if record and record.status in (UNDER_WAY if record.summary.get("steps_aside") else OPEN):
             if wake and record.status == "running":
                 await _wake(manager, key)
             return record
@@ -63,7 +78,8 @@ async def clear_head(manager: RunManager, conversation: Conversation, *, wake: b
             snapshot = await manager.snapshot(key) if record and not record.summary.get("set_aside") else None
         # A journal with no end is that of a run that has just been resumed, or else it has lost its last events.
         if snapshot is None or snapshot.ended or await manager.store.index.get(key) == record:
-            await conversation.leave(key.id, snapshot)
+            if key.id in await conversation.leave(key.id, snapshot) and await manager.store.index.get(key) == record:
+                await conversation.leave(key.id, None)  # It got in line again, and its resumption came to nothing.
             wake = True
     return None
 
@@ -88,7 +104,7 @@ async def _wake(manager: RunManager, key: RunKey) -> None:
 
 async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot, config: RunConfig) -> Past:
     """Wait for a run's turn in its conversation, and return what was said before it."""
-    if snapshot.joined:
+    if snapshot.joined and not _is_aside(snapshot):
         return await conversation.before(snapshot.joined)
     if (state := await conversation.state())["queue"][:1] != [driver.key.id]:
         del state  # Every waiting run would hold a copy of the queue.
@@ -96,11 +112,34 @@ async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot
         state = await conversation.state()
     joined = await conversation.joining(state)
     check_context(config.member, context := joined_context(joined, None), snapshot.started.context_class)
+    if snapshot.joined:
+        await _join_again(driver, joined)
+        return await conversation.before(snapshot.joined, state)
     snapshot.joined = joined
     driver.steps.finish(joined)
     if context is not None:
         driver.steps.context = context
     return await conversation.before(snapshot.joined, state)
+
+
+async def join_to_end(driver: Driver, conversation: Conversation, snapshot: RunSnapshot) -> None:
+    """Let a run that is cancelled while it stands aside say so in its conversation, unless it would have to wait."""
+    if _is_aside(snapshot) and (state := await conversation.state())["queue"][:1] == [driver.key.id]:
+        await _join_again(driver, await conversation.joining(state))
+
+
+def _is_aside(snapshot: RunSnapshot) -> bool:
+    return bool(snapshot.started.steps_aside and snapshot.joined and (snapshot.ended or not snapshot.turn))
+
+
+async def _join_again(driver: Driver, joined: ConversationJoined) -> None:
+    """The run takes the context as other runs have left it. Its history stays as it was, so that it replays."""
+    steps, path = driver.steps, f"conversation/{len(driver.journal.events)}"
+    if (latest := joined_context(joined, None)) is not None and latest != steps.context:
+        changed, removed, edits = changes(steps.context or {}, latest)
+        update = ContextUpdated(path=f"{path}/context", changed=changed, removed=removed, edits=edits)
+        await steps.update(update, steps.version)
+    steps.finish(ConversationJoined(path=path, runs=joined.runs))
 
 
 async def _wait_in_line(driver: Driver, conversation: Conversation, config: RunConfig) -> None:
@@ -110,6 +149,7 @@ async def _wait_in_line(driver: Driver, conversation: Conversation, config: RunC
     pause, has_paused = lease / 4, False
     try:
         while (active := await clear_head(manager, conversation)) and active.id != key.id:
+            driver.free_slot()
             is_orphan = active.team == config.member.name and manager.is_abandoned(active)
             if is_orphan and (own := manager.hosted.for_run(active, config)):
                 await manager.take_over(active, own, by_host=True)

@@ -15,7 +15,7 @@ from covey.agents.core._questions import Question, Wait
 from covey.agents.core._usage import Usage, usage_of
 from covey.agents.core._values import to_text
 from covey.runtime._events import Amounts, Event
-from covey.runtime._store import Status
+from covey.runtime._run_record import Status
 from covey.runtime.runs._accounts import add
 from covey.runtime.runs._steps import charges
 

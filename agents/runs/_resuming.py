@@ -18,7 +18,7 @@ from covey.agents.runs._run import Run
 from covey.agents.runs._signals import answer_key, answer_letters, note_key, post_together, sender
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import CoveyError, DefinitionChanged, RunConflict
-from covey.runtime._store import RunKey, RunRecord
+from covey.runtime._run_record import UNDER_WAY, RunKey, RunRecord
 
 
 async def resume(
@@ -81,9 +81,13 @@ async def _check_before_posting(
     """Raise now what taking the run over, or replaying it, would raise."""
     if manager.closing:
         raise RunInterrupted("The runtime is closing, so it resumes no more runs.")
-    if budget is not None and record.status == "running" and not manager.is_abandoned(record):
+    if budget is not None and record.status in UNDER_WAY and not manager.is_abandoned(record):
         raise _has_an_owner(record)
-    if snapshot.joined and (conversation := manager.conversation(snapshot.started)):
+    if (
+        snapshot.joined
+        and not snapshot.started.steps_aside
+        and (conversation := manager.conversation(snapshot.started))
+    ):
         state = await conversation.state()
         if record.id not in state["queue"] and (state["queue"] or state.get("last") != record.id):
             raise RunConflict(
@@ -107,4 +111,5 @@ async def _drive(manager: RunManager, key: RunKey, config: RunConfig, budget: Bu
 
 
 def _has_an_owner(record: RunRecord) -> RunConflict:
-    return RunConflict(f'Run "{record.id}" has an owner, so its budget cannot be changed. Try again when it stops.')
+    state = "is queued" if record.status == "queued" else "has an owner"
+    return RunConflict(f'Run "{record.id}" {state}, so its budget cannot be changed. Try again when it stops.')

@@ -19,7 +19,7 @@ from covey.agents.runs._takeover import retry
 from covey.agents.runs._whole_updates import WholeUpdates, is_partial
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
 from covey.runtime._events import Event
-from covey.runtime._store import RunKey
+from covey.runtime._run_record import OPEN, RunKey
 from covey.runtime._store_link import POLL
 
 
@@ -27,9 +27,16 @@ class Run(Generic[Output, State]):
     """A run on any node. Iterating over it gives its events."""
 
     def __init__(
-        self, manager: RunManager, key: RunKey, config: RunConfig | None = None, driver: Driver | None = None
+        self,
+        manager: RunManager,
+        key: RunKey,
+        config: RunConfig | None = None,
+        driver: Driver | None = None,
+        reader: RunConfig | None = None,
     ) -> None:
         self.scope, self.id = key
+        self._reader = reader
+        """What gives the result its types, in a handle that must never drive the run."""
         self._manager, self._key, self._config, self._driver = manager, key, config, driver
         self._result: Result[Output, State] | None = None
         self._closer: asyncio.Task[Any] | None = None
@@ -46,7 +53,7 @@ class Run(Generic[Output, State]):
         result = await driver.outcome() if (driver := self._current()) else None
         if self._closer:
             await asyncio.wait([self._closer])
-        self._result = result or await self._manager.wait(self._key, self._config)
+        self._result = result or await self._manager.wait(self._key, self._config, self._reader)
         return self._result
 
     async def events(self, after: int = 0) -> AsyncIterator[Event]:
@@ -78,10 +85,14 @@ class Run(Generic[Output, State]):
                 after = event.seq
                 yield event
             check_not_set_aside(record)
+            if record.status == "queued":
+                await manager.until_taken(self._key)
+                continue
             if record.status != "running":
                 snapshot = await manager.snapshot(self._key)
                 if snapshot.ended and snapshot.ended.seq <= after:
-                    self._result = await manager.result(snapshot, self._config or manager.hosted.for_run(record))
+                    config = self._config or manager.hosted.for_run(record) or self._reader
+                    self._result = await manager.result(snapshot, config)
                     return
             await asyncio.sleep(POLL / 4)
 
@@ -146,7 +157,7 @@ class Run(Generic[Output, State]):
 
     async def _note(self, note: dict[str, Any]) -> None:
         manager = self._manager
-        if (status := (await manager.record(self._key)).status) not in ("running", "waiting"):
+        if (status := (await manager.record(self._key)).status) not in OPEN:
             raise RunConflict(f'Run "{self.id}" has ended as {status}, so it takes no more from people.')
         await manager.store.inbox.post(self._key, note_key(), note)
         await manager.nudge(self._key)

@@ -8,8 +8,8 @@ from decimal import Decimal
 from typing import Any, get_args
 
 from covey.agents.core._conversation_keys import conversation_key
+from covey.agents.core._errors import ConversationBusy
 from covey.agents.core._events import RunEnded
-from covey.agents.core._labels import checked_labels, inherited_labels, tags_for
 from covey.agents.core._messages import Message
 from covey.agents.runs._conversation import states
 from covey.agents.runs._ending import opening_summary
@@ -19,8 +19,9 @@ from covey.agents.runs._run import Run
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import DefinitionError, RunConflict
 from covey.runtime._events import Event, StepStarted
+from covey.runtime._labels import checked_labels, inherited_labels, tags_for
+from covey.runtime._run_record import OPEN, RunKey, RunRecord, Status
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey, RunRecord, Status
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +119,7 @@ class Runs:
             raise DefinitionError(f"after is the last ConversationInfo of the page before, not {after!r:.80}.")
         cursor = None if after is None else conversation_key(after.scope, after.id)
         found = await states(self._store.records, scope, after=cursor, limit=_checked_limit(limit))
-        return [_conversation_info(state) for state in found]
+        return [_conversation_info(state, len(await self._open_runs(state["scope"], state["id"]))) for state in found]
 
     async def messages(self, conversation: str, *, scope: str = "") -> Sequence[Message]:
         """All that was said in the runs of a conversation that have ended. It is empty if there is no such one."""
@@ -140,29 +141,34 @@ class Runs:
         key = RunKey(scope, new_id or uid)
         labels = inherited_labels(snapshot.started.conversation, snapshot.started.labels)
         started = replace(await self._manager.standalone(snapshot), uid=uid, labels=labels)
+        started.version = (await self._manager.record(_key(scope, run_id))).version
         kept = _whole_steps([started, *snapshot.events[1 : at - 1]])
         kept.append(RunEnded(agent=started.agent, status="waiting", time=kept[-1].time, kept=len(started.history) + 1))
         events = [replace(event, run_id=key.id, seq=seq) for seq, event in enumerate(kept, 1)]
-        if (lease := await self._manager.create(fork := read_snapshot(events))) is None:
+        if (lease := await self._manager.create(read_snapshot(events))) is None:
             raise RunConflict(f'Run "{key.id}" exists. Give the fork another id.')
-        await self._store.leases.release(lease, [], "waiting", opening_summary(fork))
+        await self._store.leases.release(lease, [], "waiting", opening_summary(started))
         return Run(self._manager, key)
 
     async def delete(self, run_id: str, *, scope: str = "") -> None:
         """Remove a run that has ended. Its conversation keeps what it said."""
         record = await self._manager.record(key := _key(scope, run_id))
-        if record.status in ("running", "waiting") or not await self._delete(record):
+        if record.status in OPEN or not await self._delete(record):
             raise RunConflict(f'Run "{key.id}" is {record.status}. Cancel it before you delete it.')
 
     async def prune(self, older_than: timedelta, *, scope: str | None = "") -> int:
-        """Remove the runs that ended longer ago than `older_than`, and return how many there were."""
+        """Remove the runs that ended longer ago than `older_than`, and return how many there were.
+
+        The dead letters that were published so long ago go too.
+        """
         if not isinstance(older_than, timedelta) or older_than < -timedelta(minutes=1):  # A little less means all.
             raise DefinitionError(f"prune takes an age, as in timedelta(days=30), not {older_than!r:.80}.")
         cutoff = before = self._store.link.now() - older_than.total_seconds()
         removed = 0
+        await self._store.messages.prune(scope, cutoff)
         while records := await self._store.index.find(scope=scope, before=before, limit=500):
             for record in records:
-                if record.status not in ("running", "waiting") and record.updated < cutoff:
+                if record.status not in OPEN and record.updated < cutoff:
                     removed += await self._delete(record)
             before = records[-1].created
         return removed
@@ -171,7 +177,14 @@ class Runs:
         """Forget a conversation's history and context, but not its runs. False if there is no such conversation."""
         found = self._manager.conversation_called(_text(scope, "scope"), _text(conversation, "conversation's id"))
         await clear_head(self._manager, found)
+        if others := await self._open_runs(scope, conversation):
+            raise ConversationBusy(
+                f'Conversation "{conversation}" is busy with run "{others[-1].id}". Cancel it first.'
+            )
         return await found.delete()
+
+    async def _open_runs(self, scope: str, conversation: str) -> Sequence[RunRecord]:
+        return await self._store.index.find(scope=scope, status=OPEN, tags=tags_for(conversation, {}), limit=2**62)
 
     async def _delete(self, record: RunRecord) -> bool:
         if (conversation := record.summary.get("conversation")) is not None:
@@ -213,9 +226,10 @@ def run_info(record: RunRecord) -> RunInfo:
     )
 
 
-def _conversation_info(state: dict[str, Any]) -> ConversationInfo:
+def _conversation_info(state: dict[str, Any], open_runs: int) -> ConversationInfo:
     updated = datetime.fromtimestamp(state["updated"], UTC) if "updated" in state else None
-    return ConversationInfo(state["id"], state["scope"], state["runs"], state["last"], len(state["queue"]), updated)
+    runs = state["runs"] - state.get("later_turns", 0)
+    return ConversationInfo(state["id"], state["scope"], runs, state["last"], open_runs, updated)
 
 
 def _unix_time(time: datetime | None, name: str) -> float | None:

@@ -12,7 +12,8 @@ from covey.agents.engine._calls import checked_name
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import DefinitionError, RunConflict, UnknownQuestion, did_you_mean
-from covey.runtime._store import RunKey, Store
+from covey.runtime._run_record import RunKey
+from covey.runtime._store import Store
 
 CANCEL = "cancel"
 NOTE = "note:"

@@ -34,6 +34,10 @@ class RunSnapshot:
     messages: list[Message]
     asked: dict[str, QuestionAsked]
     joined: ConversationJoined | None = None
+    turn: ConversationJoined | None = None
+    """The start of its latest turn in the conversation. None if it has stepped aside, and been resumed since."""
+    told: list[Message] | None = None
+    """Its messages at the end of the turn before that one."""
     seconds: float = 0.0
     notes_taken: int = 0
     untrusted: bool = False
@@ -55,8 +59,10 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
     started = events[0]
     assert isinstance(started, RunStarted)
     snapshot = RunSnapshot(events, started, started.context, [*started.history, started.task], {})
-    since = started.time
+    since, is_aside = started.time, False
     for event in events[1:]:
+        if is_aside:
+            snapshot.turn, snapshot.told, is_aside = None, snapshot.messages[:], False
         if isinstance(event, ContextUpdated):
             snapshot.context = apply_update(snapshot.context, event)
         elif isinstance(event, ToolFinished):
@@ -66,7 +72,7 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
         elif isinstance(event, QuestionAsked):
             snapshot.asked[event.question.id] = event
         elif isinstance(event, ConversationJoined):
-            snapshot.joined, since = event, event.time
+            snapshot.joined, snapshot.turn, since = snapshot.joined or event, event, event.time
             snapshot.context = joined_context(event, snapshot.context)
         elif isinstance(event, RunResumed | RunEnded):
             snapshot.seconds, since = event.seconds, event.time
@@ -76,6 +82,7 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
             snapshot.losses = 0
         if isinstance(event, RunEnded):
             snapshot.failures += event.error is not None
+            is_aside = started.steps_aside and snapshot.turn is not None
             snapshot.messages[event.kept :] = [_message(events, entry) for entry in event.transcript]
     snapshot.seconds += max(0.0, events[-1].time - since)
     return snapshot

@@ -15,8 +15,9 @@ from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import CoveyError
+from covey.runtime._run_record import RunKey, RunRecord, Status
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey, RunRecord, Status, Store
+from covey.runtime._store import Store
 
 Verdict = Literal["fits", "does_not_fit", "partly_checked", "other_version", "other_team"]
 _PAGE, _AT_ONCE = 500, 100

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from time import time
 from typing import TYPE_CHECKING
 
 from covey.agents.core._budget import Budget, renewed, write_budget
-from covey.agents.core._errors import ConversationBusy
 from covey.agents.core._events import Checkpoint, RunResumed
 from covey.agents.runs._driver import Driver
 from covey.agents.runs._fit import check_fit
 from covey.agents.runs._initial_state import context_type
 from covey.agents.runs._losses import attempts_left, backoff, given_up, has_lost_its_owner, seconds_at_work
+from covey.agents.runs._notices import Announcement
 from covey.agents.runs._options import RunConfig
-from covey.agents.runs._queueing import clear_head, wake_orphans
+from covey.agents.runs._queueing import clear_head, enter_again, wake_orphans
 from covey.agents.runs._snapshot import RunSnapshot, read_snapshot
 from covey.runtime._errors import CoveyError, RunConflict
 from covey.runtime._leases import is_gone
 from covey.runtime._log import get_logger
-from covey.runtime._store import Lease, RunKey, RunRecord, Status
+from covey.runtime._queue_store import Taken
+from covey.runtime._run_record import Lease, RunKey, RunRecord, Status
+from covey.runtime._runtime import Runtime
 from covey.runtime._store_link import POLL
 
 if TYPE_CHECKING:
@@ -41,15 +45,47 @@ async def take_over(
         return None
     if newer := await manager.store.journal.read(key, len(snapshot.events)):
         snapshot = read_snapshot([*snapshot.events, *newer])
+    return await _go_on(manager, lease, record, snapshot, config, budget, by_host)
+
+
+async def start_taken(
+    manager: RunManager, taken: Taken, config: RunConfig, check: Callable[[RunConfig, Runtime, Budget], None]
+) -> None:
+    """Drive a run that has come from the queue. It fails if `check` refuses its budget, as `run` would have."""
+    record = replace(taken.record, status="running", version=config.member._run_version)
+    try:
+        snapshot = read_snapshot(taken.events)
+        check_fit(config, snapshot)
+    except Exception:  # It is then like any stored run that a host cannot take up, and the sweeper says why.
+        await manager.store.leases.release(taken.lease, [], "running", record.summary, due_in=0)
+        return
+    if driver := await _go_on(manager, taken.lease, record, snapshot, config, None, True, taken.letters):
+        try:
+            check(config, manager.runtime, snapshot.budget)
+        except CoveyError as error:
+            driver.stop(error)
+
+
+async def _go_on(
+    manager: RunManager,
+    lease: Lease,
+    record: RunRecord,
+    snapshot: RunSnapshot,
+    config: RunConfig | None,
+    budget: Budget | None,
+    by_host: bool,
+    signals: int | None = None,
+) -> Driver | None:
+    """Drive a run that this node has claimed. `signals` is how many its inbox holds, if that is known."""
     ended, conversation = snapshot.ended, manager.conversation(snapshot.started)
     # Another node may have brought it to an end since `record` was read, and nobody has asked to resume that.
     if ended and ended.status not in ("waiting", record.status):
         await _hand_back(manager, lease, ended.status)
         return None
     try:
-        if conversation:
-            await conversation.enter(key.id, joined=snapshot.joined)
-    except (RunConflict, ConversationBusy):
+        if conversation and (config or snapshot.joined):
+            await enter_again(manager, conversation, snapshot)
+    except RunConflict:
         await _hand_back(manager, lease, ended.status if ended and record.status != "failed" else record.status)
         raise
     if conversation and record.owner:
@@ -65,7 +101,11 @@ async def take_over(
     budget = snapshot.budget if budget is None else renewed(snapshot.budget, budget)
     kind = config and context_type(config.member, snapshot.started)
     driver = Driver(manager, lease, snapshot, config, budget, kind, record)
-    await driver.read_signals()
+    try:
+        await driver.read_signals(signals)
+    except BaseException:
+        driver.free_slot()
+        raise
     resumed = RunResumed(agent=record.team, budget=write_budget(budget), seconds=snapshot.seconds, after_loss=is_lost)
     driver.journal.append(resumed)
     maybe = "" if is_gone(record.owner) else " That process may still be alive, and the call may still be under way."
@@ -99,7 +139,10 @@ async def set_aside(manager: RunManager, record: RunRecord, error: Exception, st
     """End a run in the index alone, since its journal cannot be read or added to. False if it has an owner."""
     if (lease := await _claim(manager, record)) is None:
         return False
-    await manager.store.leases.release(lease, [], status, record.summary | {"error": str(error), "set_aside": True})
+    summary = record.summary | {"error": str(error), "set_aside": True}
+    news = Announcement.of_set_aside(record, status, error, manager.store.link.now())
+    await manager.store.leases.release(lease, [], status, summary, notice=news.stored)
+    news.publish(manager.runtime)
     log.warning("run set aside", run_id=record.id, error=str(error))
     if (id := record.summary.get("conversation")) is not None:
         await clear_head(manager, manager.conversation_called(record.scope, id))
@@ -120,7 +163,7 @@ async def retry(manager: RunManager, record: RunRecord) -> None:
             status = snapshot.ended.status
             raise RunConflict(f'Run "{key.id}" has ended as {status} meanwhile.')
         if conversation := manager.conversation(snapshot.started):
-            await conversation.enter(key.id, joined=snapshot.joined)
+            await enter_again(manager, conversation, snapshot)
     except CoveyError:
         await _hand_back(manager, lease, status)
         raise

@@ -60,6 +60,7 @@ class Meters:
             nodes = [node for node, observer in self._nodes.items() if node.observer is observer and not node.closing]
         depths = {
             "due_runs": sum(node.backlog for node in nodes),
+            "queued_runs": sum(node.queued_runs for node in nodes),
             "conversations": sum(len(node.queued) for node in nodes),
             "budgets": sum(len(queue) for node in nodes for queue in list(node.budgets.queues.values())),
             "store": sum(node.store.link.queued for node in nodes),

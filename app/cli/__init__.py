@@ -16,6 +16,7 @@ COMMANDS = {
     "eval": ("_eval:app", "Score a team on a dataset."),
     "runs": ("_runs:app", "List, show, cancel, retry, export and delete runs."),
     "conversations": ("_conversations:conversations", "List the conversations, or show one."),
+    "backlog": ("_backlog:app", "Show the queued runs and stored messages, and deal with dead letters."),
     "erase": ("_erase:erase", "Erase all that is stored of a tenant, a conversation or a label."),
     "answer": ("_answer:answer", "List the questions that runs wait on, or answer one."),
     "signal": ("_signal:signal", "Send a signal to a run that waits for one."),

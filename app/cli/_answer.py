@@ -17,8 +17,8 @@ from covey.cli._run import SETUP, Setup, conclude
 from covey.cli._stored import check_store, opened, user_name
 from covey.cli._views import FORMS, question_text, suggestion
 from covey.runtime._errors import DamagedJournal, DefinitionError, NewerJournal, UnknownRun
+from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey
 
 Action = Literal["approve", "reject", "reply", "retry", "done", "take-over"]
 

@@ -12,7 +12,7 @@ from covey.cli._output import block, count, one_line, prints_aside, say, say_jso
 from covey.cli._stored import opened_to_read
 from covey.cli._views import team_label
 from covey.runtime._errors import DefinitionError
-from covey.runtime._store import Status
+from covey.runtime._run_record import OPEN, Status
 
 
 async def check(
@@ -33,7 +33,7 @@ async def check(
     """
     if not teams:
         raise DefinitionError("Say what to check, as in: covey check support:team")
-    statuses: list[Status] = ["running", "waiting", "failed", "exhausted"] if failed else ["running", "waiting"]
+    statuses: list[Status] = [*OPEN, "failed", "exhausted"] if failed else [*OPEN]
     with prints_aside(json):
         members = [member for target in teams for member in _members(target, trust)]
         async with opened_to_read(store) as opened:

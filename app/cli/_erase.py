@@ -2,18 +2,18 @@
 
 from dataclasses import asdict
 
-from covey.agents.core._labels import read_labels
 from covey.agents.erasure import _erase
 from covey.cli._options import COMMON, Common, Flag, Many
 from covey.cli._output import count, say, say_json
 from covey.cli._stored import opened
 from covey.runtime._errors import DefinitionError
+from covey.runtime._labels import read_labels
 
 
 async def erase(
     *, conversation: str | None = None, label: Many = (), whole_scope: Flag = False, common: Common = COMMON
 ) -> None:
-    """Erase runs, conversations, media, feedback and memory for good. Runs that have not ended are cancelled.
+    """Erase runs, conversations, media, feedback, messages and memory for good. Open runs are cancelled.
 
     Args:
         conversation: All of this conversation.
@@ -33,4 +33,5 @@ async def erase(
         say_json(asdict(erased))
     else:
         counts = f"{count(erased.runs, 'run')}, {count(erased.conversations, 'conversation')}"
+        counts += f", {count(erased.messages, 'stored message')}" if erased.messages else ""
         say(f"Erased {counts} and {erased.memories:,} {'entry' if erased.memories == 1 else 'entries'} of memory.")

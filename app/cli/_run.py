@@ -8,7 +8,6 @@ from typing import Any
 from cyclopts import Parameter
 
 from covey.agents.core._budget import Budget
-from covey.agents.core._labels import read_labels
 from covey.agents.core._values import to_text
 from covey.agents.members._human import ask_in_terminal, printable
 from covey.agents.runs._result import Result
@@ -18,8 +17,9 @@ from covey.cli._options import COMMON, SPENDING, Common, Deps, Flag, Many, Model
 from covey.cli._output import check_writable, prints_aside, say, say_json
 from covey.cli._views import RunView, suggestion
 from covey.runtime._errors import DefinitionError
+from covey.runtime._labels import read_labels
+from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey
 
 _EXIT_CODES = {"completed": 0, "waiting": 3}
 

@@ -11,7 +11,6 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from covey._reading import newest
-from covey.agents.core._labels import read_labels
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._runs import RunInfo, Runs
 from covey.agents.runs._whole_updates import WholeUpdates
@@ -20,7 +19,8 @@ from covey.cli._output import clock, complain, count, money, one_line, say, say_
 from covey.cli._stored import opened, user_name
 from covey.cli._views import read_view, team_label
 from covey.runtime._errors import DamagedJournal, DefinitionError, NewerJournal, RunConflict, did_you_mean
-from covey.runtime._store import RunKey, Status
+from covey.runtime._labels import read_labels
+from covey.runtime._run_record import OPEN, RunKey, Status
 
 app = App(name="runs", help="List, show, cancel, retry, export and delete stored runs.", version_flags=[])
 
@@ -94,7 +94,7 @@ async def show(run_id: str, /, *, common: Common = COMMON) -> None:
 
 @app.command
 async def cancel(run_ids: list[str], /, *, by: str | None = None, common: Common = COMMON) -> None:
-    """Cancel runs that are running or waiting, and wait until they have stopped.
+    """Cancel runs that are queued, running or waiting, and wait until they have stopped.
 
     Args:
         run_ids: The runs.
@@ -180,7 +180,7 @@ async def delete(run_ids: list[str], /, *, common: Common = COMMON) -> None:
     async with opened(common.store) as runtime:
         for run_id in run_ids:
             record = await runtime.service(RunManager).record(RunKey(common.scope, run_id))
-            if record.status in ("running", "waiting"):
+            if record.status in OPEN:
                 raise RunConflict(f'Run "{run_id}" is {record.status}. Cancel it before you delete it.')
         for run_id in run_ids:
             await Runs(runtime).delete(run_id, scope=common.scope)
@@ -189,7 +189,7 @@ async def delete(run_ids: list[str], /, *, common: Common = COMMON) -> None:
 
 @app.command
 async def prune(*, older_than: str, all_scopes: Flag = False, common: Common = COMMON) -> None:
-    """Delete the runs that ended long ago. Those that are running or waiting stay.
+    """Delete the runs that ended long ago, and old dead letters. Runs and messages that are not finished stay.
 
     Args:
         older_than: An age such as 30d, in s, m, h, d or w.

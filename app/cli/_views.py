@@ -25,8 +25,8 @@ from covey.agents.runs._snapshot import RunSnapshot
 from covey.cli._options import STORE, Common
 from covey.cli._output import block, clock, count, money, one_line
 from covey.runtime._errors import DamagedJournal, NewerJournal
+from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey
 
 FORMS = {
     "approval": ("approve", "reject WHY"),

@@ -16,6 +16,7 @@ from covey.agents.engine._concurrency import gather, raise_first
 from covey.agents.hosting._sweeper import Sweeper
 from covey.agents.members._human import printable
 from covey.agents.members._member import Member
+from covey.agents.runs._manager import RunManager
 from covey.cli._load import load_deps, load_target
 from covey.cli._node import ANY_PORT, NODE, NodeOptions
 from covey.runtime._errors import CoveyError, DefinitionError
@@ -25,25 +26,29 @@ from covey.runtime.actors._actor import Actor
 _STOP = (signal.SIGTERM, signal.SIGINT)
 
 
-def worker(*targets: str, processes: int = 1, node: NodeOptions = NODE) -> None:
+def worker(*targets: str, processes: int = 1, concurrency: int | None = None, node: NodeOptions = NODE) -> None:
     """Host agents, teams or actor classes until SIGTERM, then finish the work in hand.
 
     Args:
         targets: What to host, each a team file or MODULE:NAME. A NAME may be a list of several, or an async function
             that gets the runtime and hosts what it likes.
         processes: How many nodes to run. They take the ports from the transport's onwards.
+        concurrency: The most runs of each agent or team that each node works on at once. Without it, a node takes
+            queued runs while it has fewer than 100.
     """
     if not targets:
         raise DefinitionError("Say what to host, as in: covey worker support:billing")
     if not 1 <= processes <= 256:
         raise DefinitionError(f"--processes takes 1 to 256, not {processes}.")
+    if concurrency is not None and not 1 <= concurrency <= 1_000_000:
+        raise DefinitionError(f"--concurrency takes 1 to 1,000,000, not {concurrency}.")
     if processes == 1:
-        _run_node(targets, node, None)
+        _run_node(targets, node, concurrency, None)
     else:
-        _supervise(targets, node, processes)
+        _supervise(targets, node, concurrency, processes)
 
 
-def _supervise(targets: tuple[str, ...], node: NodeOptions, count: int) -> None:
+def _supervise(targets: tuple[str, ...], node: NodeOptions, concurrency: int | None, count: int) -> None:
     """Run `count` nodes, pass signals on to them, and stop them all when one ends."""
     context, joining = multiprocessing.get_context("spawn"), node.joining
     transport, peers = joining.transport or ANY_PORT, joining.peer
@@ -60,7 +65,7 @@ def _supervise(targets: tuple[str, ...], node: NodeOptions, count: int) -> None:
         address, tell_address = context.Pipe(duplex=False)
         advertise = joining.advertise and _nth(joining.advertise, index)
         own = replace(node, joining=replace(joining, transport=_nth(transport, index), advertise=advertise, peer=peers))
-        children.append(child := context.Process(target=_run_node, args=(targets, own, tell_address)))
+        children.append(child := context.Process(target=_run_node, args=(targets, own, concurrency, tell_address)))
         child.start()
         running.append(child)
         tell_address.close()
@@ -89,9 +94,13 @@ def _outlive(parent: multiprocessing.process.BaseProcess) -> None:
 
 
 def _run_node(
-    targets: tuple[str, ...], node: NodeOptions, parent: multiprocessing.connection.Connection | None
+    targets: tuple[str, ...],
+    node: NodeOptions,
+    concurrency: int | None,
+    parent: multiprocessing.connection.Connection | None,
 ) -> None:
     async def start(runtime: Runtime, hosted: list[Any]) -> None:
+        runtime.service(RunManager).hosted.concurrency = concurrency
         await _host_all(runtime, hosted, await load_deps(node.deps))
         line = printable(f"Node {runtime.node} at {runtime.address} hosts {_names(runtime)}.")
         print(f"{line}\n", end="", flush=True)  # one write, so that nodes which share a log keep their lines whole

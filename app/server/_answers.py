@@ -9,7 +9,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from covey.agents.core._questions import Answer, read_answer
 from covey.agents.runs._run import Run
 from covey.runtime._errors import DefinitionError
-from covey.runtime._store import RunKey, Store
+from covey.runtime._run_record import RunKey
+from covey.runtime._store import Store
 from covey.server._http import Refused, storable
 
 FEEDBACK = "feedback:"

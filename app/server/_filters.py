@@ -5,9 +5,9 @@ from typing import Annotated, TypeVar
 from pydantic import AwareDatetime, BeforeValidator, Field
 from starlette.requests import Request
 
-from covey.agents.core._labels import read_labels
-from covey.agents.runs._options import LONGEST_ID
-from covey.runtime._store import Status
+from covey.runtime._labels import read_labels
+from covey.runtime._names import LONGEST_ID
+from covey.runtime._run_record import Status
 from covey.server._http import Query, read_query
 
 

@@ -14,12 +14,14 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from covey._json import to_json
 from covey._reading import unanswered
-from covey.agents.core._labels import checked_labels
 from covey.agents.runs._manager import check_not_set_aside
-from covey.agents.runs._options import LONGEST_ID, RunOptions
+from covey.agents.runs._options import RunOptions
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import Runs, run_info
 from covey.runtime._errors import CoveyError, UnknownQuestion
+from covey.runtime._labels import checked_labels
+from covey.runtime._names import LONGEST_ID
+from covey.runtime._run_record import OPEN
 from covey.runtime._store_link import POLL
 from covey.server._access import Caller, caller_of
 from covey.server._answers import Answering, Feedback, Signalling, read_feedback
@@ -199,12 +201,15 @@ class RunRoutes:
             return reply(set_aside_view(info, caller), status)
         snapshot = await manager.snapshot(key)
         is_owned = bool(snapshot.ended and snapshot.ended.waits) and (await manager.record(key)).status == "running"
-        return reply(run_view(snapshot, await unanswered(manager.store, snapshot), caller, is_owned), status)
+        view = run_view(snapshot, await unanswered(manager.store, snapshot), caller, is_owned) | {
+            "version": info.version
+        }
+        return reply(view | {"status": "queued"} if info.status == "queued" and not snapshot.ended else view, status)
 
     async def _is_over(self, run: Run[Any], after: int) -> bool:
         """Whether it has ended, and has no event after this one."""
         manager = self._service.manager
-        if (await manager.record(key_of(run))).status in ("running", "waiting"):
+        if (await manager.record(key_of(run))).status in OPEN:
             return False
         return not await manager.store.journal.read(key_of(run), after)
 

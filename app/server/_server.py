@@ -12,8 +12,8 @@ from covey.agents.members._member import Member
 from covey.agents.models._pool import ModelSpec
 from covey.agents.speech._voice import Voice
 from covey.runtime._errors import DefinitionError, StoreError
+from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey
 from covey.server._access import Gate, Identify
 from covey.server._chat import ChatRoutes
 from covey.server._http import reply

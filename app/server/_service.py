@@ -12,8 +12,9 @@ from covey.agents.runs._manager import RunManager
 from covey.agents.runs._options import RunOptions
 from covey.agents.runs._run import Run
 from covey.runtime._errors import DefinitionError
+from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey, unknown_run
+from covey.runtime._store import unknown_run
 from covey.server._access import Caller
 from covey.server._http import RETRY_SOON, Refused
 

@@ -18,7 +18,6 @@ from covey.agents.core._questions import Question
 from covey.agents.engine._concurrency import gather, raise_first
 from covey.agents.models._model import ModelError
 from covey.agents.runs._conversation import Conversation
-from covey.agents.runs._options import LONGEST_ID
 from covey.agents.runs._queueing import clear_head
 from covey.agents.runs._run import Run
 from covey.agents.speech._audio import HIGHEST_RATE, LOWEST_RATE, Audio
@@ -26,6 +25,7 @@ from covey.agents.speech._sentences import SentenceSplitter
 from covey.agents.speech._turn_detector import TurnDetector
 from covey.agents.speech._voice import BudgetedVoice, Voice
 from covey.runtime._errors import BudgetExceeded, CoveyError, DefinitionError
+from covey.runtime._names import LONGEST_ID
 from covey.runtime._store_link import POLL
 from covey.runtime.actors._envelope import outlast
 from covey.server._access import Caller, caller_of

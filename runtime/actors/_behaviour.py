@@ -60,6 +60,8 @@ class Behaviour:
     starts: bool = False
     stops: bool = False
     adapt: Callable[[Handler], Handler] | None = None
+    takes_plain_data: bool = False
+    """Whether its handler for `object` gets, as plain data, what another node tells it of a class that it lacks."""
 
     def __post_init__(self) -> None:
         for name in ("mailbox", "concurrency"):

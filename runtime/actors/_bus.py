@@ -34,20 +34,22 @@ class Bus:
         self.dead_letters = 0
         self._choices = count(1)
 
-    async def publish(self, topic: str, message: object) -> None:
+    async def publish(self, topic: str, message: object, origin: bytes = b"") -> None:
         """Send to every plain subscriber and to one member of each group, and wait while a mailbox is full."""
         subscribers, groups = self.topics.audience(topic)
         cluster = self._system.cluster
-        blocked = [] if cluster is None else cluster.publish(topic, message)
+        blocked = [] if cluster is None else cluster.publish(topic, message, origin)
         for subscription in subscribers:
             ref = subscription.ref
             destination, envelope = ref._destination(), Copy(message, ref)
+            if origin:
+                envelope.origin = origin
             if subscription.when_full == "drop":
                 offer(subscription, destination, envelope)
             elif not destination.post(envelope):
                 blocked.append(envelope)
         for members in groups.values():
-            share = Share(message, topic, self._choose(members))
+            share = Share(message, topic, self._choose(members), origin)
             if not share.ref._destination().post(share):
                 blocked.append(share)
             elif share.unsendable is not None:
@@ -81,7 +83,7 @@ class Bus:
         """Give another member the message of one that stopped before it began on it."""
         members = self._members(refused.topic, refused.member.group or "")
         if others := [member for member in members if member.ref != refused.ref]:
-            share = Share(refused.message, refused.topic, self._choose(others))
+            share = Share(refused.message, refused.topic, self._choose(others), refused.origin)
             share.ref._destination().post(share)
         else:
             self.dead_letter(refused.message, refused.ref, ActorStopped(f"{refused.ref} has stopped."))

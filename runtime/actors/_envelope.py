@@ -46,6 +46,8 @@ class Envelope:
     waiter: asyncio.Future[Any] | None = None
     awaits: set[Envelope] | None = None
     probe: str | None = None
+    origin = b""
+    """Of a publication, its encoded `Origin`."""
     # Between nodes: its number on the link it left by, and whether it came in by one.
     call = 0
     forwarded = False

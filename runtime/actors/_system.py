@@ -39,7 +39,7 @@ class System:
         self.pending: dict[ActorRef[Any], PendingMail] = {}
         self.cluster: Cluster | None = None
         self.changed = asyncio.Event()
-        self.closing = self.closed = False
+        self.draining = self.closing = self.closed = False
         self._count = 0
 
     async def spawn(

@@ -1,4 +1,4 @@
-"""Topics with NATS's wildcards, and the index of who subscribes to them."""
+"""Subscriptions, and the index of who subscribes to each topic."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from covey.runtime._errors import DefinitionError
+from covey.runtime._patterns import check_group, check_topic, matches
 from covey.runtime.actors._envelope import Envelope
 from covey.runtime.actors._ref import ActorRef
 
-MAX_TOPIC = 1024
 MAX_REMEMBERED = 10_000
 
 
@@ -71,29 +71,9 @@ class Copy(Envelope):
 class Share(Copy):
     """A publication for the one member of a group that was chosen."""
 
-    def __init__(self, message: object, topic: str, member: GroupMember) -> None:
+    def __init__(self, message: object, topic: str, member: GroupMember, origin: bytes) -> None:
         super().__init__(message, member.ref)
-        self.topic, self.member = topic, member
-
-
-def check_topic(topic: str, *, wildcards: bool) -> None:
-    if not isinstance(topic, str) or len(topic) > MAX_TOPIC:
-        raise DefinitionError(f"A topic must be text of at most {MAX_TOPIC} characters, not {topic!r:.60}.")
-    segments = topic.split(".")
-    if "" in segments:
-        raise DefinitionError(f'Topic "{topic}" has an empty segment. Write words between dots, as in "orders.paid".')
-    if not wildcards and ("*" in segments or ">" in segments):
-        raise DefinitionError(f'Cannot publish to "{topic}": wildcards are only for subscribing.')
-    if ">" in segments[:-1]:
-        raise DefinitionError(f'In "{topic}", ">" must be last. Use "*" for one segment.')
-
-
-def matches(pattern: str, topic: str) -> bool:
-    wanted, given = pattern.split("."), topic.split(".")
-    if wanted[-1] == ">" and len(given) >= len(wanted):
-        wanted.pop()
-        del given[len(wanted) :]
-    return len(wanted) == len(given) and all(want in ("*", have) for want, have in zip(wanted, given, strict=True))
+        self.topic, self.member, self.origin = topic, member, origin
 
 
 class Topics:
@@ -122,8 +102,7 @@ class Topics:
             raise DefinitionError(f'when_full must be "wait" or "drop", not {when_full!r}.')
         if group is None:
             return self.add(Subscription(pattern, ref, when_full, self))
-        if not isinstance(group, str) or not 0 < len(group) <= MAX_TOPIC:
-            raise DefinitionError(f"The name of a group is text of 1 to {MAX_TOPIC} characters, not {group!r:.60}.")
+        check_group(group)
         if when_full == "drop":
             raise DefinitionError(f'Group "{group}" drops nothing: publishers wait when all its members are full.')
         node, mailbox = ref._system.node, ref._cls.__behaviour__.mailbox

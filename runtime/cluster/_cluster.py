@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from covey.runtime._patterns import matches
 from covey.runtime._store import Store
 from covey.runtime._transport import Transport
 from covey.runtime.actors._actor import Actor
 from covey.runtime.actors._envelope import Envelope
 from covey.runtime.actors._ref import ActorRef
 from covey.runtime.actors._system import System
-from covey.runtime.actors._topics import MAX_REMEMBERED, DeadLetter, GroupMember, Subscription, matches
+from covey.runtime.actors._topics import MAX_REMEMBERED, DeadLetter, GroupMember, Subscription
 from covey.runtime.cluster._codec import encode
-from covey.runtime.cluster._inbound import Inbound, Shared, Told
+from covey.runtime.cluster._inbound import Inbound
 from covey.runtime.cluster._link import Link
 from covey.runtime.cluster._membership import Membership
 from covey.runtime.cluster._outbound import Outbound, Publication
@@ -123,14 +124,14 @@ class Cluster:
             ]
         return audience
 
-    def publish(self, topic: str, message: object) -> list[Envelope]:
+    def publish(self, topic: str, message: object, origin: bytes) -> list[Envelope]:
         """Send to the nodes that subscribe, and return the envelopes that the publisher has to wait for."""
         if not (audience := self.audience(topic)):
             return []
         body, blocked = encode(message, type(message)), list[Envelope]()
         for peer in audience:
             envelope = Publication(message, ActorRef(self._system, Actor, "<topic>", topic, peer.node))
-            envelope.body = body
+            envelope.body, envelope.origin = body, origin
             if not peer.outbound.post(envelope):
                 blocked.append(envelope)
         return blocked
@@ -146,8 +147,8 @@ class Cluster:
         peer = self.peers[node] = Peer(node, link, outbound, inbound)
         peer.actions = {
             Code.ASK: inbound.on_ask,
-            Code.TELL: partial(inbound.on_tell, Told),
-            Code.SHARE: partial(inbound.on_tell, Shared),
+            Code.TELL: inbound.on_tell,
+            Code.SHARE: inbound.on_share,
             Code.PUBLISH: inbound.on_publish,
             Code.STOP: inbound.on_stop,
             Code.CANCEL: inbound.on_cancel,

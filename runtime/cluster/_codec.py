@@ -8,7 +8,7 @@ from typing import Any, Union, get_args, get_origin
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from covey.runtime._errors import WireError
+from covey.runtime._errors import UnhandledMessage, WireError
 from covey.runtime._packing import pack
 from covey.runtime.actors._behaviour import Behaviour
 from covey.runtime.cluster._wire import MAX_MESSAGE, decode_plain
@@ -75,6 +75,17 @@ def message_class(behaviour: Behaviour, name: str) -> type:
     if (found := _named(classes, name)) is None or found is object:
         raise behaviour.unhandled(name.partition(":")[2][:200])
     return found
+
+
+def read_message(behaviour: Behaviour, name: str, body: bytes, system: object, *, or_plain: bool) -> Any:
+    """The message as its class. With `or_plain`, a handler for `object` gets plain data if none names the class."""
+    try:
+        cls: Any = message_class(behaviour, name)
+    except UnhandledMessage:
+        if not (or_plain and object in behaviour.declared):
+            raise
+        cls = Any
+    return decode(body, cls, system)
 
 
 def _named(classes: list[type], name: str) -> type | None:

@@ -12,7 +12,7 @@ from covey.runtime.actors._cell import STOP
 from covey.runtime.actors._envelope import Envelope
 from covey.runtime.actors._ref import ActorRef
 from covey.runtime.actors._system import System
-from covey.runtime.cluster._codec import decode, encode, message_class, reply_type, type_name
+from covey.runtime.cluster._codec import decode, encode, message_class, read_message, reply_type, type_name
 from covey.runtime.cluster._link import Link
 from covey.runtime.cluster._wire import Code
 
@@ -127,19 +127,34 @@ class Inbound:
         self.open[call] = envelope = Asked(message, ref, self, call)
         ref._destination().post(envelope)
 
-    def on_tell(self, told: type[Told], call: int, kind: str, key: str, pinned: bool, name: str, body: bytes) -> None:
+    def on_share(self, call: int, kind: str, key: str, pinned: bool, origin: bytes, name: str, body: bytes) -> None:
+        self.on_tell(call, kind, key, pinned, name, body, Shared, origin)
+
+    def on_tell(
+        self,
+        call: int,
+        kind: str,
+        key: str,
+        pinned: bool,
+        name: str,
+        body: bytes,
+        told: type[Told] = Told,
+        origin: bytes = b"",
+    ) -> None:
         try:
             ref = self._address(kind, key, pinned)
-            message = decode(body, message_class(ref._cls.__behaviour__, name), self._system)
+            behaviour = ref._cls.__behaviour__
+            message = read_message(behaviour, name, body, self._system, or_plain=behaviour.takes_plain_data)
         except Exception as error:
             address: ActorRef[Any] = ActorRef(self._system, Actor, kind, key, None)
             told(body, address, self, call, set()).fail(error)
             return
         self.open[call] = envelope = told(message, ref, self, call, set())
+        envelope.origin = origin
         if ref._destination().post(envelope):
             envelope.admit()
 
-    def on_publish(self, call: int, topic: str, name: str, body: bytes) -> None:
+    def on_publish(self, call: int, topic: str, origin: bytes, name: str, body: bytes) -> None:
         bus = self._system.bus
         decoded: dict[type, Any] = {}
         pending: set[Told] = set()
@@ -155,7 +170,8 @@ class Inbound:
             if subscription.when_full == "drop":
                 offer(subscription, ref._destination(), Envelope(decoded[cls], ref))
             else:
-                copies.append(Told(decoded[cls], ref, self, call, pending))
+                copies.append(copy := Told(decoded[cls], ref, self, call, pending))
+                copy.origin = origin
         if not copies:
             self.link.taken(call)
         for envelope in copies:

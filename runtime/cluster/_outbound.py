@@ -91,9 +91,12 @@ class Outbound:
             return (Code.STOP, call, ref.kind, ref.key), 0
         cls: type = type(message)
         if isinstance(envelope, Publication):
-            return (Code.PUBLISH, call, ref.key, type_name(cls), envelope.body), len(envelope.body)
+            return (Code.PUBLISH, call, ref.key, envelope.origin, type_name(cls), envelope.body), len(envelope.body)
         body = encode(message, cls)
-        code = _ASK if envelope.wants_reply else Code.SHARE if isinstance(envelope, Share) else _TELL
+        if isinstance(envelope, Share):
+            address = ref.kind, ref.key, ref.node is not None
+            return (Code.SHARE, call, *address, envelope.origin, type_name(cls), body), len(body)
+        code = _ASK if envelope.wants_reply else _TELL
         return (code, call, ref.kind, ref.key, ref.node is not None, type_name(cls), body), len(body)
 
     def _enter(self, window: SendWindow, item: tuple[Any, ...]) -> None:

@@ -42,7 +42,7 @@ class Code(IntEnum):
 
     ASK = 0, (int, str, str, bool, str, bytes)  # id, kind, key, pinned, type, body
     TELL = 1, (int, str, str, bool, str, bytes)  # the same
-    PUBLISH = 2, (int, str, str, bytes)  # id, topic, type, body
+    PUBLISH = 2, (int, str, bytes, str, bytes)  # id, topic, origin, type, body
     STOP = 3, (int, str, str)  # id, kind, key
     REPLY = 4, (int, str, bytes)  # id, type, body
     ERROR = 5, (int, str, str, str, str, str)  # id, base class, type, text, traceback, node
@@ -57,7 +57,10 @@ class Code(IntEnum):
     PLACE = 14, (int, str, str)  # id, kind, key
     ANSWER = 15, (int, str)  # id, a node or ""
     MOVED = 16, (str, str)  # kind, key
-    SHARE = 17, (int, str, str, bool, str, bytes)  # a TELL to a member of a group
+    SHARE = (
+        17,
+        (int, str, str, bool, bytes, str, bytes),
+    )  # a TELL to a member of a group, with an origin before its type
     HANDLED = 18, (int, bool)  # id of a SHARE that its member has finished with, whether it was refused unread
     MEMBER = 19, (str, str, str, str, str, int)  # pattern, group, kind, key, pinned node or "", mailbox size (0: left)
 

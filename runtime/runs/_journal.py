@@ -7,7 +7,9 @@ from typing import Any
 
 from covey.runtime._errors import StoreError
 from covey.runtime._events import Event, StepFailed, StepFinished, StepStarted, check_readable
-from covey.runtime._store import Lease, Status, Store
+from covey.runtime._message_store import Notice
+from covey.runtime._run_record import Lease, Status
+from covey.runtime._store import Store
 
 Listener = Callable[[Sequence[Event]], None]
 """Gets each batch of a run's events once it is committed. It never raises."""
@@ -165,7 +167,13 @@ class Journal(StepIndex):
                 watcher.set_result(None)
 
     async def release(
-        self, last: Sequence[Event], status: Status, summary: dict[str, Any], due_in: float | None, letters: int | None
+        self,
+        last: Sequence[Event],
+        status: Status,
+        summary: dict[str, Any],
+        due_in: float | None,
+        letters: int | None,
+        notice: Notice | None = None,
     ) -> bool:
         """Append `last` and give up the lease. If the inbox has over `letters` signals, do neither and return False."""
         if self._writing is _PROVISIONAL:
@@ -177,7 +185,7 @@ class Journal(StepIndex):
             self.append(event)
         try:
             released = await self._store.leases.release(
-                self.lease, last, status, summary, due_in=due_in, letters=letters
+                self.lease, last, status, summary, due_in=due_in, letters=letters, notice=notice
             )
         except BaseException:
             self._error = StoreError(f'Run "{self._run_id}" may have been given up, so nothing more is written to it.')

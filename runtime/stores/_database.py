@@ -10,7 +10,8 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from covey.runtime._errors import DefinitionError
 from covey.runtime._names import encode
-from covey.runtime._store import Done, Lease
+from covey.runtime._run_record import Lease
+from covey.runtime._store import Done
 from covey.runtime._store_link import StoreLink
 from covey.runtime.stores._executor import BatchExecutor, Job
 

@@ -115,6 +115,8 @@ def _is_dropped(job: Job[Any]) -> bool:
 
 def _report(jobs: Sequence[Job[Any]], link: StoreLink) -> None:
     link.queued -= len(jobs)
+    while link.committed:
+        link.notify(link.committed.popleft())
     for job in jobs:
         if link.on_wait:
             link.on_wait(monotonic() - job.submitted)

@@ -1,23 +1,16 @@
 """The default store. It lives in one process, keeps events by reference, and forgets old runs."""
 
 import re
-from bisect import bisect_right
-from collections import OrderedDict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from heapq import nsmallest
-from itertools import islice
-from operator import attrgetter
-from time import time
-from typing import Any
 
-from covey.runtime._errors import DefinitionError
-from covey.runtime._events import Event
-from covey.runtime._names import check_length
-from covey.runtime._packing import pack, unpack
-from covey.runtime._store import START, Done, Lease, Place, RunKey, RunRecord, Status, lease_lost, unknown_run
+from covey.runtime._errors import BacklogFull, DefinitionError
+from covey.runtime._queue_store import QueueCounts, QueuedRun, Taken, queue_full
 from covey.runtime._store_link import StoreLink
+from covey.runtime.stores._memory_messages import MemoryMessages
+from covey.runtime.stores._memory_queue import MemoryQueue
 from covey.runtime.stores._memory_records import MemoryRecords
+from covey.runtime.stores._memory_runs import MemoryRuns
 
 DEFAULT_KEEP = 1000
 
@@ -34,8 +27,11 @@ class MemoryStore:
                 f'The store "{url}" should be "memory://", or "memory://?keep=N" for a whole number N.'
             )
         self.url = url
-        self.journal = self.leases = self.inbox = self.index = _Runs(int(match[1] or DEFAULT_KEEP))
         self.records, self.link = MemoryRecords(), StoreLink()
+        self.messages, order = MemoryMessages(self.link), MemoryQueue(self.link)
+        runs = MemoryRuns(int(match[1] or DEFAULT_KEEP), order, self.messages)
+        self.journal = self.leases = self.inbox = self.index = runs
+        self.queue = _Queue(runs, order, self.messages)
 
     async def open(self, *, read_only: bool = False) -> None:
         pass
@@ -44,211 +40,40 @@ class MemoryStore:
         pass
 
 
-@dataclass(slots=True)
-class _Run:
-    key: RunKey
-    team: str
-    status: Status
-    created: float
-    updated: float
-    due: float | None
-    summary: dict[str, Any]
-    lease: Lease | None
-    events: list[Event]
-    version: str
-    tags: Collection[str]
-    grace: float | None = None
+@dataclass
+class _Queue:
+    """`QueueStore`. What it awaits never waits, so each method is atomic."""
 
-    def is_held(self) -> bool:
-        return self.lease is not None and self.due is not None and self.due > time()
+    _runs: MemoryRuns
+    _order: MemoryQueue
+    _messages: MemoryMessages
 
-    def record(self) -> RunRecord:
-        owner, summary = self.lease.owner if self.lease else None, unpack(pack(self.summary))
-        return RunRecord(
-            *self.key, self.team, self.status, self.created, self.updated, owner, self.due, summary, self.version
-        )
+    async def add(self, runs: Sequence[QueuedRun], owner: str) -> list[bool | BacklogFull]:
+        return [await self._add(new, owner) for new in runs]
 
-
-class _Runs:
-    """The journal, leases, inbox and index. No method awaits, so each is atomic."""
-
-    def __init__(self, keep: int) -> None:
-        self._keep = keep
-        self._runs: dict[RunKey, _Run] = {}  # Oldest first.
-        self._ended: OrderedDict[RunKey, None] = OrderedDict()
-        self._letters: dict[RunKey, dict[str, bytes]] = {}  # Only the runs that have any.
-        self._last_created = 0.0
-        self._last_lease = 0  # Counted across runs, so a deleted run's lease is invalid for a new run with its id.
-
-    def append(self, lease: Lease, events: Sequence[Event], done: Done) -> None:
-        self._held(lease).events += events
-        done(None)
-
-    async def read(self, run: RunKey, after: int = 0) -> list[Event]:
-        events = self._runs[run].events if run in self._runs else []
-        return events[bisect_right(events, after, key=attrgetter("seq")) :]
-
-    async def create(
-        self,
-        run: RunKey,
-        team: str,
-        summary: dict[str, Any],
-        events: Sequence[Event],
-        owner: str,
-        seconds: float,
-        version: str = "",
-        tags: Collection[str] = (),
-    ) -> Lease | None:
-        if run in self._runs:
-            return None
-        check_length("A run's scope, id and team", run.scope + run.id + team)
-        now = time()
-        created = self._last_created = now if now > self._last_created else self._last_created + 1e-6
-        self._last_lease += 1
-        lease = Lease(run, owner, self._last_lease)
-        self._runs[run] = _Run(
-            run, team, "running", created, created, now + seconds, summary, lease, list(events), version, tags
-        )
-        return lease
-
-    async def claim(
-        self, run: RunKey, owner: str, seconds: float, *, replacing: str | None = None, updated: float | None = None
-    ) -> Lease | None:
-        found = self._runs.get(run)
-        if found is None or updated not in (None, found.updated):
-            return None
-        if found.lease and found.is_held() and found.lease.owner != replacing:
-            return None
-        self._ended.pop(run, None)
-        self._last_lease += 1
-        found.lease, found.status, found.updated = Lease(run, owner, self._last_lease), "running", time()
-        found.due, found.grace = found.updated + seconds, None
-        return found.lease
-
-    async def renew(self, owner: str, runs: Collection[RunKey], seconds: float) -> set[RunKey]:
-        due, lost = time() + seconds, set()
-        for run in runs:
-            found = self._runs.get(run)
-            if found and found.lease and found.lease.owner == owner:
-                found.due = due if found.grace is None else found.due
-            else:
-                lost.add(run)
-        return lost
-
-    async def extend(self, lease: Lease, seconds: float, *, grace: float | None = None, letters: int = 0) -> bool:
-        found = self._held(lease)
-        if grace is not None and len(self._letters.get(lease.run, ())) > letters:
+    async def _add(self, new: QueuedRun, owner: str) -> bool | BacklogFull:
+        if not (self._order.has_room_for(new) or await self._runs.get(new.run)):
+            return queue_full(new)
+        if new.delivery is not None and not self._messages.consume(new.delivery):
             return False
-        found.updated, found.due, found.grace = time(), time() + seconds, grace
+        if not await self._runs.create(new.run, new.team, new.summary, new.events, owner, 0, new.version, new.tags):
+            return False
+        self._order.add(new, self._runs.mark_queued(new.run))
         return True
 
-    async def release(
-        self,
-        lease: Lease,
-        events: Sequence[Event],
-        status: Status,
-        summary: dict[str, Any],
-        *,
-        due_in: float | None = None,
-        letters: int | None = None,
-    ) -> bool:
-        found = self._held(lease)
-        if letters is not None and len(self._letters.get(lease.run, ())) > letters:
-            return False
-        found.events += events
-        found.lease, found.status, found.summary, found.updated = None, status, summary, time()
-        found.due, found.grace = None if due_in is None else found.updated + max(0, due_in), None
-        if status != "running" and status != "waiting":
-            self._ended[lease.run] = None
-            if len(self._ended) > self._keep:
-                self._forget(self._ended.popitem(last=False)[0])
-        return True
+    async def next_due(self, queues: Collection[tuple[str, str]]) -> dict[tuple[str, str], float]:
+        return self._order.next_due(queues)
 
-    async def post(self, run: RunKey, key: str, letter: Any) -> Any:
-        return (await self.post_all(run, {key: letter})).get(key, unpack(pack(letter)))
+    async def take(
+        self, team: str, versions: Sequence[str], limit: int, after: tuple[str, str] | None, owner: str, seconds: float
+    ) -> list[Taken]:
+        runs, taken = self._runs, []
+        for run in self._order.choose(team, versions, limit, after):
+            record, lease = await runs.get(run), await runs.claim(run, owner, seconds)
+            assert record and lease
+            runs.set_version(run, versions[0])
+            taken.append(Taken(record, lease, await runs.read(run), len(await runs.letters(run))))
+        return taken
 
-    async def post_all(self, run: RunKey, letters: Mapping[str, Any]) -> dict[str, Any]:
-        packed = {key: pack(letter) for key, letter in letters.items()}
-        found = self._runs.get(run)
-        if found is None:
-            raise unknown_run(run)
-        stored = self._letters.setdefault(run, {})
-        if earlier := {key: unpack(stored[key]) for key in packed if key in stored}:
-            return earlier
-        stored |= packed
-        if found.status == "waiting":
-            found.due = time() if found.due is None else min(found.due, time())
-        elif found.grace is not None and found.due is not None:
-            found.due = min(found.due, time() + found.grace)
-        return {}
-
-    async def letters(self, run: RunKey) -> list[tuple[str, Any]]:
-        return [(key, unpack(data)) for key, data in self._letters.get(run, {}).items()]
-
-    async def counts(self, owner: str) -> dict[RunKey, int]:
-        return {
-            run: len(letters)
-            for run, letters in self._letters.items()
-            if (lease := self._runs[run].lease) and lease.owner == owner
-        }
-
-    async def get(self, run: RunKey) -> RunRecord | None:
-        found = self._runs.get(run)
-        return found.record() if found else None
-
-    async def find(
-        self,
-        *,
-        scope: str | None = None,
-        status: Status | None = None,
-        team: str | None = None,
-        before: float | None = None,
-        limit: int = 100,
-        version: str | None = None,
-        since: float | None = None,
-        tags: Collection[str] = (),
-    ) -> list[RunRecord]:
-        matches = (
-            run.record()
-            for run in reversed(self._runs.values())
-            if scope in (None, run.key.scope)
-            and status in (None, run.status)
-            and team in (None, run.team)
-            and version in (None, run.version)
-            and (before is None or run.created < before)
-            and (since is None or run.created >= since)
-            and all(each in run.tags for each in tags)
-        )
-        return list(islice(matches, min(max(limit, 0), len(self._runs))))
-
-    async def due(
-        self, teams: Collection[str], limit: int, version: str = "", *, after: Place = START, ahead: float = 0.0
-    ) -> list[RunRecord]:
-        place = attrgetter("due", "created")
-        later = (run for run in self._due(teams, version, time() + ahead) if place(run) > after)
-        return [run.record() for run in nsmallest(limit, later, key=place)]
-
-    async def count_due(self, teams: Collection[str], version: str = "") -> int:
-        return len(self._due(teams, version, time()))
-
-    def _due(self, teams: Collection[str], version: str, by: float) -> list[_Run]:
-        overdue = (run for run in self._runs.values() if run.due is not None and run.due <= by)
-        return [run for run in overdue if run.team in teams and run.version == version]
-
-    async def delete(self, run: RunKey) -> bool:
-        found = self._runs.get(run)
-        if found is None or found.is_held():
-            return False
-        self._ended.pop(run, None)
-        self._forget(run)
-        return True
-
-    def _held(self, lease: Lease) -> _Run:
-        found = self._runs.get(lease.run)
-        if found is None or (found.lease is not lease and found.lease != lease):
-            raise lease_lost(lease)
-        return found
-
-    def _forget(self, run: RunKey) -> None:
-        del self._runs[run]
-        self._letters.pop(run, None)
+    async def counts(self) -> list[QueueCounts]:
+        return self._order.counts()

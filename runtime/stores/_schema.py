@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from covey.runtime._store import tag
+from covey.runtime._run_record import tag
 from covey.runtime.stores._database import Session, insert_rows
 from covey.runtime.stores._migrations import Schema
 from covey.runtime.stores._sql_rows import read_summary
@@ -58,6 +58,9 @@ def _to_format_2(session: Session) -> None:
         f"""CREATE TABLE covey_blob_holders (
             holder {blob} NOT NULL, digest {blob} NOT NULL, PRIMARY KEY (holder, digest))""",
         "CREATE INDEX covey_blob_holders_by_digest ON covey_blob_holders (digest)",
+        "ALTER TABLE covey_runs ADD COLUMN lane TEXT NOT NULL DEFAULT ''",
+        *_queue_tables(blob, integer),
+        *_message_tables(blob, integer, session.dialect),
     ]
     for statement in statements:
         session.execute(statement)
@@ -67,6 +70,42 @@ def _to_format_2(session: Session) -> None:
         tags = [(tag("conversation", name), id) for name, id in conversations if name is not None]
         insert_rows(session, "covey_tags", tags)
         last = rows[-1][0]
+
+
+def _queue_tables(blob: str, integer: str) -> list[str]:
+    return [
+        f"""CREATE TABLE covey_queue (
+            run {integer} PRIMARY KEY, queue TEXT NOT NULL, scope {blob} NOT NULL, priority {integer} NOT NULL,
+            due DOUBLE PRECISION NOT NULL, lane TEXT NOT NULL, stage TEXT NOT NULL)""",
+        "CREATE INDEX covey_queue_ready ON covey_queue (queue, scope, priority DESC, due, run) WHERE stage = 'ready'",
+        "CREATE INDEX covey_queue_by_scope ON covey_queue (scope, queue)",
+        "CREATE INDEX covey_queue_delayed ON covey_queue (queue, due) WHERE stage = 'delayed'",
+        "CREATE INDEX covey_queue_by_lane ON covey_queue (lane, stage, due, run) WHERE lane <> ''",
+    ]
+
+
+def _message_tables(blob: str, integer: str, dialect: str) -> list[str]:
+    serial = "INTEGER PRIMARY KEY AUTOINCREMENT" if dialect == "sqlite" else "BIGSERIAL PRIMARY KEY"
+    return [
+        # A subscription's number is when it was made, in microseconds, and its name is that of its group.
+        f"""CREATE TABLE covey_subscriptions (
+            key TEXT PRIMARY KEY, number {integer} NOT NULL UNIQUE, stem TEXT NOT NULL, name {blob} NOT NULL,
+            pattern {blob} NOT NULL, member TEXT NOT NULL, queue {blob} NOT NULL, backlog {integer} NOT NULL,
+            target {blob} NOT NULL, scope {blob} NOT NULL, tag TEXT NOT NULL)""",
+        "CREATE INDEX covey_subscriptions_by_stem ON covey_subscriptions (stem)",
+        "CREATE INDEX covey_subscriptions_by_name ON covey_subscriptions (name)",
+        "CREATE INDEX covey_subscriptions_by_scope ON covey_subscriptions (scope, tag)",
+        f"""CREATE TABLE covey_deliveries (
+            id {serial}, name {blob} NOT NULL, queue {blob} NOT NULL, published DOUBLE PRECISION NOT NULL,
+            due DOUBLE PRECISION, owner {blob}, expires DOUBLE PRECISION, attempts INTEGER NOT NULL DEFAULT 0,
+            scope {blob} NOT NULL, tags TEXT NOT NULL, error {blob}, target {blob} NOT NULL, topic {blob} NOT NULL,
+            type {blob} NOT NULL, headers {blob} NOT NULL, body {blob} NOT NULL)""",
+        "CREATE INDEX covey_deliveries_due ON covey_deliveries (queue, due, id) WHERE due IS NOT NULL",
+        "CREATE INDEX covey_deliveries_leased ON covey_deliveries (queue) WHERE owner IS NOT NULL",
+        "CREATE INDEX covey_deliveries_by_name ON covey_deliveries (name, due)",
+        "CREATE TABLE covey_message_ids (id TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL)",
+        "CREATE INDEX covey_message_ids_by_expiry ON covey_message_ids (expires)",
+    ]
 
 
 MIGRATIONS: list[Callable[[Session], None]] = [_create_tables, _to_format_2]

@@ -4,6 +4,8 @@ from covey.runtime._store import InboxStore, JournalStore, RecordStore, RunIndex
 from covey.runtime.stores._database import Database
 from covey.runtime.stores._schema import runs_table
 from covey.runtime.stores._sql_leases import SQLLeases
+from covey.runtime.stores._sql_messages import SQLMessages
+from covey.runtime.stores._sql_queue import SQLQueue
 from covey.runtime.stores._sql_records import SQLRecords
 from covey.runtime.stores._sql_runs import SQLInbox, SQLIndex, SQLJournal
 
@@ -18,6 +20,7 @@ class SQLStore:
         self.inbox: InboxStore = SQLInbox(database)
         self.index: RunIndex = SQLIndex(database)
         self.records: RecordStore = SQLRecords(database)
+        self.queue, self.messages = SQLQueue(database), SQLMessages(database)
         self.database = database
 
     async def open(self, *, read_only: bool = False) -> None:
@@ -27,5 +30,6 @@ class SQLStore:
             self.index = SQLIndex(self.database, await self.database.read(runs_table))
 
     async def close(self) -> None:
-        await self.leases.drain()
+        for part in (self.leases, self.queue, self.messages):
+            await part.drain()
         await self.database.close()

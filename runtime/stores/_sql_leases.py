@@ -9,17 +9,21 @@ from typing import Any
 
 from covey.runtime._combiner import Combiner
 from covey.runtime._events import Event, encode_events
+from covey.runtime._message_store import Notice
 from covey.runtime._names import check_length, decode, encode
 from covey.runtime._packing import pack
-from covey.runtime._store import Lease, RunKey, Status, lease_lost
+from covey.runtime._run_record import Lease, RunKey, Status
+from covey.runtime._store import lease_lost
 from covey.runtime._store_link import DUE, SLOW_POLL, STALL
 from covey.runtime.stores._database import BATCH, Database, Row, Session, batches, insert_rows
 from covey.runtime.stores._sql_blobs import hold_blobs
+from covey.runtime.stores._sql_lanes import leave_lanes, leave_queue
+from covey.runtime.stores._sql_publishing import publish_notices
 from covey.runtime.stores._sql_rows import among, holder_name, key_columns, lock_run, lock_runs
 
 
 @dataclass(slots=True)
-class _Change:
+class Change:
     """A run's new summary and events, encoded. `seq` is that of the last event, or 0 if there is none."""
 
     summary: bytes
@@ -28,25 +32,29 @@ class _Change:
     blobs: dict[bytes, bytes] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, summary: dict[str, Any], events: Sequence[Event]) -> "_Change":
+    def of(cls, summary: dict[str, Any], events: Sequence[Event]) -> "Change":
         change = cls(pack(summary), events[-1].seq if events else 0)
         change.data = encode_events(events, change.blobs)
         return change
 
 
 @dataclass(slots=True)
-class _Creation:
+class Creation:
+    """With no `seconds` the run is queued. Its row then has an owner only so that this node can tell it for its own."""
+
     run: RunKey
     team: str
     version: str
     tags: Collection[str]
     owner: str
-    seconds: float
-    change: _Change
+    seconds: float | None
+    change: Change
+    lane: str = ""
 
     def row(self, id: int, now: float) -> Row:
         names = *key_columns(self.run), encode(self.team), encode(self.version)
-        return id, *names, "running", id / 1e6, encode(self.owner), id, now + self.seconds, 0, self.change.summary
+        status, due = ("queued", None) if self.seconds is None else ("running", now + self.seconds)
+        return id, *names, status, id / 1e6, encode(self.owner), id, due, 0, self.change.summary, self.lane
 
 
 @dataclass(slots=True)
@@ -55,13 +63,14 @@ class _Release:
     status: Status
     due_in: float | None
     letters: int | None
-    change: _Change
+    change: Change
+    notice: Notice | None
 
 
 class SQLLeases:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._creations = Combiner[_Creation, Lease | None](lambda all: database.write(partial(_create, all)), BATCH)
+        self._creations = Combiner[Creation, Lease | None](lambda all: database.write(partial(create_runs, all)), BATCH)
         self._releases = Combiner[_Release, bool](lambda all: database.write(partial(_release, all)), BATCH)
 
     async def drain(self) -> None:
@@ -80,7 +89,7 @@ class SQLLeases:
         tags: Collection[str] = (),
     ) -> Lease | None:
         check_length("A run's scope, id and team", run.scope + run.id + team)
-        creation = _Creation(run, team, version, tags, owner, seconds, _Change.of(summary, events))
+        creation = Creation(run, team, version, tags, owner, seconds, Change.of(summary, events))
         return await self._creations.submit(creation)
 
     async def claim(
@@ -95,7 +104,12 @@ class SQLLeases:
             if monotonic() > asked + STALL:
                 link.note_outage()
             # Its owner could not renew while the store was away, and gets one more lease to do so.
-            is_excused = row.owner is not None and row.updated < link.back_at and now < link.back_at + seconds
+            is_excused = (
+                row.status == "running"
+                and row.owner is not None
+                and row.updated < link.back_at
+                and now < link.back_at + seconds
+            )
             if (row.is_held(now) or is_excused) and row.owner != replacing:
                 return None
             session.execute(
@@ -103,6 +117,8 @@ class SQLLeases:
                    WHERE id = ?""",
                 *(now, encode(owner), row.lease + 1, now + seconds, row.id),
             )
+            if row.status == "queued":
+                leave_queue(session, [row.id])
             return Lease(run, owner, row.lease + 1)
 
         return await self._database.write(transaction)
@@ -146,11 +162,12 @@ class SQLLeases:
         *,
         due_in: float | None = None,
         letters: int | None = None,
+        notice: Notice | None = None,
     ) -> bool:
-        return await self._releases.submit(_Release(lease, status, due_in, letters, _Change.of(summary, events)))
+        return await self._releases.submit(_Release(lease, status, due_in, letters, Change.of(summary, events), notice))
 
 
-def _create(creations: list[_Creation], session: Session) -> list[Lease | None]:
+def create_runs(creations: list[Creation], session: Session) -> list[Lease | None]:
     first = {creation.run: creation for creation in reversed(creations)}
     left, ids = [creation for creation in creations if first[creation.run] is creation], dict[RunKey, int]()
     while left:
@@ -158,7 +175,9 @@ def _create(creations: list[_Creation], session: Session) -> list[Lease | None]:
         # Lease numbers start at the id, so a deleted run's lease is invalid for a new run of the same name.
         start = max(int(now * 1e6), session.rows("SELECT coalesce(max(id), 0) + 1 FROM covey_runs")[0][0])
         rows = [new.row(id, now) for id, new in zip(count(start), left, strict=False)]
-        table = "covey_runs (id, scope, name, team, version, status, updated, owner, lease, due, letters, summary)"
+        table = (
+            "covey_runs (id, scope, name, team, version, status, updated, owner, lease, due, letters, summary, lane)"
+        )
         tried = {new.run: row[0] for new, row in zip(left, rows, strict=True)}
         if insert_rows(session, table, rows, "ON CONFLICT DO NOTHING") == len(rows):
             ids |= tried
@@ -206,10 +225,13 @@ def _release(releases: list[_Release], session: Session) -> list[bool | Exceptio
         session.rows(f"{update} FROM {batch} WHERE id = column5 RETURNING 1", *parameters)
     if any(each.due_in is not None and each.due_in < 2 * SLOW_POLL for each in accepted.values()):
         session.notify(DUE)
+    stopped = (rows[each.lease.run] for each in accepted.values() if each.status != "running")
+    leave_lanes(session, {row.id: row.lane for row in stopped if row.lane})
+    publish_notices(session, [each.notice for each in accepted.values() if each.notice], now)
     return results
 
 
-def _add_events(session: Session, changes: Sequence[tuple[int, _Change]]) -> None:
+def _add_events(session: Session, changes: Sequence[tuple[int, Change]]) -> None:
     rows = [(id, change.seq, change.data) for id, change in changes if change.seq]
     insert_rows(session, "covey_events (run, seq, data)", rows)
     for id, change in changes:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from covey.runtime._names import decode, encode
 from covey.runtime._packing import unpack
-from covey.runtime._store import tag
+from covey.runtime._run_record import tag
 from covey.runtime.stores._database import Database, Session, batches, insert_rows, placeholders
 from covey.runtime.stores._documents import edit_documents
 from covey.runtime.stores._sql_blobs import MissingBlob, blob_reader, hold_blobs, release_blobs

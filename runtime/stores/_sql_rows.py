@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from covey.runtime._names import decode, encode
 from covey.runtime._packing import unpack
-from covey.runtime._store import Lease, RunKey, Status
+from covey.runtime._run_record import Lease, RunKey, Status
 from covey.runtime.stores._database import Row, Session
 
 RUN_ID = "(SELECT id FROM covey_runs WHERE scope = ? AND name = ?)"
@@ -20,6 +20,7 @@ class LockedRun(NamedTuple):
     letters: int
     updated: float
     grace: float | None
+    lane: str
 
     def is_held(self, now: float) -> bool:
         return self.owner is not None and self.due is not None and self.due > now
@@ -31,7 +32,7 @@ class LockedRun(NamedTuple):
 def lock_runs(session: Session, runs: Iterable[RunKey]) -> dict[RunKey, LockedRun]:
     """The rows that exist. Every statement locks runs in this order, so none deadlocks with another."""
     wanted, parameters = among(session, [key_columns(run) for run in runs])
-    query = f"""SELECT scope, name, owner, id, status, lease, due, letters, updated, grace FROM covey_runs
+    query = f"""SELECT scope, name, owner, id, status, lease, due, letters, updated, grace, lane FROM covey_runs
                 WHERE id IN (SELECT id {wanted}) ORDER BY scope, name FOR UPDATE"""
     return {
         RunKey(decode(scope), decode(name)): LockedRun(None if owner is None else decode(owner), *rest)

@@ -9,25 +9,16 @@ from covey.runtime._errors import StoreError
 from covey.runtime._events import Event, decode_events, encode_events
 from covey.runtime._names import decode, encode
 from covey.runtime._packing import pack, unpack
-from covey.runtime._store import (
-    START,
-    Done,
-    Lease,
-    Place,
-    RunKey,
-    RunRecord,
-    Status,
-    damaged,
-    lease_lost,
-    tag,
-    unknown_run,
-)
+from covey.runtime._run_record import START, Lease, Place, RunKey, RunRecord, Status, tag
+from covey.runtime._store import Done, damaged, lease_lost, unknown_run
 from covey.runtime._store_link import DUE
-from covey.runtime.stores._database import Append, Database, Row, Session, insert_appends, placeholders
+from covey.runtime.stores._database import Append, Database, Row, Session, batches, insert_appends, placeholders
 from covey.runtime.stores._sql_blobs import blob_reader, hold_blobs, release_blobs
-from covey.runtime.stores._sql_rows import RUN_ID, holder_name, key_columns, lock_run, read_summary
+from covey.runtime.stores._sql_lanes import leave_lanes, leave_queue
+from covey.runtime.stores._sql_rows import RUN_ID, among, holder_name, key_columns, lock_run, read_summary
 
-_SELECT_RUNS = "SELECT scope, name, team, status, id, updated, owner, due, summary, version FROM"
+RUN_COLUMNS = "scope, name, team, status, id, updated, owner, due, summary, version"
+_SELECT_RUNS = f"SELECT {RUN_COLUMNS} FROM"
 
 
 @dataclass
@@ -84,7 +75,7 @@ class SQLInbox:
             if row.status == "waiting" and (due is None or due > now):
                 due = now
                 session.notify(DUE)
-            elif row.owner is not None:
+            elif row.status == "running" and row.owner is not None:
                 due = due if row.grace is None or due is None else min(due, now + row.grace)
                 session.notify(tag(row.owner))
             statement = "INSERT INTO covey_letters (run, number, key, data) VALUES (?, ?, ?, ?)"
@@ -102,7 +93,7 @@ class SQLInbox:
         return [(decode(key), unpack(data)) for key, data in rows]
 
     async def counts(self, owner: str) -> dict[RunKey, int]:
-        query = "SELECT scope, name, letters FROM covey_runs WHERE owner = ? AND letters > 0"
+        query = "SELECT scope, name, letters FROM covey_runs WHERE owner = ? AND letters > 0 AND due IS NOT NULL"
         rows = await self._database.rows(query, encode(owner))
         return {RunKey(decode(scope), decode(name)): count for scope, name, count in rows}
 
@@ -116,13 +107,25 @@ class SQLIndex:
     async def get(self, run: RunKey) -> RunRecord | None:
         query = f"{_SELECT_RUNS} {self._table} WHERE scope = ? AND name = ?"
         rows = await self._database.rows(query, *key_columns(run))
-        return _record(rows[0]) if rows else None
+        return read_record(rows[0]) if rows else None
+
+    async def queued_among(self, runs: Collection[RunKey]) -> set[RunKey]:
+        def query(session: Session) -> set[RunKey]:
+            return {
+                RunKey(decode(scope), decode(name))
+                for wanted, parameters in (among(session, some) for some in batches(keys))
+                for scope, name, status in session.rows(f"SELECT scope, name, status {wanted}", *parameters)
+                if status == "queued"
+            }
+
+        keys = [key_columns(run) for run in runs]
+        return await self._database.read(query)
 
     async def find(
         self,
         *,
         scope: str | None = None,
-        status: Status | None = None,
+        status: Status | tuple[Status, ...] | None = None,
         team: str | None = None,
         before: float | None = None,
         limit: int = 100,
@@ -132,7 +135,6 @@ class SQLIndex:
     ) -> list[RunRecord]:
         filters = {
             "scope = ?": None if scope is None else encode(scope),
-            "status = ?": status,
             "team = ?": None if team is None else encode(team),
             "version = ?": None if version is None else encode(version),
             "id < ?": None if before is None else _first_id_from(before),
@@ -140,9 +142,11 @@ class SQLIndex:
         }
         given = {condition: value for condition, value in filters.items() if value is not None}
         conditions = [*given, *["id IN (SELECT run FROM covey_tags WHERE tag = ?)"] * len(tags)]
+        if statuses := (status,) if isinstance(status, str) else status or ():
+            conditions.append(f"status IN ({placeholders(len(statuses))})")
         query = f"{_SELECT_RUNS} {self._table} WHERE {' AND '.join(conditions) or 'TRUE'} ORDER BY id DESC LIMIT ?"
-        rows = await self._database.rows(query, *given.values(), *tags, _within_bigint(limit))
-        return [_record(row) for row in rows]
+        rows = await self._database.rows(query, *given.values(), *tags, *statuses, _within_bigint(limit))
+        return [read_record(row) for row in rows]
 
     async def due(
         self, teams: Collection[str], limit: int, version: str = "", *, after: Place = START, ahead: float = 0.0
@@ -155,7 +159,7 @@ class SQLIndex:
                 *(after[0], after[0], round(after[1] * 1e6), _within_bigint(limit)),
             )
 
-        return [_record(row) for row in await self._database.read(query)] if teams else []
+        return [read_record(row) for row in await self._database.read(query)] if teams else []
 
     async def count_due(self, teams: Collection[str], version: str = "") -> int:
         def query(session: Session) -> int:
@@ -171,6 +175,9 @@ class SQLIndex:
                 return False
             for table in ("covey_events", "covey_letters", "covey_tags"):
                 session.execute(f"DELETE FROM {table} WHERE run = ?", row.id)
+            if row.status == "queued":
+                leave_queue(session, [row.id])
+            leave_lanes(session, {row.id: row.lane} if row.lane else {})
             release_blobs(session, holder_name(row.id))
             session.execute("DELETE FROM covey_runs WHERE id = ?", row.id)
             return True
@@ -192,9 +199,9 @@ def _within_bigint(number: float) -> float:
     return min(max(number, 0), 2**62)
 
 
-def _record(row: Row) -> RunRecord:
+def read_record(row: Row) -> RunRecord:
     scope, name, team, status, id, updated, owner, due, summary, version = row
-    holder = None if owner is None else decode(owner)
+    holder = None if owner is None or status == "queued" else decode(owner)
     return RunRecord(
         decode(scope),
         decode(name),

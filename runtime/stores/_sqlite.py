@@ -70,6 +70,7 @@ class SQLiteSession:
 
     def __init__(self, path: str, timeout: float) -> None:
         self.connection = sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
+        self.topics: set[str] = set()
 
     def rows(self, statement: str, *parameters: object) -> list[Row]:
         return self._run(statement, parameters).fetchall()
@@ -88,7 +89,8 @@ class SQLiteSession:
         """Nothing to do: a write transaction already locks the whole file."""
 
     def notify(self, topic: str) -> None:
-        """SQLite cannot, so nodes poll."""
+        """Only this node can be told. The others poll."""
+        self.topics.add(topic)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -99,7 +101,7 @@ class SQLiteSession:
     def _run(self, statement: str, parameters: Sequence[object]) -> sqlite3.Cursor:
         # sqlite3 binds a bytearray at once, and bytes only after a slow search for an adapter.
         bound = [bytearray(each) if type(each) is bytes else each for each in parameters]
-        return self.connection.execute(statement.replace(" FOR UPDATE", "").replace(" FOR SHARE", ""), bound)
+        return self.connection.execute(_without_locks(statement), bound)
 
 
 class SQLiteDatabase(Database):
@@ -234,11 +236,17 @@ class SQLiteDatabase(Database):
                     if isinstance(error, sqlite3.Error) or self._writer.connection.total_changes != changes:
                         raise
                     job.error = error  # It has changed nothing, so the others can go on without a rollback.
+        self.link.committed += self._writer.topics
+        self._writer.topics.clear()
 
     def _explain(self, action: str, error: Exception) -> StoreError:
         self.link.note_outage()
         advice = _ADVICE.get(_code(error), "").format(timeout=self._timeout)
         return StoreError(f"{self._label} cannot be {action}: {error}. {advice}".rstrip())
+
+
+def _without_locks(statement: str) -> str:
+    return statement.replace(" FOR UPDATE", "").replace(" SKIP LOCKED", "").replace(" FOR SHARE", "")
 
 
 def _code(error: Exception) -> int:

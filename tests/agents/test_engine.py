@@ -72,6 +72,8 @@ async def test_a_handoff_is_published_once_as_it_is_stored_and_turns_are_not(swa
     url, heard = f"inproc://{uuid4().hex}", asyncio.Queue()
     async with Runtime(url) as worker, Runtime(url) as rt:
         await worker.host(swarm)
+        await rt.subscribe("covey.*", inbox := await rt.spawn(partial(Inbox, heard)))
+        await rt.subscribe("covey.turns.>", inbox)
         await rt.subscribe(">", await rt.spawn(partial(Inbox, heard)))
         result = await (Remote("swarm") if remote else swarm).run("go", runtime=rt)
         stored = await events_of(rt, result.id, HandedOff)

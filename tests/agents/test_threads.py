@@ -8,7 +8,7 @@ import pytest
 
 from covey import Agent, Context, CustomAgent, Runtime, ToolStarted, tool
 from covey.agents.engine import _threads
-from covey.runtime._store import RunKey
+from covey.runtime._run_record import RunKey
 from covey.testing import ToolCall
 from support.scripts import calls_then_reports
 

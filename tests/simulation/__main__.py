@@ -5,15 +5,21 @@ import gc
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
-from simulation.seeds import simulate
+from simulation.mail_seeds import simulate_mail
+from simulation.seeds import Outcome
+from simulation.seeds import simulate as simulate_run
 
 _BATCH = 100
 _REPORTS = 3
 
 
-def try_seeds(seeds: range) -> tuple[Counter[str], list[tuple[int, str, str]], float]:
+def try_seeds(
+    simulate: Callable[[int], Outcome], seeds: range
+) -> tuple[Counter[str], list[tuple[int, str, str]], float]:
     counts, failed, began = Counter(), [], time.process_time()
     for seed in seeds:
         outcome = simulate(seed)
@@ -23,9 +29,9 @@ def try_seeds(seeds: range) -> tuple[Counter[str], list[tuple[int, str, str]], f
     return counts, failed, time.process_time() - began
 
 
-def warm_up() -> None:
+def warm_up(simulate: Callable[[int], Outcome]) -> None:
     """Load what is loaded on first use, and spare the garbage collector from looking at it again."""
-    try_seeds(range(5))
+    try_seeds(simulate, range(5))
     gc.freeze()
     gc.set_threshold(50_000)
 
@@ -35,15 +41,17 @@ def main() -> int:
     parser.add_argument("start", type=int)
     parser.add_argument("stop", type=int, nargs="?", help="the first seed that is left out")
     parser.add_argument("-n", "--processes", type=int, default=1)
+    parser.add_argument("--mail", action="store_true", help="agents with mailboxes, subscriptions and a queue")
     options = parser.parse_args()
+    simulate = simulate_mail if options.mail else simulate_run
     if options.stop is None:
         outcome = simulate(options.start)
         print(outcome.timeline(), outcome.report(), f"Fingerprint: {outcome.fingerprint()}", sep="\n")
         return bool(outcome.failures)
     seeds, totals, failures, seconds = range(options.start, options.stop), Counter(), 0, 0.0
-    with ProcessPoolExecutor(options.processes, initializer=warm_up) as pool:
+    with ProcessPoolExecutor(options.processes, initializer=warm_up, initargs=[simulate]) as pool:
         for counts, failed, spent in pool.map(
-            try_seeds, [seeds[at : at + _BATCH] for at in range(0, len(seeds), _BATCH)]
+            partial(try_seeds, simulate), [seeds[at : at + _BATCH] for at in range(0, len(seeds), _BATCH)]
         ):
             totals, seconds = totals + counts, seconds + spent
             for seed, failure, report in failed:

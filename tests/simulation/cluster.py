@@ -12,6 +12,7 @@ from simulation.program import Program
 from simulation.store import Connection, Database
 
 LEASE = NODE_TIMEOUT = 0.8
+_POLLERS = ("Sweeper.", "Deliveries._poll")
 
 
 class Node(Process):
@@ -54,8 +55,8 @@ class Node(Process):
         async with runtime:
             self._idle_tasks = set(self.tasks())
             for member in self.members:
-                await runtime.host(member, deps=self.cluster.program)
-            self._idle_tasks |= {task for task in self.tasks() if "Sweeper" in task.get_coro().__qualname__}
+                await (runtime.host(member, deps=self.cluster.program) if hasattr(member, "act") else member(runtime))
+            self._idle_tasks |= {task for task in self.tasks() if task.get_coro().__qualname__.startswith(_POLLERS)}
             self.runtime = None if self._closing.is_set() else runtime
             await self._closing.wait()
             self._idle_tasks = set()
@@ -94,3 +95,10 @@ class Cluster:
 
     def serving(self) -> list[Node]:
         return [node for node in self.nodes if node.runtime]
+
+    def dispose(self) -> None:
+        database = self.database
+        database.on_commit, database.on_write, self.program.world.on_effect = [], lambda _: None, lambda: None
+        database.clock.forget_timers()
+        for node in self.nodes:
+            node.dispose()

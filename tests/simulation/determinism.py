@@ -23,8 +23,8 @@ from simulation.clock import Clock
 EPOCH = 1_800_000_000.0
 """The Unix time at which every simulation starts."""
 
-_RUNTIME = ("actors", "cluster", "runs")
-_AGENTS = ("core", "engine", "calls", "runs", "remote", "hosting", "members", "teams")
+_RUNTIME = ("actors", "cluster", "runs", "durable")
+_AGENTS = ("core", "engine", "calls", "runs", "remote", "messaging", "hosting", "members", "teams")
 
 
 class _Task(asyncio.Task):

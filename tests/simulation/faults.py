@@ -3,22 +3,34 @@
 import asyncio
 import random
 from collections import Counter
+from collections.abc import Callable
 
 from simulation.cluster import LEASE, Cluster, Node
-from simulation.people import People
 
 FAULTS = {"crash": 5, "shutdown": 2, "freeze": 3, "store cut off": 2, "cancel": 0.7}
 NETWORK_FAULTS = {"partition": 5, "lost messages": 4}
 
 
 class Faults:
-    def __init__(self, cluster: Cluster, people: People, source: random.Random, counts: Counter[str]) -> None:
-        self._cluster, self._people, self._source, self._counts = cluster, people, source, counts
+    """The program has about `size` moments at which to strike. `is_busy` says whether it still has work to disturb."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        source: random.Random,
+        counts: Counter[str],
+        size: int,
+        is_busy: Callable[[], bool],
+        cancel: Callable[[], None] | None,
+    ) -> None:
+        self._cluster, self._source, self._counts = cluster, source, counts
+        self._is_busy, self._cancel = is_busy, cancel
         self._world = world = cluster.program.world
         kinds = FAULTS | (NETWORK_FAULTS if cluster.network else {})
+        kinds = {kind: weight for kind, weight in kinds.items() if cancel or kind != "cancel"}
         self._moments = 0
         self._planned = {
-            source.randint(1, source.choice((1, 2, 3)) * len(world.plan.sites)): kind
+            source.randint(1, source.choice((1, 2, 3)) * size): kind
             for kind in source.choices(list(kinds), list(kinds.values()), k=source.choice((0, 1, 1, 2, 2, 3)))
         }
         self.has_cancelled = False
@@ -32,7 +44,7 @@ class Faults:
         self._moment(next(node for node in self._cluster.nodes if node.loop is asyncio.get_running_loop()))
 
     def _moment(self, node: Node) -> None:
-        self._moments += "first" in self._cluster.database.journals
+        self._moments += bool(self._cluster.database.journals or self._cancel is None)
         if kind := self._planned.pop(self._moments, None):
             self._world.clock.after(
                 self._source.choice((0, 0.001, 0.01)) * self._source.random(), self._strike, kind, node
@@ -40,8 +52,7 @@ class Faults:
 
     def _strike(self, kind: str, node: Node) -> None:
         cluster, source, clock = self._cluster, self._source, self._world.clock
-        journals = cluster.database.journals
-        if not (nodes := cluster.serving()) or all(events[-1].type == "run_ended" for events in journals.values()):
+        if not (nodes := cluster.serving()) or not self._is_busy():
             return
         if node not in nodes or source.random() < 0.15:
             node = source.choice(nodes)
@@ -61,4 +72,4 @@ class Faults:
             cluster.network.lossy_until = clock.now + seconds
         else:
             self.has_cancelled = True
-            self._people.cancel("first")
+            self._cancel()

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from covey import CoveyError
 from covey.agents.core._events import Checkpoint, QuestionAsked, RunEnded, RunResumed, SignalRejected
@@ -32,18 +33,19 @@ _HARMLESS += (
     "has taken this turn back",
     "was cancelled while it handled",
 )
-_HARMLESS += ("no longer owns the run", "This Runtime has closed", "was silent for")
+_HARMLESS += ("no longer owns the run", "This Runtime has closed", "was silent for", "during its last attempt")
 """What the warnings that faults rightly cause say. Any other fails the seed."""
 
 
 @dataclass
 class Outcome:
     seed: int
-    plan: Plan
+    plan: Plan | str
     failures: list[str] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     """The constructs that were generated, the faults that struck while a run was under way, and what came of them."""
     trace: list[tuple[float, object]] = field(default_factory=list)
+    option: str = ""
 
     def timeline(self) -> str:
         return "\n".join(f"{at:10.6f}  {_line(what)}" for at, what in self.trace)
@@ -54,7 +56,7 @@ class Outcome:
 
     def report(self) -> str:
         faults = [f"{at:.3f}s {what}" for at, what in self.trace if isinstance(what, str) and what.startswith("FAULT")]
-        replay = f"Replay it with: uv run --directory tests python -m simulation {self.seed}"
+        replay = f"Replay it with: uv run --directory tests python -m simulation {self.option}{self.seed}"
         verdict = "failed" if self.failures else "passed"
         return "\n".join([f"Seed {self.seed} {verdict}.", *self.failures[:5], str(self.plan), *faults, replay])
 
@@ -92,19 +94,22 @@ class _Simulation:
         self.results: dict[str, tuple] = {}
         self.was_cancelled = False
         world.note("The undisturbed run" if world.is_undisturbed else "The run with faults")
-        with seeded(self._seed, clock), _warnings_to(world):
+        with seeded(self._seed, clock), warnings_to(world):
             self._cluster = Cluster(Program(world), self._database, self._seed)
             try:
                 self._run()
                 outcome.failures += world.failures
                 outcome.trace += world.trace
             finally:
-                self._dispose()
+                self._cluster.dispose()
 
     def _run(self) -> None:
         cluster, clock, world, database = self._cluster, self._clock, self.world, self._database
         people = People(cluster, world.source, self._counts)
-        faults = None if world.is_undisturbed else Faults(cluster, people, world.source, self._counts)
+        size, cancel = len(world.plan.sites), partial(people.cancel, "first")
+        faults = (
+            None if world.is_undisturbed else Faults(cluster, world.source, self._counts, size, self._is_busy, cancel)
+        )
         clock.run_until(lambda: all(node.runtime for node in cluster.nodes), HANG)
         cluster.nodes[0].start(lambda: self._start(people))
         if not clock.run_until(lambda: world.failures or not self._unfinished, HANG):
@@ -144,6 +149,9 @@ class _Simulation:
             if "first" not in self._database.journals:  # If it is stored, a host takes it up.
                 raise
 
+    def _is_busy(self) -> bool:
+        return any(not isinstance(events[-1], RunEnded) for events in self._database.journals.values())
+
     def _check_end(self, events: list[Event], may_be_cancelled: bool) -> None:
         team, ended = events[0].agent, events[-1]
         if team in self.results:
@@ -167,15 +175,9 @@ class _Simulation:
         elif isinstance(event, SignalRejected):
             self._counts["signal set aside"] += 1
 
-    def _dispose(self) -> None:
-        self._database.on_commit, self._database.on_write, self.world.on_effect = [], lambda _: None, lambda: None
-        self._clock.forget_timers()
-        for node in self._cluster.nodes:
-            node.dispose()
-
 
 @contextmanager
-def _warnings_to(world: World) -> Iterator[None]:
+def warnings_to(world: World) -> Iterator[None]:
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             text = f"{record.getMessage()} {record.exc_info[1] if record.exc_info else ''}"

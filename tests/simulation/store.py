@@ -2,17 +2,23 @@
 
 import asyncio
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from covey import StoreError
 from covey.runtime._events import Event, decode_events, encode_events
-from covey.runtime._store import Done, Lease, RunKey
+from covey.runtime._message_store import StoredMessage
+from covey.runtime._queue_store import QueuedRun, Taken
+from covey.runtime._run_record import Lease, RunKey
+from covey.runtime._store import Done
 from covey.runtime._store_link import StoreLink
 from covey.runtime.stores._memory import MemoryStore
 from simulation.clock import Clock, Process
+
+_WRITES = ("change", "take", "finish", "release", "subscribe")
 
 
 class Database:
@@ -26,6 +32,8 @@ class Database:
         """Each owner of a lease, by its name."""
         self.posted: dict[tuple[str, str], float] = {}
         """When each key reached each run's inbox."""
+        self.published = Counter[str]()
+        """How many messages have been stored, by topic."""
         self.on_commit: list[Callable[[Event], None]] = []
         self.on_write: Callable[[Process], None] = lambda process: None
 
@@ -52,6 +60,7 @@ class Connection:
         self.has_failed, self.link = False, StoreLink()
         self.journal = self.leases = self.inbox = self.index = _Runs(self, database.memory.journal)
         self.records = _Table(self, database.memory.records)
+        self.queue, self.messages = _Queue(self, database.memory.queue), _Messages(self, database.memory.messages)
 
     async def open(self) -> None:
         pass
@@ -101,7 +110,7 @@ class _Table:
 
     def __getattr__(self, name: str) -> Callable:
         async def call(*args: Any, **options: Any) -> Any:
-            return await self._connection.request(lambda: at_once(method(*args, **options)), writes=name == "change")
+            return await self._connection.request(lambda: at_once(method(*args, **options)), writes=name in _WRITES)
 
         method = getattr(self._part, name)
         setattr(self, name, call)
@@ -158,6 +167,36 @@ class _Runs(_Table):
             return lease
 
         return self._connection.request(perform)
+
+
+class _Messages(_Table):
+    async def publish(self, message: StoredMessage | None, id: str) -> bool:
+        def perform() -> bool:
+            if (is_new := at_once(self._part.publish(message, id))) and message:
+                self._database.published[message.topic] += 1
+            return is_new
+
+        return await self._connection.request(perform)
+
+
+class _Queue(_Table):
+    async def add(self, runs: Sequence[QueuedRun], owner: str) -> list:
+        def perform() -> list:
+            results = at_once(self._part.add(copies, owner))
+            for new in (new for new, result in zip(copies, results, strict=True) if result is True):
+                self._database.committed(new.events)
+            return results
+
+        copies = [replace(new, events=_copied(new.events, new.run)) for new in runs]
+        return await self._connection.request(perform)
+
+    async def take(self, *args: Any) -> list[Taken]:
+        def perform() -> list[Taken]:
+            taken = at_once(self._part.take(*args))
+            self._database.holders |= {each.lease.owner: self._connection for each in taken}
+            return [each._replace(events=_copied(each.events, each.lease.run)) for each in taken]
+
+        return await self._connection.request(perform)
 
 
 def at_once(coroutine: Coroutine) -> Any:

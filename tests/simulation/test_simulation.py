@@ -15,7 +15,7 @@ from covey.runtime.runs._accounts import Balance
 from covey.runtime.runs._journal import StepIndex
 from covey.runtime.runs._ledger import Ledger
 from covey.runtime.runs._shared import SharedBudgets
-from covey.runtime.stores._memory import _Runs
+from covey.runtime.stores._memory_runs import MemoryRuns
 from simulation.faults import FAULTS, NETWORK_FAULTS
 from simulation.plan import BLOCKS, CALLS, FUNCTIONS, STEPS, TEAMS
 from simulation.seeds import simulate
@@ -67,7 +67,7 @@ def swapped_results(patch):
 
 
 def stale_owner_not_fenced(patch):
-    patch.setattr(_Runs, "_held", lambda runs, lease: runs._runs[lease.run])
+    patch.setattr(MemoryRuns, "_held", lambda runs, lease: runs._runs[lease.run])
 
 
 def reservation_not_released(patch):
@@ -79,7 +79,11 @@ def spending_forgotten_on_resume(patch):
 
 
 def signal_never_used_up(patch):
-    patch.setattr(SignalQueues, "apply", lambda queues, event: None)
+    """Only those of the right type, since a wait would take and reject any other without end."""
+    apply = SignalQueues.apply
+    patch.setattr(
+        SignalQueues, "apply", lambda queues, e: apply(queues, e) if "wrong" in getattr(e, "id", "") else None
+    )
 
 
 def finished_tools_forgotten_on_resume(patch):

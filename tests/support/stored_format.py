@@ -14,7 +14,9 @@ import psycopg
 from pydantic import BaseModel
 
 from covey import (
+    Actor,
     Agent,
+    Backlogs,
     Budget,
     Context,
     CustomAgent,
@@ -27,6 +29,7 @@ from covey import (
     Review,
     Runtime,
     Swarm,
+    handler,
     tool,
     workflow,
 )
@@ -144,6 +147,27 @@ async def take_notes(ctx: Context[Ticket], task: str) -> int:
     return seen + (await ctx.wait_for("more", int) if task == "wait" else 0)
 
 
+class Refusing(Actor):
+    @handler
+    async def take(self, ticket: Ticket) -> None:
+        raise ValueError("not now")
+
+
+async def write_mail(runtime: Runtime) -> None:
+    """A run that has stepped aside, two messages in its mailbox, a stored publication, and a dead letter."""
+    team, common = support_team([]), {"runtime": runtime, "scope": "mail"}
+    await team.run("I was charged twice", run_id="aside", conversation="ann", while_waiting="continue", **common)
+    ann = runtime.ref(team, "ann", scope="mail")
+    await ann.tell("First", run_id="first")
+    await ann.tell("Second", run_id="second")
+    await runtime.subscribe("news.>", runtime.ref(team, "bob", scope="mail"), durable=True)
+    await runtime.publish("news.today", "Hello", id="once")
+    await runtime.subscribe("tickets", await runtime.spawn(Refusing), group="desk", durable=True, attempts=1)
+    await runtime.publish("tickets", Ticket(actions=["open"]))
+    while not await Backlogs(runtime).dead_letters():
+        await asyncio.sleep(0.01)
+
+
 async def write_sample(path: Path) -> None:
     """A finished run in a conversation under a named budget, runs that wait for approval and input, and a workflow.
 
@@ -161,6 +185,7 @@ async def write_sample(path: Path) -> None:
         await take_notes.run(["Look", PHOTO], **large)
         await take_notes.run("Again", **large)
         await take_notes.run("wait", run_id="notes", **large)
+        await write_mail(runtime)
     assert [each.status for each in (finished, waiting, patterns, order)] == ["completed", *["waiting"] * 3]
 
 
@@ -176,10 +201,14 @@ async def restore(sample, url, monkeypatch):
             async with opened(url):
                 pass
         with psycopg.connect(url) as target:
-            for (table,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+            for (table,) in source.execute(
+                "SELECT name FROM sqlite_master WHERE type = 'table' AND name LIKE 'covey%'"
+            ).fetchall():
                 target.execute(f"DELETE FROM {table}")
                 for row in source.execute(f"SELECT * FROM {table}"):
                     target.execute(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
+            if version > 1:
+                target.execute("SELECT setval('covey_deliveries_id_seq', max(id)) FROM covey_deliveries")
 
 
 if __name__ == "__main__":

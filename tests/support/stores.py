@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager
 from importlib.metadata import entry_points
 
 from covey.runtime._events import Decided, Event
-from covey.runtime._store import Lease, RunKey, Store
+from covey.runtime._run_record import Lease, RunKey
+from covey.runtime._store import Store
 
 RUN = RunKey("acme", "t-1")
 _STORES = entry_points(group="covey.stores")

@@ -18,8 +18,8 @@ from covey.agents.runs._run import Run
 from covey.agents.runs._runs import RunInfo, Runs, run_info
 from covey.agents.runs._whole_updates import WholeUpdates
 from covey.runtime._errors import DamagedJournal, NewerJournal, UnknownRun
+from covey.runtime._run_record import RunKey, RunRecord
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey, RunRecord
 from covey.server._access import Gate
 from covey.server._answers import FEEDBACK, Answering
 from covey.server._filters import RunFilter, read_filter
@@ -147,6 +147,7 @@ class Inspector(Site):
         feedback = [letter for key, letter in letters.items() if key.startswith(FEEDBACK)]
         seen = {"seq": len(snapshot.events), "letters": len(letters), "abandoned": abandoned}
         about = {"scope": record.scope, "labels": snapshot.started.labels, "feedback": feedback, "seen": seen}
+        about |= {"status": "queued"} if record.status == "queued" and not snapshot.ended else {}
         return reply(await describe(snapshot, self.runtime) | about | {"questions": questions(snapshot, letters)})
 
     async def _events(self, request: Request) -> Response:

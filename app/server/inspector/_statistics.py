@@ -15,8 +15,8 @@ from covey.agents.core._usage import dollars
 from covey.agents.runs._runs import RunInfo, Runs
 from covey.runtime._errors import DamagedJournal, NewerJournal
 from covey.runtime._events import Event, StepFailed
+from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
-from covey.runtime._store import RunKey
 from covey.runtime.runs._steps import charges
 
 JOURNALS = 1_000

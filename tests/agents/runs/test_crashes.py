@@ -9,7 +9,7 @@ import random
 import pytest
 
 from covey import Runs, Runtime
-from covey.runtime._store import RunKey
+from covey.runtime._run_record import RunKey
 from support import crashing
 from support.effects import assert_nothing_was_repeated, effects
 from support.scripts import events_of

@@ -13,7 +13,7 @@ import psycopg
 import pytest
 
 from covey import Agent, Budget, Budgets, RunResumed, Runs, Runtime, StoreError, tool
-from covey.runtime._store import RunKey
+from covey.runtime._run_record import RunKey
 from covey.testing import ToolCall
 from support.effects import note
 from support.fleet import Worker

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from covey import Agent, Approval, Approve, RunConflict, RunFailed, RunResumed, Runs, Runtime, StoreError, tool
-from covey.runtime._store import RunKey
+from covey.runtime._run_record import RunKey
 from covey.testing import ToolCall
 from support.databases import connected, damage
 from support.effects import note

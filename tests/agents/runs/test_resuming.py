@@ -24,7 +24,7 @@ from covey import (
     Swarm,
     tool,
 )
-from covey.runtime._store import RunKey
+from covey.runtime._run_record import RunKey
 from covey.testing import ScriptedModel, ToolCall
 from support.scripts import Gate, Listener, calls_then_reports, events_of, says, settled, transfers
 

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from covey import Budget, Budgets, Done, Reject, RunResumed, Runs, Runtime
-from covey.runtime._store import RunKey
+from covey.runtime._run_record import RunKey
 from support.crashing import Books
 from support.effects import assert_nothing_was_repeated
 from support.fleet import Worker

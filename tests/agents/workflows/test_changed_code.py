@@ -10,7 +10,7 @@ from pydantic import BaseModel, create_model
 
 from covey import Agent, Context, CustomAgent, DefinitionChanged, Runs, ToolCall, tool, workflow
 from covey.runtime._events import Decided
-from covey.runtime._store import RunKey
+from covey.runtime._run_record import RunKey
 from support.scripts import calls_then_reports, events_of
 from support.workflows import across_a_question, answer_all, echo, signal
 

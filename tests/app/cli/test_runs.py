@@ -247,6 +247,7 @@ async def test_erase_takes_a_conversation_a_label_or_a_scope_and_nothing_less_cl
         "runs": 1,
         "conversations": 0,
         "memories": 0,
+        "messages": 0,
     }
     await covey("erase", "--scope=acme", "--whole-scope")
     assert await ids(covey, "--all-scopes") == ["asks", "done"]

@@ -1,7 +1,7 @@
 import pytest
 
 from covey.runtime._errors import DefinitionError
-from covey.runtime._store import RunKey
+from covey.runtime._run_record import RunKey
 from covey.runtime.stores._memory import MemoryStore
 from support.stores import create, opened
 

@@ -7,7 +7,7 @@ import pytest
 
 from covey.runtime import _store_link
 from covey.runtime._errors import CoveyError, StoreError
-from covey.runtime._store import tag
+from covey.runtime._run_record import tag
 from support.actors import until
 from support.stores import RUN, append, create, opened, steps
 

@@ -10,7 +10,7 @@ import pytest
 
 from covey.runtime._errors import DefinitionError, StoreError
 from covey.runtime._packing import Blob
-from covey.runtime._store import RunKey
+from covey.runtime._run_record import RunKey
 from covey.runtime.stores import _schema
 from support.sizes import blob_sizes
 from support.stores import RUN, append, create, opened, steps

@@ -108,12 +108,15 @@ async def test_a_full_disk_loses_nothing_and_writing_goes_on_once_there_is_room(
         assert await store.journal.read(RUN) == steps(*range(1, int(seq) + 1))
 
 
-async def test_a_thousand_appends_of_700_bytes_take_under_a_megabyte(sqlite_url, tmp_path):
+async def test_a_thousand_appends_of_700_bytes_add_under_860_kilobytes(sqlite_url, tmp_path):
     noise = random.Random(1)
+    async with opened(sqlite_url):
+        pass
+    empty = sum(path.stat().st_size for path in tmp_path.iterdir())
     async with opened(sqlite_url) as store:
         lease = await create(store)
         for seq in range(1, 1001):
             await append(store, lease, events := steps(seq, value=noise.randbytes(665)))
 
     assert len(encode_events(events)) >= 700
-    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 1_000_000
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) - empty < 860_000

@@ -9,7 +9,7 @@ import pytest
 from covey import Media, Message, RunStarted
 from covey.runtime._errors import DefinitionError, LeaseLost, UnknownRun
 from covey.runtime._packing import Blob
-from covey.runtime._store import RunKey, tag
+from covey.runtime._run_record import RunKey, tag
 from covey.runtime._store_link import DUE
 from support.stores import RUN, append, create, opened, steps
 

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from covey import Approve, Runs, Runtime
+from covey import Approve, Backlogs, Runs, Runtime
 from support.stored_format import (
     CURRENT,
     PHOTO,
@@ -15,6 +15,7 @@ from support.stored_format import (
     take_notes,
     write_sample,
 )
+from support.troubled import until
 
 
 def test_the_current_format_has_a_sample():
@@ -61,6 +62,31 @@ async def test_a_stored_run_carries_on_where_it_was_left(name, shared_store_url,
         noted = await take_notes.resume("notes", runtime=runtime, scope="large")
         assert (noted.output, noted.messages[0].media) == (12, (PHOTO,))
         assert noted.context.actions == [digit * 5000 for digit in "012"]
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in SAMPLES.glob("*.db"))[1:])
+async def test_stored_mailboxes_subscriptions_and_dead_letters_carry_on(name, shared_store_url, monkeypatch):
+    await restore(SAMPLES / name, shared_store_url, monkeypatch)
+    team = support_team([])
+
+    async with Runtime(store=shared_store_url) as runtime:
+        (letter,) = await Backlogs(runtime).dead_letters()
+        assert (letter.group, letter.message, letter.error) == ("desk", {"actions": ["open"]}, "ValueError: not now")
+        await runtime.host(team)
+        last = await (await Runs(runtime).get("second", scope="mail")).wait()
+        assert [each.text for each in last.messages if each.role == "user"] == [
+            "I was charged twice",
+            "First",
+            "Second",
+        ]
+
+        (question,) = (await team.resume("aside", runtime=runtime, scope="mail")).pending
+        approved = await team.resume("aside", runtime=runtime, scope="mail", answers={question.id: Approve()})
+        assert approved.output == "Refunded."
+
+        await runtime.publish("news.today", "Hello once more")
+        await until(lambda: Runs(runtime).list(scope="mail", conversation="bob", status="completed"))
+        assert (await Runs(runtime).messages("bob", scope="mail"))[0].text == "Hello"
 
 
 async def test_runs_of_format_1_are_found_by_their_conversation_which_can_be_listed_and_read(

@@ -67,7 +67,7 @@ function drawHead(run) {
   const cancel = attempt(async () => confirm("Cancel this run? It cannot be resumed.") && act("cancel", run));
   const retry = attempt(() => act("retry", run));
   const remove = attempt(async () => confirm("Delete this run and its journal for good?") && act("delete", run));
-  const isOpen = ["running", "waiting"].includes(run.status);
+  const isOpen = ["queued", "running", "waiting"].includes(run.status);
   const canCancel = isOpen || (run.set_aside && run.status === "failed");
   const download = attempt(async () => {
     const href = URL.createObjectURL(await (await request("events", { scope: run.scope, id: run.id })).blob());

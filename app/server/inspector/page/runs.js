@@ -4,7 +4,7 @@ import { get, link, once, poll } from "./api.js";
 import { badge, h, put, sync, table, tableRow } from "./dom.js";
 import { count, dollars, duration, moment } from "./format.js";
 
-export const STATUSES = ["running", "waiting", "completed", "failed", "exhausted", "cancelled"];
+export const STATUSES = ["queued", "running", "waiting", "completed", "failed", "exhausted", "cancelled"];
 
 /** A run's row has `fences`: the time and the cost above which one of its team is an outlier. */
 export const RUN_COLUMNS = [
@@ -25,7 +25,7 @@ function taskCell(run) {
 }
 
 function figure(run, name, format, flag) {
-  if (run.status === "running") return "…";
+  if (["queued", "running"].includes(run.status)) return "…";
   const fence = run.fences?.[name];
   const isOutlier = fence && Number(run[name]) > fence;
   return [

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from covey.runtime._errors import DefinitionError
-from covey.runtime._store import tag
+from covey.runtime._run_record import tag
 
 MOST_LABELS, LONGEST_NAME, LONGEST_VALUE = 20, 100, 500
 FROM_CONVERSATION = "covey.conversation"
@@ -28,6 +28,11 @@ def checked_labels(labels: object) -> dict[str, str]:
 def inherited_labels(conversation: str | None, labels: Mapping[str, str]) -> dict[str, str]:
     """The labels of a run that is started or forked from a run which has these."""
     return dict(labels) if conversation is None else {**labels, FROM_CONVERSATION: conversation}
+
+
+def labels_across(labels: Mapping[str, str], from_scope: str, to_scope: str) -> dict[str, str]:
+    """In another scope, the id of a conversation would name another tenant's."""
+    return {name: value for name, value in labels.items() if name != FROM_CONVERSATION or from_scope == to_scope}
 
 
 def read_labels(texts: Iterable[str]) -> dict[str, str]:

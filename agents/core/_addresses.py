@@ -1,0 +1,51 @@
+"""An agent as an actor: its address, and how its subscriptions are stored."""
+
+from typing import Any, NamedTuple
+
+from covey.runtime._errors import BudgetExceeded
+from covey.runtime._labels import tags_for
+from covey.runtime._message_store import DEFAULT_BACKLOG, StoredSubscription
+from covey.runtime._packing import pack
+from covey.runtime._run_record import tag
+
+DEFAULT_HOPS = 10
+"""How many times in a row one run may wake another. Journals leave it out, so it never changes."""
+
+
+class Address(NamedTuple):
+    team: str
+    scope: str
+    conversation: str
+
+    @property
+    def member(self) -> str:
+        """What a subscription and a publication know it by."""
+        return tag(*self)
+
+    @property
+    def group(self) -> str:
+        """The name of its own group, such as `agent:support/acme/ann`."""
+        name = "agent:" + "/".join(part.replace("%", "%25").replace("/", "%2F") for part in self)
+        return name if len(name) <= 600 else f"{name[:560]}#{self.member}"
+
+    def subscription(
+        self, pattern: str, options: dict[str, Any], group: str | None = None, backlog: int = DEFAULT_BACKLOG
+    ) -> StoredSubscription:
+        """`options` are those of the runs that it starts, as plain data."""
+        target = pack(options | {"scope": self.scope, "conversation": self.conversation})
+        name, [found_by] = self.group if group is None else group, tags_for(self.conversation, {})
+        return StoredSubscription(name, pattern, mail_of(self.team), backlog, self.member, target, self.scope, found_by)
+
+
+def mail_of(team: str) -> str:
+    """The queue of the stored messages for all of a team's addresses."""
+    return f"agent:{team}"
+
+
+def chain_too_long(team: str) -> BudgetExceeded:
+    return BudgetExceeded(
+        f'"{team}" was not woken, because this chain of agents that wake each other has reached its limit of hops. '
+        "The run that begins a chain sets that with max_hops=.",
+        limit="hops",
+        agent=team,
+    )

@@ -1,0 +1,174 @@
+"""The calls by which a function reaches other runs: starting, queueing, publishing and subscribing.
+
+Each may be performed again after a crash. The id of what it makes follows from the call's path, so it is made once.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from hashlib import blake2b
+from typing import Any
+
+from covey.agents.core._addresses import Address, chain_too_long
+from covey.agents.core._budget import Budget, charged_to, read_budget, write_budget
+from covey.agents.core._checkpoints import CallKind
+from covey.agents.core._errors import RunInterrupted
+from covey.agents.core._events import ChildStarted, RunStarted
+from covey.agents.core._messages import Task
+from covey.agents.engine._call import Call
+from covey.agents.engine._calls import Calls
+from covey.agents.engine._operations import checked_member
+from covey.agents.engine._participant import Participant, Startable
+from covey.runtime._errors import DefinitionError, LeaseLost
+from covey.runtime._events import Decided
+from covey.runtime._labels import checked_labels, inherited_labels, labels_across
+from covey.runtime._patterns import check_topic
+from covey.runtime.actors._envelope import outlast
+from covey.runtime.actors._origin import Origin
+
+MOST_SUBSCRIPTIONS = 100
+
+
+async def start(calls: Calls, member: Startable[Any], task: Task, budget: Budget | None, key: str | None) -> str:
+    turn, run, message = calls.turn, calls.turn.run, checked_member(member).read_task(task)
+
+    def begin(child: str) -> Awaitable[Any]:
+        names = {"*", *_names_in(member)}
+        return member.start(
+            message,
+            runtime=run.runtime,
+            scope=run.scope,
+            run_id=child,
+            labels=inherited_labels(run.conversation, run.labels),
+            budget=charged_to(budget, turn.accounts),
+            max_hops=run.hops,
+            deps=run.deps,
+            models={name: model for name, model in run.models.items() if name in names} or None,
+        )
+
+    return await _make_child(calls, "start", member, task, key, None, begin)
+
+
+async def enqueue(calls: Calls, member: Startable[Any], task: Task, options: Mapping[str, Any], key: str | None) -> str:
+    """A run in a conversation is a message to an agent, and so one hop more. Any other is a child."""
+    turn, run, message = calls.turn, calls.turn.run, checked_member(member).read_task(task)
+    scope, conversation = options.get("scope", run.scope), options.get("conversation")
+    hops = (
+        options.get("max_hops", run.hops)
+        if conversation is None
+        else min(run.hops - 1, options.get("max_hops", run.hops))
+    )
+    if hops < 0:
+        raise chain_too_long(member.name)
+    inherited = labels_across(inherited_labels(run.conversation, run.labels), run.scope, scope)
+
+    def begin(child: str) -> Awaitable[Any]:
+        own = {"scope": scope, "run_id": child, "labels": inherited | checked_labels(options.get("labels"))}
+        own |= {"budget": charged_to(options.get("budget"), turn.accounts), "max_hops": hops}
+        return member._enqueue(message, run.runtime, {**options, **own})
+
+    given = task if conversation is None else [conversation, task]
+    return await _make_child(calls, "enqueue", member, given, key, options.get("run_id"), begin)
+
+
+async def _make_child(
+    calls: Calls,
+    kind: CallKind,
+    member: Startable[Any],
+    given: Any,
+    key: str | None,
+    run_id: str | None,
+    begin: Callable[[str], Awaitable[Any]],
+) -> str:
+    turn = calls.turn
+
+    async def perform(call: Call) -> str:
+        if started := turn.recorded(call.key, ChildStarted):
+            return started.child
+        child = run_id or f"{member.name.replace('/', '-')}-{_unique(calls, call)}"
+        await turn.record(f"{call.key}/charged", Decided(agent=turn.member.name, spent={"agents": 1}))
+        await turn.run.steps.flush()
+        if not turn.run.steps.offline:
+            await _to_the_end(begin(child))
+        turn.finish(call.key, ChildStarted(child=child, team=member.name))
+        return child
+
+    return await calls.make(kind, perform, member.name, given, key)
+
+
+async def publish(calls: Calls, topic: str, message: object, id: str | None, key: str | None) -> None:
+    check_topic(topic, wildcards=False)
+    turn, run = calls.turn, calls.turn.run
+
+    async def effect(call: Call) -> None:
+        budget, labels = charged_to(None, turn.accounts), inherited_labels(run.conversation, run.labels)
+        sender = "" if run.conversation is None else Address(run.team, run.scope, run.conversation).member
+        origin = Origin(run.scope, labels, sender, write_budget(budget) if budget else None, run.hops - 1)
+        await run.runtime._publisher.publish(topic, message, _unique(calls, call) if id is None else id, origin)
+
+    await _once(calls, "publish", topic, [message], key, effect)
+
+
+async def subscribe(calls: Calls, pattern: str, *, with_topic: bool = False) -> None:
+    """The runs that the subscription starts have the budget and the labels of this one."""
+    turn, run, address = calls.turn, calls.turn.run, _own_address(calls, pattern)
+
+    async def effect(call: Call) -> None:
+        held = {each.pattern for each in await run.runtime.store.messages.subscriptions(address.group)}
+        if len(held | {pattern}) > MOST_SUBSCRIPTIONS:
+            raise DefinitionError(f"An agent may have {MOST_SUBSCRIPTIONS} subscriptions. End one of them first.")
+        budget = charged_to(read_budget((await turn.events(RunStarted))[0].budget), turn.accounts)
+        options = {"budget": budget and write_budget(budget), "labels": dict(run.labels), "with_topic": with_topic}
+        await run.runtime._publisher.subscribe(address.subscription(pattern, options))
+
+    await _once(calls, "subscribe", pattern, None, None, effect)
+
+
+async def unsubscribe(calls: Calls, pattern: str) -> bool:
+    address, messages = _own_address(calls, pattern), calls.turn.run.runtime.store.messages
+    return bool(
+        await _once(calls, "unsubscribe", pattern, None, None, lambda _: messages.unsubscribe(address.group, pattern))
+    )
+
+
+async def _once(
+    calls: Calls, kind: CallKind, name: str, given: Any, key: str | None, effect: Callable[[Call], Awaitable[Any]]
+) -> Any:
+    """Have an effect that may safely be repeated, and record what it gave. What led to it is committed first."""
+    turn = calls.turn
+
+    async def perform(call: Call) -> Any:
+        if (decided := turn.recorded(call.key, Decided)) is None:
+            await turn.run.steps.flush()
+            decided = turn.settle(call.key, None if turn.run.steps.offline else await effect(call))
+        return decided.value
+
+    return await calls.make(kind, perform, name, given, key)
+
+
+def _own_address(calls: Calls, pattern: str) -> Address:
+    check_topic(pattern, wildcards=True)
+    if (run := calls.turn.run).conversation is None:
+        raise DefinitionError("Only a run in a conversation has an address that can subscribe. Use runtime.ref(...).")
+    return Address(run.team, run.scope, run.conversation)
+
+
+def _unique(calls: Calls, call: Call) -> str:
+    turn = calls.turn
+    return blake2b(f"{turn.run.uid}/{turn.path}/{call.key}".encode(errors="replace"), digest_size=8).hexdigest()
+
+
+async def _to_the_end(starting: Awaitable[Any]) -> None:
+    """Let a start finish even if its parent is stopped, because a start that is cancelled cancels its run for good."""
+    await outlast(task := asyncio.ensure_future(starting))
+    try:
+        task.result()
+    except RunInterrupted as error:  # That is no error of the function's: another node will take the turn.
+        raise LeaseLost(str(error)) from error
+
+
+def _names_in(member: Participant[Any]) -> Iterator[str]:
+    yield member.name
+    for inner in member.members:
+        yield from _names_in(inner)

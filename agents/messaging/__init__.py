@@ -1,0 +1,1 @@
+"""Agents as actors on the bus: their addresses, their subscriptions, and the runs that messages start."""

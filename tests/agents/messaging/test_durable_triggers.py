@@ -1,0 +1,114 @@
+"""A durable trigger turns each stored message into exactly one queued run."""
+
+import asyncio
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from covey import Agent, Backlogs, Budget, OnTopic, Runs, Runtime
+from covey.agents.hosting import _triggers
+from covey.runtime.durable import _deliveries
+from support.jobs import drained
+from support.mail import heard, recorder, runs_end
+from support.scripts import Gate
+from support.troubled import until
+
+DAILY = Budget(name="daily", model_calls=10**6)
+
+
+class Order(BaseModel):
+    id: int
+    tenant: str = ""
+    customer: str = "ann"
+
+
+def on_orders(**options):
+    return [OnTopic("orders.paid", Order, budget=DAILY, durable=True, **options)]
+
+
+async def test_forty_accepted_jobs_all_become_runs_across_a_clean_restart(shared_store_url):
+    worker, triggers = Agent("worker", model=(gate := Gate())), on_orders(key=lambda order: order.id, concurrency=2)
+    async with Runtime(store=shared_store_url) as publisher:
+        async with Runtime(store=shared_store_url, grace=0) as runtime:
+            await runtime.host(worker, triggers=triggers)
+            for n in range(20):
+                await publisher.publish("orders.paid", Order(id=n))
+            await drained(runtime)
+            await until(lambda: gate.calls == 2)
+            assert (await Backlogs(runtime).runs())[0].queued == 18
+        for n in range(10, 40):
+            await publisher.publish("orders.paid", Order(id=n))
+        gate.open.set()
+        async with Runtime(store=shared_store_url) as runtime:
+            await runtime.host(worker, triggers=triggers)
+            runs = await runs_end(runtime, 40)
+    assert {(run.id, run.status) for run in runs} == {(f"worker/{n}", "completed") for n in range(40)}
+
+
+async def test_replicas_start_one_run_a_message_with_no_key_in_order_for_each_customer(shared_store_url):
+    desk = recorder()
+    triggers = on_orders(
+        task=lambda order: str(order.id) if order.id % 10 else None,
+        scope=lambda order: order.tenant,
+        conversation=lambda order: order.customer,
+    )
+    async with Runtime(store=shared_store_url) as one, Runtime(store=shared_store_url) as two:
+        await asyncio.gather(one.host(desk, triggers=triggers), two.host(desk, triggers=triggers))
+        for n in range(120):
+            await (one, two)[n % 2].publish("orders.paid", Order(id=n, tenant="ab"[n % 2], customer="xyz"[n % 3]))
+        assert len(await runs_end(one, 108)) == 108
+        for first in range(6):
+            expected = [str(n) for n in range(first, 120, 6) if n % 10]
+            assert await heard(one, "xyz"[first % 3], "ab"[first % 2]) == expected
+
+
+async def test_a_message_that_cannot_become_a_run_is_kept_until_the_code_is_mended(store_url, monkeypatch):
+    monkeypatch.setattr(_deliveries, "FIRST_RETRY", 0.001)
+    tenants = {1: "acme", 3: "acme"}
+    async with Runtime(store=store_url) as runtime:
+        await runtime.host(recorder(), triggers=on_orders(scope=lambda order: tenants[order.id]))
+        for n in (1, 2, 3):
+            await runtime.publish("orders.paid", Order(id=n))
+        await drained(runtime)
+        (letter,) = await Backlogs(runtime).dead_letters()
+        assert (letter.error, letter.attempts, len(await runs_end(runtime, 2))) == ("KeyError: 2", 10, 2)
+
+        tenants[2] = "other"
+        await Backlogs(runtime).resend(group=letter.group)
+        assert (await runs_end(runtime, 3))[0].scope == "other"
+
+
+async def test_a_tenant_whose_queue_is_full_keeps_its_messages_and_holds_up_no_other(store_url, monkeypatch):
+    async def small(*arguments):
+        return replace(await original(*arguments), backlog=1, delay=999)
+
+    original = _triggers.queued_run
+    monkeypatch.setattr(_triggers, "queued_run", small)
+    async with Runtime(store=store_url) as runtime:
+        await runtime.host(recorder(), triggers=on_orders(scope=lambda order: order.tenant))
+        for n, tenant in enumerate("aab"):
+            await runtime.publish("orders.paid", Order(id=n, tenant=tenant))
+
+        async def is_sorted_out():
+            return [(each.queued, each.at_work, each.retrying) for each in await Backlogs(runtime).groups()] == [
+                (0, 0, 1)
+            ]
+
+        await until(is_sorted_out)
+        assert [run.scope for run in await Runs(runtime).list(scope=None)] == ["b", "a"]
+
+
+async def test_of_two_versions_in_one_runtime_the_higher_takes_the_messages():
+    async with Runtime() as runtime:
+        for version in ("1", "2"):
+            await runtime.host(recorder(version=version), triggers=on_orders())
+        await runtime.publish("orders.paid", Order(id=1))
+        assert [run.version for run in await runs_end(runtime, 1)] == ["2"]
+
+
+async def test_a_plain_trigger_takes_a_scope_and_a_conversation_from_its_message_too():
+    trigger = OnTopic("orders.*", Order, budget=DAILY, scope=lambda o: o.tenant, conversation=lambda o: o.customer)
+    async with Runtime() as runtime:
+        await runtime.host(recorder(), triggers=[trigger])
+        await runtime.publish("orders.paid", Order(id=1, tenant="acme"))
+        assert [(run.scope, run.conversation) for run in await runs_end(runtime, 1)] == [("acme", "ann")]
