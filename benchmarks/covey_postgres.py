@@ -1,10 +1,12 @@
-"""Covey on PostgreSQL: the `handoff` run, alone and under one named budget, on one node and on two."""
+"""Covey on PostgreSQL: the `handoff` run, alone and under one named budget, on one node and on two, and from a queue."""
 
 import asyncio
 import json
 import sys
+from functools import partial
 from time import perf_counter
 
+import queueing
 from common import POSTGRES_RUNS, TEXT, fresh_database, main
 from covey_agents import handoff_team, script
 
@@ -69,6 +71,25 @@ async def postgres_two_nodes():
         async with Runtime(store=url) as runtime:
             await check_ledger(runtime, runs)
     return {"per_s": 2 * POSTGRES_RUNS / elapsed}
+
+
+async def queue_worker(url):
+    async with Runtime(store=url) as runtime:
+        await runtime.host(handoff_team(), concurrency=queueing.ROOM)
+        queueing.announce_starts(script)
+        return await queueing.until_told_to_stop(script)
+
+
+async def postgres_queue():
+    team = handoff_team()
+    with fresh_database() as url:
+        async with Runtime(store=url) as runtime:
+
+            async def completed():
+                return (await runtime.store.database.rows("SELECT count(*) FROM covey_runs WHERE status = 'completed'"))[0][0]
+
+            enqueue = partial(team.enqueue, TEXT, runtime=runtime)
+            return await queueing.measure([__file__, "queue_worker", url], enqueue, completed)
 
 
 if __name__ == "__main__":

@@ -3,10 +3,13 @@
 import sqlite3
 import tempfile
 from contextlib import closing
+from functools import partial
 from time import perf_counter
 
+import psycopg
+import queueing
 from common import DURABLE_RUNS, DURABLE_STEPS, TEXT, TURN_TEXT, Script, folder_size, fresh_database, main, start_clock
-from dbos import DBOS
+from dbos import DBOS, DBOSClient
 
 script = Script()
 SETTINGS = {"name": "bench", "log_level": "ERROR", "enable_otlp": False, "run_admin_server": False}
@@ -77,6 +80,34 @@ async def postgres(pool=4):
             return await script.in_flight(lambda: handoff(TEXT))
         finally:
             DBOS.destroy()
+
+
+async def queue_worker(url, pool, poll_ms):
+    DBOS(config=SETTINGS | {"system_database_url": url, "sys_db_pool_size": pool})
+    DBOS.launch()
+    await DBOS.register_queue_async("runs", worker_concurrency=queueing.ROOM, polling_interval_sec=poll_ms / 1000)
+    queueing.announce_starts(script)
+    try:
+        return await queueing.until_told_to_stop(script)
+    finally:
+        DBOS.destroy()
+
+
+async def postgres_queue(pool=4, poll_ms=10):
+    """Its worker polls the queue far more often than its default of once a second."""
+    with fresh_database() as url:
+        client = DBOSClient(system_database_url=url)
+        async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
+
+            async def completed():
+                found = await connection.execute("SELECT count(*) FROM dbos.workflow_status WHERE status = 'SUCCESS'")
+                return (await found.fetchone())[0]
+
+            enqueue = partial(client.enqueue_async, {"queue_name": "runs", "workflow_name": "handoff"}, TEXT)
+            try:
+                return await queueing.measure([__file__, "queue_worker", url, pool, poll_ms], enqueue, completed)
+            finally:
+                client.destroy()
 
 
 if __name__ == "__main__":

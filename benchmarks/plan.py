@@ -57,6 +57,9 @@ WORKLOADS = {
     "postgres": Workload((Row("per_s", "runs a second, 300 in flight", 6),), 90),
     "postgres_budget": Workload((Row("per_s", "the same, under one named budget", None),), 90),
     "postgres_two_nodes": Workload((Row("per_s", "the same, on two nodes with 300 each", None),)),
+    "postgres_queue": Workload(
+        (Row("per_s", "queued runs a second", 3), Row("start_ms", "ms from enqueue to start", None, False)), 120
+    ),
     "imports": Workload((Row("import_ms", "ms to import", 1, False), Row("mb", "MB installed", 1, False))),
 }
 
@@ -102,7 +105,7 @@ PEERS = {
         ("pydantic-ai-slim==2.82.0",), AGENTS, ("pydantic-ai-slim[openai]",), "from pydantic_ai import Agent"
     ),
     "ag2": Peer(("ag2==1.2.1",), AGENTS, ("ag2[openai]",), "from ag2 import Agent; from ag2.network import Hub"),
-    "dbos": Peer(("dbos==3.9.0",), DURABLE + POSTGRES),
+    "dbos": Peer(("dbos==3.9.0",), (*DURABLE, *POSTGRES, "postgres_queue")),
 }
 
 # Checks of Covey alone, each with the commands of covey_scale.py that make it up.
