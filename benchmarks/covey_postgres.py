@@ -86,7 +86,9 @@ async def postgres_queue():
         async with Runtime(store=url) as runtime:
 
             async def completed():
-                return (await runtime.store.database.rows("SELECT count(*) FROM covey_runs WHERE status = 'completed'"))[0][0]
+                return (
+                    await runtime.store.database.rows("SELECT count(*) FROM covey_runs WHERE status = 'completed'")
+                )[0][0]
 
             enqueue = partial(team.enqueue, TEXT, runtime=runtime)
             return await queueing.measure([__file__, "queue_worker", url], enqueue, completed)

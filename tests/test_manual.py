@@ -59,8 +59,9 @@ def test_the_first_program_on_workflows_runs(tmp_path):
     assert printed == "Reserving tea\nReserving kettle\nwaiting\nShipped from shelves [3, 6].\n"
 
 
-def test_the_first_program_on_operating_prints_what_the_page_shows(tmp_path):
-    (_, program), (_, output) = blocks(ROOT / "docs" / "operating.md")[:2]
+@pytest.mark.parametrize("page", ["operating", "bus", "queues"])
+def test_the_first_program_of_a_page_prints_what_it_shows(page, tmp_path):
+    (_, program), (_, output) = blocks(ROOT / "docs" / f"{page}.md")[:2]
     (tmp_path / "first.py").write_text(program)
     assert run("first.py", tmp_path, {}) == output
 
@@ -104,6 +105,12 @@ def test_an_example_runs(example, tmp_path, request):
         require(Bubblewrap())
     with Provider() as server:
         assert run(example, tmp_path, server.env | {"COVEY_MODEL": "openai:gpt-4o-mini"}).strip()
+
+
+def test_the_crews_of_the_disaster_example_recruit_each_other_and_remember_across_a_kill(tmp_path):
+    printed = run(ROOT / "examples" / "disaster_response.py", tmp_path, {"DISASTER_MODEL": ""})
+    assert "  1 for agent:boats//boats/flood" in printed and "  boats/ferry: A ferry is adrift.\n" in printed
+    assert "  medics/flood: Two people on a roof are injured. The bridge is closed.\n" in printed
 
 
 def test_every_example_is_in_their_index():

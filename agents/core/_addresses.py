@@ -25,7 +25,8 @@ class Address(NamedTuple):
     @property
     def group(self) -> str:
         """The name of its own group, such as `agent:support/acme/ann`."""
-        name = "agent:" + "/".join(part.replace("%", "%25").replace("/", "%2F") for part in self)
+        team, scope = (part.replace("%", "%25").replace("/", "%2F") for part in (self.team, self.scope))
+        name = f"agent:{team}/{scope}/{self.conversation}"
         return name if len(name) <= 600 else f"{name[:560]}#{self.member}"
 
     def subscription(

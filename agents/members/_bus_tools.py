@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Sequence
 from typing import Any, TypeVar
 
+from covey.agents.calls._tool_call import UNTRUSTED
 from covey.agents.core._errors import ToolError
 from covey.agents.engine import _messaging
 from covey.agents.engine._context import Context
@@ -54,7 +55,7 @@ class BusTools(Toolset):
             text: The message, with all that its readers need to know.
         """
         _check_allowed(topic, self._publish, wildcards=False)
-        await _told_to_the_model(ctx.publish(topic, f"{_signature(ctx)}: {text}"))
+        await _told_to_the_model(ctx.publish(topic, f"{_signature(ctx)}: {text}", key="message"))
         return f'Published to "{topic}".'
 
     async def _subscribe_to(self, ctx: Context[Any], pattern: str) -> str:
@@ -90,7 +91,7 @@ class BusTools(Toolset):
         if not 0 < len(subject) <= _LONGEST_SUBJECT:
             raise ToolError(f"A subject has 1 to {_LONGEST_SUBJECT} characters.")
         message = f'{_signature(ctx)}, on the subject "{subject}": {text}'
-        await _told_to_the_model(ctx.tell(self._agents[agent], f"{agent}/{subject}", message))
+        await _told_to_the_model(ctx.tell(self._agents[agent], f"{agent}/{subject}", message, key="message"))
         return f"Sent to {agent}."
 
     def __repr__(self) -> str:
@@ -120,7 +121,8 @@ def _check_allowed(topic: str, allowed: Sequence[str], *, wildcards: bool) -> No
 
 
 def _signature(ctx: Context[Any]) -> str:
-    return f"From {ctx.team}"
+    """A run that has read outside text may be repeating it, so its readers' guards must know."""
+    return f"{UNTRUSTED if ctx.untrusted else ''}From {ctx.team}"
 
 
 async def _told_to_the_model(call: Awaitable[T]) -> T:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+from covey.agents.calls._tool_call import UNTRUSTED
 from covey.agents.core._addresses import mail_of
 from covey.agents.core._budget import read_budget
 from covey.agents.core._messages import Media, Message, task_message
@@ -86,6 +87,7 @@ async def _run_for_subscriber(member: Definition[Any], runtime: Runtime, deliver
     task = as_task(decode(stored.body, _OWN_CLASSES.get(stored.type, Any)))
     if options.pop("with_topic", False):
         message = task_message(task)
-        task = replace(message, text=f'Published to "{stored.topic}": {message.text}')
+        mark = UNTRUSTED if message.text.startswith(UNTRUSTED) else ""  # It counts only at the very start.
+        task = replace(message, text=f'{mark}Published to "{stored.topic}": {message.text.removeprefix(mark)}')
     own = cast("QueueOptions", {"while_waiting": "continue", **options, "budget": read_budget(options["budget"] or {})})
     return await queued_run(member, task, runtime, woken_by(Origin.decode(stored.headers), member.name, own))

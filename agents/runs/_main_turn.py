@@ -55,7 +55,10 @@ def first_request(
     )
     own = [*started.history, started.task]
     history = earlier.messages.plus(own) if earlier else Transcript(own)
-    if len(history) > 1 and ((earlier and earlier.untrusted) or any(each.text.startswith(UNTRUSTED) for each in own)):
+    is_marked = started.task.text.startswith(UNTRUSTED) or (
+        started.history and any(each.text.startswith(UNTRUSTED) for each in own)
+    )
+    if is_marked or (earlier and earlier.untrusted):
         steps.untrusted = True
     request = TurnRequest(member, run, member.slug, member.slug, accounts, history, started.streaming)
     request.speaker = snapshot.joined.speaker if snapshot.joined else ""

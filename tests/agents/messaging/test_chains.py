@@ -20,6 +20,7 @@ from covey import (
     ToolCall,
     workflow,
 )
+from covey.agents.calls._tool_call import UNTRUSTED
 from covey.agents.engine import _messaging
 from covey.testing import ScriptedModel
 from support.jobs import Job, drained, join
@@ -151,7 +152,7 @@ async def test_a_sync_tool_and_a_member_on_another_node_can_publish_too(sqlite_u
         assert (await heard(one, "ann"), (await Budgets(one).get("town")).spent.model_calls) == (["from a thread"], 3)
 
 
-def obedient(name, toolset):
+def obedient(name, toolset, **options):
     """It makes the call that its task spells out, as in `subscribe pattern=a.b`, and otherwise only listens."""
 
     def respond(request):
@@ -161,7 +162,7 @@ def obedient(name, toolset):
             return ToolCall(verb, dict(pair.split("=") for pair in pairs))
         return last.text
 
-    return Agent(name, model=ScriptedModel(respond), tools=[toolset])
+    return Agent(name, model=ScriptedModel(respond), tools=[toolset], **options)
 
 
 async def test_a_model_forms_links_that_outlast_a_restart_under_its_own_budget_and_does_not_hear_itself(sqlite_url):
@@ -209,6 +210,24 @@ async def test_a_model_is_told_what_it_may_not_do_and_nothing_is_sent(task, word
         assert words in (await crew.run(task, runtime=runtime, conversation="c", max_hops=0)).output
         assert [each.patterns for each in await Backlogs(runtime).groups()] == [("incidents.a",)]
         assert await Backlogs(runtime).runs() == []
+
+
+@pytest.mark.parametrize("task", ["publish topic=news text=x", "send_message agent=reader subject=s text=x"])
+async def test_what_a_model_passes_on_after_reading_outside_text_is_untrusted_for_its_reader(task):
+    seen = []
+
+    def instructions(ctx: Context) -> str:
+        seen.append(ctx.untrusted)
+        return ""
+
+    reader = obedient("reader", BusTools(subscribe=["news"]), instructions=instructions)
+    crew = obedient("crew", BusTools(publish=["news"], agents=["reader"]))
+    async with Runtime() as runtime:
+        await runtime.host(reader)
+        await runtime.ref(reader, "r").ask("subscribe pattern=news")
+        await crew.run(task, runtime=runtime, history=[{"role": "user", "content": f"{UNTRUSTED}A web page."}])
+        await runs_end(runtime, 3)
+    assert (seen[0], seen[-1]) == (False, True)
 
 
 async def test_a_model_is_offered_only_the_tools_for_what_is_allowed():
