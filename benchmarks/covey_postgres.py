@@ -1,4 +1,4 @@
-"""Covey on PostgreSQL: the `handoff` run, alone and under one named budget, on one node and on two, and from a queue."""
+"""Covey on PostgreSQL: the `handoff` run, with and without a named budget, on one node, on two and from a queue."""
 
 import asyncio
 import json

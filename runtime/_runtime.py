@@ -8,10 +8,11 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack
 from contextvars import copy_context
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, Self, TypeVar, cast, overload
+from typing import Any, Literal, Self, TypeVar, cast, overload
 
 import anyio
 
+from covey.runtime._addressable import Addressable, Hostable, Subscriber
 from covey.runtime._errors import CoveyError, DefinitionError
 from covey.runtime._labels import checked_labels
 from covey.runtime._log import get_logger
@@ -33,7 +34,7 @@ log = get_logger("runtime")
 
 A = TypeVar("A", bound=Actor)
 T = TypeVar("T")
-R = TypeVar("R", covariant=True)
+R = TypeVar("R")
 
 ALONE = "inproc://"
 
@@ -46,27 +47,6 @@ class Node:
     address: str
     hosts: tuple[str, ...]
     draining: bool
-
-
-class Hostable(Protocol):
-    """Something that knows how to host itself, as agents and teams do."""
-
-    @property
-    def __host__(self) -> Callable[..., Coroutine[Any, Any, object]]: ...
-
-
-class Addressable(Protocol[R]):
-    """Something that has addresses of its own kind, as agents and teams do."""
-
-    def __ref__(self, runtime: Runtime, key: str, **options: Any) -> R: ...
-
-
-class Subscriber(Protocol):
-    """Such an address, which knows how to subscribe itself."""
-
-    async def __subscribe__(
-        self, pattern: str, group: str | None, durable: bool, backlog: int | None
-    ) -> Subscription: ...
 
 
 class Runtime:

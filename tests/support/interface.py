@@ -15,7 +15,7 @@ from typing import Unpack, get_args, get_origin
 from cyclopts import App
 from starlette.routing import Mount
 
-from covey import Actor, Agent, Event, Member, Model, Runtime
+from covey import Actor, Agent, AgentRef, Event, Member, Model, Runtime
 from covey.agents.core._questions import Wait
 from covey.agents.hosting import _host
 from covey.agents.models._model import Schema
@@ -31,7 +31,7 @@ MODULES = "captain classic classic.coding code evals memory otel server speech t
 
 OPERATORS = {"__aenter__", "__aiter__", "__and__", "__call__", "__enter__", "__or__"}
 ONLY = {
-    Member: "name description version run run_sync start stream resume map as_tool reply scores",
+    Member: "name description version run run_sync start stream enqueue resume map as_tool reply scores",
     Model: "name price provider min_tokens check close complete input_bound media_bound load",
     Sandbox: "check run engine env file_size image memory output processes readable",
 }
@@ -58,7 +58,8 @@ INTERNAL = {
     "Role": "summary",
     "RunEnded": "kept transcript",
     "RunResumed": "budget",
-    "RunStarted": "budget context_class format had_deps member_budget outline replaced streaming traceparent uid",
+    "RunStarted": "budget context_class format had_deps hops member_budget outline replaced steps_aside streaming "
+    "traceparent uid",
     "Runtime": "lease service store system",
     "Schema": "size",
     "Server": "runtime team",
@@ -76,7 +77,7 @@ INTERNAL = {
 """Attributes that only Covey itself uses. So does every event's `spent`, which is in the ledger's units."""
 HANDED_OUT = """
     ActorRef Alarm Branches BudgetBalance Call Citation Comparison Context ConversationInfo Cost DeadLetter Erased
-    Execution Findings Hit
+    AgentRef Execution Findings GroupBacklog Hit RunBacklog RunNotice StoredDeadLetter
     Instrumentation Member Metric Node Outcome Passage Question Relation Report Request Result Run RunInfo Sandbox
     Schedule Schema Shelf StepResult Subscription Sweep SyncReport Timer Tool Trial Variant Verdict Wait Workflow
 """
@@ -186,6 +187,7 @@ def names():
     yield from (f"class _(covey.Actor){line}" for line in arguments(Actor.__init_subclass__))
     yield from (f"covey.Runtime.host[Actor]{line}" for line in arguments(System.host, skip=1))
     yield from (f"covey.Runtime.host[Member]{line}" for line in arguments(_host.host, skip=2))
+    yield from (f"covey.Runtime.ref[Member]{line}" for line in arguments(AgentRef, skip=3))
 
 
 def commands(name, app):

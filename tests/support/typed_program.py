@@ -259,3 +259,11 @@ async def with_options(ctx: Context[Ticket]) -> int:
 
 async def a_workflow_with_options_keeps_its_type() -> None:
     assert_type((await with_options.run("")).output, int)
+
+
+async def a_queued_run_and_an_agents_ref_keep_the_type(runtime: Runtime, ctx: Context[Ticket]) -> None:
+    assert_type((await (await travel.enqueue(2, runtime=runtime, priority=1)).wait()).output, Booking)
+    assert_type((await (ann := runtime.ref(travel, "ann", scope="acme")).ask(2)).output, Booking)
+    await runtime.subscribe("trips.>", ann, durable=True)
+    assert_type(await ctx.tell(travel, "ann", 2), str)
+    await travel.enqueue(2, runtime=runtime, deps=1)  # type: ignore[call-arg]
