@@ -30,6 +30,11 @@ def inherited_labels(conversation: str | None, labels: Mapping[str, str]) -> dic
     return dict(labels) if conversation is None else {**labels, FROM_CONVERSATION: conversation}
 
 
+def own_labels(labels: Mapping[str, str], passed_on: Mapping[str, str]) -> dict[str, str]:
+    """Those of a run's labels that did not come with another run's message."""
+    return {name: value for name, value in labels.items() if passed_on.get(name) != value}
+
+
 def labels_across(labels: Mapping[str, str], from_scope: str, to_scope: str) -> dict[str, str]:
     """In another scope, the id of a conversation would name another tenant's."""
     return {name: value for name, value in labels.items() if name != FROM_CONVERSATION or from_scope == to_scope}

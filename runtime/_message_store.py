@@ -33,6 +33,7 @@ class Notice(NamedTuple):
     """A publication that is part of another write. `make` is called only if a subscription wants the topic."""
 
     topic: str
+    scope: str
     make: Callable[[], StoredMessage]
 
 
@@ -41,7 +42,7 @@ class StoredSubscription:
     """A `group`'s interest in a pattern. Its messages go into `queue`, from which nodes take them.
 
     Several groups may share a queue. Each then names its `member`, and a delivery carries that one's `target`. The
-    subscription is erased by its `scope` and `tag`. With a scope, it gets no message of another.
+    subscription is erased by its `scope` and `tags`. With a scope, it gets no message of another.
     """
 
     group: str
@@ -51,12 +52,15 @@ class StoredSubscription:
     member: str = ""
     target: bytes = b""
     scope: str = ""
-    tag: str = ""
+    tags: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Delivery:
-    """One group's copy of a message. `attempts` counts the one in hand, and `error` is that of the last that failed."""
+    """One group's copy of a message. `attempts` counts the one in hand, and `error` is that of the last that failed.
+
+    Each time that it is taken it is another object, so a node that takes it again can tell the attempts apart.
+    """
 
     id: int
     group: str
@@ -149,7 +153,7 @@ def may_hear(scope: str, member: str, sent_in: str, sender: str) -> bool:
 def erased_by(message: StoredMessage, subscription: StoredSubscription) -> tuple[str, list[str]]:
     """The scope and the tags of a delivery. It is erased with its subscriber too, if that is in the same scope."""
     scope = message.scope or subscription.scope
-    return scope, [*message.tags, *([subscription.tag] if subscription.tag and scope == subscription.scope else [])]
+    return scope, [*message.tags, *(subscription.tags if scope == subscription.scope else ())]
 
 
 def backlog_full(subscription: StoredSubscription) -> BacklogFull:

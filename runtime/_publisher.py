@@ -21,7 +21,7 @@ from covey.runtime._store import Store
 from covey.runtime._store_link import STALL
 from covey.runtime.actors._bus import Bus
 from covey.runtime.actors._origin import Origin
-from covey.runtime.actors._topics import MAX_REMEMBERED
+from covey.runtime.actors._topics import MAX_REMEMBERED, DeadLetter
 from covey.runtime.cluster._codec import encode, type_name
 
 log = get_logger("topics")
@@ -31,6 +31,10 @@ _SETTLED = 10.0
 """Seconds after which a subscription is known to every node, however long its commit took."""
 _REREAD = 60.0
 """Seconds after which all patterns are read again, which forgets those that have been removed."""
+_NEVER_STORED = {
+    DeadLetter.topic: "Backlogs(runtime) lists the dead letters of durable groups.",
+    "covey.handoffs": "Subscribe without durable=True, or read a run's events when you hear that it has ended.",
+}
 
 
 class Publisher:
@@ -70,6 +74,8 @@ class Publisher:
         for each in subscriptions:
             check_topic(each.pattern, wildcards=True)
             check_group(each.group)
+            if each.pattern in _NEVER_STORED:
+                raise DefinitionError(f'"{each.pattern}" is never stored. {_NEVER_STORED[each.pattern]}')
         ages = [await self._store.messages.subscribe(each) for each in subscriptions]
         self._learn([each.pattern for each in subscriptions])
         if self._store.shared and min(ages, default=inf) < _SETTLED:

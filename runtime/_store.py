@@ -130,6 +130,9 @@ class RunIndex(Protocol):
     ) -> list[RunRecord]:
         """Runs of this version of these teams whose `due` is at most `ahead` seconds away, in order of `Place`."""
 
+    async def count_open(self, scope: str, tag: str) -> int:
+        """How many runs with this tag have not ended."""
+
     async def count_due(self, teams: Collection[str], version: str = "") -> int: ...
 
     async def delete(self, run: RunKey) -> bool:

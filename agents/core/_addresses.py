@@ -1,15 +1,33 @@
 """An agent as an actor: its address, and how its subscriptions are stored."""
 
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 from covey.runtime._errors import BudgetExceeded
 from covey.runtime._labels import tags_for
-from covey.runtime._message_store import DEFAULT_BACKLOG, StoredSubscription
+from covey.runtime._message_store import StoredSubscription
 from covey.runtime._packing import pack
 from covey.runtime._run_record import tag
 
 DEFAULT_HOPS = 10
 """How many times in a row one run may wake another. Journals leave it out, so it never changes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The options of the runs that a subscription starts. It is stored, so its fields and defaults never change."""
+
+    budget: dict[str, Any]
+    labels: Mapping[str, str]
+    context: Any = None
+    while_waiting: str = "continue"
+    max_hops: int | None = None
+    priority: int = 0
+    with_topic: bool = False
+    """Whether the task says which topic the message was published to."""
+    scope: str = ""
+    conversation: str = ""
 
 
 class Address(NamedTuple):
@@ -29,13 +47,10 @@ class Address(NamedTuple):
         name = f"agent:{team}/{scope}/{self.conversation}"
         return name if len(name) <= 600 else f"{name[:560]}#{self.member}"
 
-    def subscription(
-        self, pattern: str, options: dict[str, Any], group: str | None = None, backlog: int = DEFAULT_BACKLOG
-    ) -> StoredSubscription:
-        """`options` are those of the runs that it starts, as plain data."""
-        target = pack(options | {"scope": self.scope, "conversation": self.conversation})
-        name, [found_by] = self.group if group is None else group, tags_for(self.conversation, {})
-        return StoredSubscription(name, pattern, mail_of(self.team), backlog, self.member, target, self.scope, found_by)
+    def subscription(self, pattern: str, target: Target, group: str | None, backlog: int) -> StoredSubscription:
+        packed = pack(asdict(replace(target, scope=self.scope, conversation=self.conversation)))
+        name, tags = self.group if group is None else group, tuple(tags_for(self.conversation, target.labels))
+        return StoredSubscription(name, pattern, mail_of(self.team), backlog, self.member, packed, self.scope, tags)
 
 
 def mail_of(team: str) -> str:

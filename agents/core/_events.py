@@ -42,6 +42,10 @@ class RunStarted(Event):
     """How many more times in a row a run may wake another, starting with this one."""
     steps_aside: bool = False
     """Whether its conversation goes on while it waits."""
+    queued: bool = False
+    """Whether it waited in the queue. Its first `RunResumed` is then when a host took it."""
+    passed_on: dict[str, str] = field(default_factory=dict)
+    """The labels of the run whose message woke it. Erasing by one takes this run, but not its whole conversation."""
 
 
 @dataclass(kw_only=True)
@@ -52,6 +56,8 @@ class RunResumed(Event):
     seconds: float = 0.0
     after_loss: bool = False
     """Whether its last owner died or stalled with it, while the store was in order."""
+    outline: dict[str, str] = field(default_factory=dict)
+    """What the team was made of when it took the run from the queue, if it had changed since the run was stored."""
 
 
 @dataclass(kw_only=True)

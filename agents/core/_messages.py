@@ -89,6 +89,14 @@ def task_message(task: Task) -> Message:
     return Message("user", text, media=tuple([part for part in parts if isinstance(part, Media)]))
 
 
+def any_as_task(message: Any) -> Task:
+    """A published message that is no task as it stands, such as a number or a list, becomes JSON."""
+    has_media = isinstance(message, list | tuple) and any(isinstance(part, Media) for part in message)
+    return (
+        message if has_media or isinstance(message, pydantic.BaseModel) or is_dataclass(message) else to_text(message)
+    )
+
+
 def mended(messages: Iterable[Message], why: str = "The call did not finish.") -> list[Message]:
     """`messages` as every provider accepts them: each call is followed by one result, and no result lacks its call."""
     whole: list[Message] = []

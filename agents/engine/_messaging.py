@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
 
-from covey.agents.core._addresses import Address, chain_too_long
+from covey.agents.core._addresses import Address, Target, chain_too_long
 from covey.agents.core._budget import Budget, charged_to, read_budget, write_budget
 from covey.agents.core._checkpoints import CallKind
 from covey.agents.core._errors import RunInterrupted
@@ -22,7 +23,8 @@ from covey.agents.engine._operations import checked_member
 from covey.agents.engine._participant import Participant, Startable
 from covey.runtime._errors import DefinitionError, LeaseLost
 from covey.runtime._events import Decided
-from covey.runtime._labels import checked_labels, inherited_labels, labels_across
+from covey.runtime._labels import inherited_labels, own_labels
+from covey.runtime._message_store import DEFAULT_BACKLOG
 from covey.runtime._patterns import check_topic
 from covey.runtime.actors._envelope import outlast
 from covey.runtime.actors._origin import Origin
@@ -51,22 +53,16 @@ async def start(calls: Calls, member: Startable[Any], task: Task, budget: Budget
 
 
 async def enqueue(calls: Calls, member: Startable[Any], task: Task, options: Mapping[str, Any], key: str | None) -> str:
-    """A run in a conversation is a message to an agent, and so one hop more. Any other is a child."""
-    turn, run, message = calls.turn, calls.turn.run, checked_member(member).read_task(task)
-    scope, conversation = options.get("scope", run.scope), options.get("conversation")
-    hops = (
-        options.get("max_hops", run.hops)
-        if conversation is None
-        else min(run.hops - 1, options.get("max_hops", run.hops))
-    )
-    if hops < 0:
+    """It is one hop more, unless it is no message to an agent and has its own `max_hops`, as a recurring job does."""
+    run, message, conversation = calls.turn.run, checked_member(member).read_task(task), options.get("conversation")
+    origin = _origin(calls)
+    if conversation is None and "max_hops" in options:
+        origin = replace(origin, hops=options["max_hops"])
+    elif not run.hops:
         raise chain_too_long(member.name)
-    inherited = labels_across(inherited_labels(run.conversation, run.labels), run.scope, scope)
 
     def begin(child: str) -> Awaitable[Any]:
-        own = {"scope": scope, "run_id": child, "labels": inherited | checked_labels(options.get("labels"))}
-        own |= {"budget": charged_to(options.get("budget"), turn.accounts), "max_hops": hops}
-        return member._enqueue(message, run.runtime, {**options, **own})
+        return member._enqueue(message, run.runtime, {"scope": run.scope, **options, "run_id": child}, origin)
 
     given = task if conversation is None else [conversation, task]
     return await _make_child(calls, "enqueue", member, given, key, options.get("run_id"), begin)
@@ -99,28 +95,27 @@ async def _make_child(
 
 async def publish(calls: Calls, topic: str, message: object, id: str | None, key: str | None) -> None:
     check_topic(topic, wildcards=False)
-    turn, run = calls.turn, calls.turn.run
 
     async def effect(call: Call) -> None:
-        budget, labels = charged_to(None, turn.accounts), inherited_labels(run.conversation, run.labels)
-        sender = "" if run.conversation is None else Address(run.team, run.scope, run.conversation).member
-        origin = Origin(run.scope, labels, sender, write_budget(budget) if budget else None, run.hops - 1)
-        await run.runtime._publisher.publish(topic, message, _unique(calls, call) if id is None else id, origin)
+        unique = _unique(calls, call) if id is None else id
+        await calls.turn.run.runtime._publisher.publish(topic, message, unique, _origin(calls))
 
     await _once(calls, "publish", topic, [message], key, effect)
 
 
 async def subscribe(calls: Calls, pattern: str, *, with_topic: bool = False) -> None:
-    """The runs that the subscription starts have the budget and the labels of this one."""
-    turn, run, address = calls.turn, calls.turn.run, _own_address(calls, pattern)
+    """The runs that it starts have this one's budget and own labels. One that exists stays as it is."""
+    turn, runtime, address = calls.turn, calls.turn.run.runtime, _own_address(calls, pattern)
 
     async def effect(call: Call) -> None:
-        held = {each.pattern for each in await run.runtime.store.messages.subscriptions(address.group)}
-        if len(held | {pattern}) > MOST_SUBSCRIPTIONS:
+        held = {each.pattern: each for each in await runtime.store.messages.subscriptions(address.group)}
+        if len(held.keys() | {pattern}) > MOST_SUBSCRIPTIONS:
             raise DefinitionError(f"An agent may have {MOST_SUBSCRIPTIONS} subscriptions. End one of them first.")
-        budget = charged_to(read_budget((await turn.events(RunStarted))[0].budget), turn.accounts)
-        options = {"budget": budget and write_budget(budget), "labels": dict(run.labels), "with_topic": with_topic}
-        await run.runtime._publisher.subscribe(address.subscription(pattern, options))
+        [started] = await turn.events(RunStarted)
+        budget = charged_to(read_budget(started.budget), turn.accounts) or Budget()
+        target = Target(write_budget(budget), own_labels(started.labels, started.passed_on), with_topic=with_topic)
+        backlog = next((each.backlog for each in held.values()), DEFAULT_BACKLOG)
+        await runtime._publisher.subscribe(held.get(pattern) or address.subscription(pattern, target, None, backlog))
 
     await _once(calls, "subscribe", pattern, None, None, effect)
 
@@ -145,6 +140,13 @@ async def _once(
         return decided.value
 
     return await calls.make(kind, perform, name, given, key)
+
+
+def _origin(calls: Calls) -> Origin:
+    run, budget = calls.turn.run, charged_to(None, calls.turn.accounts)
+    sender = "" if run.conversation is None else Address(run.team, run.scope, run.conversation).member
+    labels = inherited_labels(run.conversation, run.labels)
+    return Origin(run.scope, labels, sender, write_budget(budget) if budget else None, run.hops - 1)
 
 
 def _own_address(calls: Calls, pattern: str) -> Address:

@@ -1,5 +1,6 @@
 """`erase`."""
 
+import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from covey.agents.core._errors import ConversationBusy
 from covey.agents.engine._context import calling_tool
 from covey.agents.erasure._sqlite_files import clear_files
 from covey.agents.memory._erasing import drop_deleted_words, erase_entries
-from covey.agents.runs._conversation import states
+from covey.agents.runs._conversation import mark, states
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._queueing import clear_head
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict, UnknownRun
@@ -77,10 +78,22 @@ class _Eraser:
     async def erase_tagged(self, tag: str | None) -> None:
         """The runs with a label's `tag`, or with None all of the scope, and what they left elsewhere."""
         await self._erase_runs(tag)
-        for state in await states(self._manager.store.records, self._scope, tag=tag or ""):
+        for state in await states(self._manager.store.records, self._scope, marked=mark(tag) if tag else ""):
             # With the scope's runs gone, no conversation has any, or any children, to look for.
             await (self.erase_conversation if tag else self._delete_conversation)(state["id"])
+        if tag:
+            await self._erase_turns(tag)
         await self._erase_memories(tag)
+
+    async def _erase_turns(self, tag: str) -> None:
+        """An agent that such runs woke may serve others too. It loses those turns alone, unless it had no other."""
+        for state in await states(self._manager.store.records, self._scope, marked=mark(tag, passed_on=True)):
+            conversation = self._manager.conversation_called(self._scope, state["id"])
+            if await conversation.has_only_passed_on(tag):
+                with suppress(ConversationBusy):
+                    is_deleted = await conversation.delete()
+                    self.conversations += is_deleted
+            await conversation.forget_passed_on(tag)
 
     async def erase_conversation(self, id: str) -> None:
         """All its runs go, whatever their labels, since each has read what was said before it."""
@@ -98,6 +111,7 @@ class _Eraser:
         try:
             # Messages go first, so that they start no more runs. Each run that is cancelled then leaves a notice.
             self.messages += await messages.erase(self._scope, tag)
+            await self._erase_queued(tags)
             while records := await index.find(scope=self._scope, tags=tags, limit=_AT_ONCE):
                 self._refuse_the_caller(records)
                 async with anyio.create_task_group() as group:
@@ -106,6 +120,13 @@ class _Eraser:
                 self.messages += await messages.erase(self._scope, tag)
         except* CoveyError as errors:
             raise errors.exceptions[0] from None
+
+    async def _erase_queued(self, tags: list[str]) -> None:
+        """These go first and need no cancelling, so that hosts begin as few more as can be."""
+        index = self._manager.store.index
+        while records := await index.find(scope=self._scope, status="queued", tags=tags, limit=5 * _AT_ONCE):
+            deleted = await asyncio.gather(*(index.delete(RunKey(record.scope, record.id)) for record in records))
+            self.runs += sum(deleted)
 
     async def _erase_run(self, record: RunRecord) -> None:
         manager, key = self._manager, RunKey(record.scope, record.id)

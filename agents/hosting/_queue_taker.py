@@ -2,7 +2,6 @@
 
 import asyncio
 
-from covey.agents.runs._launch import check_models
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._takeover import start_taken
@@ -37,7 +36,7 @@ class QueueTaker:
         after, lease = self._last_served.get((name, versions[0])), manager.lease_seconds
         if taken := await manager.store.queue.take(name, versions, room, after, manager.owner, lease):
             self._last_served[name, versions[0]] = taken[-1].record.scope, taken[-1].record.version
-            starts = (start_taken(manager, each, config, check_models) for each in taken)
+            starts = (start_taken(manager, each, config) for each in taken)
             for error in filter(None, await asyncio.gather(*starts, return_exceptions=True)):
                 raise error  # Its run is taken up again when the lease ends.
         return bool(taken)

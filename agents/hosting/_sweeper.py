@@ -4,6 +4,7 @@ Such runs have begun, so they get a node's room before those in the queue do.
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
 
@@ -12,6 +13,7 @@ from covey.agents.runs._manager import RunManager
 from covey.agents.runs._takeover import set_aside
 from covey.runtime._errors import CoveyError, DamagedJournal, NewerJournal, StoreError, UnknownRun
 from covey.runtime._log import get_logger
+from covey.runtime._queue_store import ANY_VERSION
 from covey.runtime._run_record import START, Place, RunKey, RunRecord
 from covey.runtime._runtime import Runtime
 from covey.runtime._store_link import DUE, POLL, SLOW_POLL
@@ -49,6 +51,10 @@ class Sweeper:
         """True while the node has more members to host before it resumes runs."""
         self._cursors: dict[str, _Cursor] = {}
         self._counted, self._swept, self._is_closing = 0.0, -POLL, False
+        self._has_more = False
+        """Whether the last sweep stopped short of runs that it could have taken up."""
+        self._swept_unversioned = monotonic()
+        self._counting: asyncio.Task[None] | None = None
         self._taker = QueueTaker(self._manager)
         self._task = runtime.start_task(self._sweep_until_closed())
 
@@ -64,8 +70,9 @@ class Sweeper:
             pause = POLL
             try:
                 if not self.paused:
-                    pause = min(await self._sweep_all(), await self._taker.take())
-                await self._count_backlog()
+                    pause = await self._sweep_all()
+                    pause = pause if self._has_more else min(pause, await self._taker.take())
+                self._count_now_and_then()
             except CoveyError as error:
                 log.warning("runs not taken up", error=str(error))
             await self._link.wait(DUE, pause)
@@ -76,8 +83,11 @@ class Sweeper:
             return POLL
         if monotonic() < self._swept + POLL / 10:  # A busy queue wakes this task far more often.
             return POLL / 10
-        pause = SLOW_POLL
-        for version, names in hosted.names_by_version().items():
+        pause, self._has_more, versions = SLOW_POLL, False, hosted.names_by_version()
+        if monotonic() > self._swept_unversioned + manager.runtime.lease:  # for one whose canceller has died
+            self._swept_unversioned = monotonic()
+            versions[ANY_VERSION] = sorted({config.member.name for config in hosted.configs()})
+        for version, names in versions.items():
             if with_room := [name for name in names if not hosted.is_full(name, version)]:
                 pause, self._swept = min(pause, await self._sweep(version, with_room)), monotonic()
         return pause
@@ -104,6 +114,7 @@ class Sweeper:
                     cursor.place = due, record.created
                 place = due, record.created
                 if tried == _BATCH:
+                    self._has_more |= key in manager.live
                     return POLL / 10 if key in manager.live else POLL
             if len(page) < 8 * _BATCH:
                 break
@@ -123,11 +134,20 @@ class Sweeper:
             manager.misfits.add(RunKey(record.scope, record.id))
             log.warning("run left for a node with its definition", run_id=record.id, error=str(error))
 
-    async def _count_backlog(self) -> None:
+    def _count_now_and_then(self) -> None:
+        """Counting a long queue takes a while, so it has a task of its own."""
         manager = self._manager
         manager.be_watched()
-        if manager.observer and monotonic() > self._counted + SLOW_POLL:
-            self._counted, versions = monotonic(), manager.hosted.names_by_version().items()
-            manager.backlog = sum([await manager.store.index.count_due(names, each) for each, names in versions])
-            queued = await manager.store.queue.counts()
-            manager.queued_runs = sum(each.ready for each in queued if manager.hosted.latest(each.team))
+        if (
+            manager.observer
+            and monotonic() > self._counted + SLOW_POLL
+            and (not self._counting or self._counting.done())
+        ):
+            self._counted, self._counting = monotonic(), manager.runtime.start_task(self._count())
+
+    async def _count(self) -> None:
+        manager, versions = self._manager, self._manager.hosted.names_by_version().items()
+        with suppress(StoreError):
+            manager.due_runs = sum([await manager.store.index.count_due(names, each) for each, names in versions])
+            hosted, queued = {name for _, names in versions for name in names}, await manager.store.queue.counts()
+            manager.queued_runs = sum(each.ready for each in queued if each.team in hosted)

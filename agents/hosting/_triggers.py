@@ -6,19 +6,21 @@ from datetime import datetime
 from functools import partial
 from typing import Any, cast
 
+from covey.agents.core._addresses import Address
 from covey.agents.core._budget import Budget
 from covey.agents.core._messages import Task
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._versions import highest
-from covey.agents.messaging._chains import woken_by
 from covey.agents.messaging._starter import RunStarter
+from covey.agents.runs._chains import woken_by
 from covey.agents.runs._definition import Definition
-from covey.agents.runs._enqueue import QueueOptions, queued_run
+from covey.agents.runs._enqueue import QueueOptions, queued_run, store_run
 from covey.agents.runs._launch import start
+from covey.agents.runs._manager import RunManager
 from covey.agents.runs._options import RunOptions
-from covey.runtime._errors import DefinitionError
+from covey.runtime._errors import DefinitionError, RunFailed, StoreError, UnhandledMessage
 from covey.runtime._log import get_logger
-from covey.runtime._message_store import Delivery, StoredSubscription
+from covey.runtime._message_store import Delivery, StoredSubscription, may_hear
 from covey.runtime._queue_store import QueuedRun
 from covey.runtime._runtime import Runtime
 from covey.runtime.actors._actor import Actor, handler
@@ -43,7 +45,7 @@ class OnTopic:
     Publishers wait once `concurrency` runs are at work and the mailbox is full.
 
     If it is `durable`, messages are stored, and each becomes exactly one queued run for all the hosts together.
-    `scope` and `conversation` may be functions of the message.
+    `scope` and `conversation` may be functions of the message. With no `scope`, a run has that of its message.
     """
 
     pattern: str
@@ -172,33 +174,53 @@ async def _run_for(
     member: Definition[Any], trigger: OnTopic, message: Any, origin: Origin
 ) -> tuple[Task, QueueOptions] | None:
     """The task and the options of the run that a message starts, if it starts one."""
+    fixed_scope = "" if callable(trigger.scope) else trigger.scope
+    if not may_hear(fixed_scope, "", origin.scope, ""):
+        return None
     if (task := await resolved(trigger.task(message)) if trigger.task else message) is None:
         return None
-    options: QueueOptions = {
-        "budget": trigger.budget,
-        "run_id": f"{member.name}/{trigger.key(message)}" if trigger.key else None,
-        "scope": trigger.scope(message) if callable(trigger.scope) else trigger.scope,
-        "conversation": trigger.conversation(message) if callable(trigger.conversation) else trigger.conversation,
-        "while_waiting": "continue",
-    }
-    return task, woken_by(origin, member.name, options)
+    scope = trigger.scope(message) if callable(trigger.scope) else fixed_scope or origin.scope
+    conversation = trigger.conversation(message) if callable(trigger.conversation) else trigger.conversation
+    if (
+        origin.sender
+        and isinstance(conversation, str)
+        and origin.sender == Address(member.name, scope, conversation).member
+    ):
+        return None
+    run_id = f"{member.name}/{trigger.key(message)}" if trigger.key else None
+    options: QueueOptions = {"budget": trigger.budget, "run_id": run_id, "scope": scope, "conversation": conversation}
+    return task, {**options, "while_waiting": "continue"}
 
 
 async def _queued_run(
     member: Definition[Any], trigger: OnTopic, runtime: Runtime, watcher: Behaviour, delivery: Delivery
 ) -> QueuedRun | None:
-    stored = delivery.message
-    message = read_message(watcher, stored.type, stored.body, runtime.system, or_plain=True)
-    wanted = await _run_for(member, trigger, message, Origin.decode(stored.headers))
-    return None if wanted is None else await queued_run(member, wanted[0], runtime, wanted[1])
+    stored, origin = delivery.message, Origin.decode(delivery.message.headers)
+    try:
+        message = read_message(watcher, stored.type, stored.body, runtime.system, or_plain=True)
+    except UnhandledMessage:
+        wanted_class, given = getattr(trigger.message, "__name__", trigger.message), stored.type.partition(":")[2]
+        raise UnhandledMessage(f'The trigger on "{trigger.pattern}" takes {wanted_class}, not {given}.') from None
+    try:
+        wanted = await _run_for(member, trigger, message, origin)
+    except StoreError as error:  # It is the user's function that failed, and not this node's own store.
+        raise RunFailed(f"StoreError: {error}") from error
+    return None if wanted is None else await queued_run(member, wanted[0], runtime, wanted[1], origin)
 
 
 def _watcher(member: Definition[Any], trigger: OnTopic) -> type[Actor]:
     async def watch(self: Actor, message: Any) -> None:
-        if (wanted := await _run_for(member, trigger, message, Origin.of_current_message())) is None:
+        runtime, origin = self.runtime, Origin.of_current_message()
+        if (wanted := await _run_for(member, trigger, message, origin)) is None:
             return
-        run = await start(member, wanted[0], cast("RunOptions", {**wanted[1], "runtime": self.runtime}))
-        if (result := await run.wait()).error:
+        task, options = wanted
+        if options["conversation"] is None:
+            own = woken_by(origin, member.name, options).options
+            result = await (await start(member, task, cast("RunOptions", own | {"runtime": runtime}))).wait()
+        else:  # It must not overtake what is in that agent's mailbox.
+            key = await store_run(member, task, runtime, options, origin)
+            result = await runtime.service(RunManager).wait(key, None)
+        if result.error:
             log.warning("a triggered run did not complete", run_id=result.id, error=str(result.error))
 
     watch.__annotations__ = {"message": trigger.message, "return": None}  # a handler is chosen by its annotation

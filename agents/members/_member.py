@@ -25,6 +25,7 @@ from covey.agents.tools._tool import Tool, ToolOptions, tool
 from covey.runtime._errors import CoveyError
 from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
+from covey.runtime.actors._origin import Origin
 
 
 class Member(Definition[Output]):
@@ -57,8 +58,8 @@ class Member(Definition[Output]):
         """Store a run for whichever node hosts this member and has room, now or after `delay`."""
         return await _enqueue.enqueue(self, task, runtime, options)
 
-    async def _enqueue(self, task: Task, runtime: Runtime, options: QueueOptions) -> None:
-        await _enqueue.store_run(self, task, runtime, options)
+    async def _enqueue(self, task: Task, runtime: Runtime, options: QueueOptions, origin: Origin) -> None:
+        await _enqueue.store_run(self, task, runtime, options, origin)
 
     def stream(
         self, task: Task, **options: Unpack[RunOptions[Given]]

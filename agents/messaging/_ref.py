@@ -5,25 +5,33 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypedDict, Unpack, cast
 
-from covey.agents.core._addresses import Address
+from covey.agents.core._addresses import Address, Target
 from covey.agents.core._budget import Budget, write_budget
 from covey.agents.core._durations import Duration, seconds_of
-from covey.agents.core._messages import Media, Message, Task
+from covey.agents.core._messages import Task, any_as_task
 from covey.agents.core._values import to_data
 from covey.agents.engine._context import calling_tool
-from covey.agents.messaging._chains import as_task, woken_by
+from covey.agents.messaging._listener import Listening
+from covey.agents.runs._blueprint import ELSEWHERE
 from covey.agents.runs._definition import Definition
-from covey.agents.runs._enqueue import QueueOptions, check_queue_options, enqueue, store_run
+from covey.agents.runs._enqueue import (
+    HIGHEST_PRIORITY,
+    QueueOptions,
+    caller_on,
+    check_queue_options,
+    enqueue,
+    store_run,
+)
 from covey.agents.runs._options import WhileWaiting
 from covey.agents.runs._result import Output, Result
 from covey.agents.runs._run import Run
 from covey.runtime._errors import Deadlock, DefinitionError, did_you_mean
-from covey.runtime._labels import checked_labels
-from covey.runtime._message_store import DEFAULT_BACKLOG, StoredSubscription, may_hear
+from covey.runtime._labels import checked_labels, tags_for
+from covey.runtime._message_store import DEFAULT_BACKLOG, StoredSubscription
+from covey.runtime._queue_store import ANY_VERSION
+from covey.runtime._run_record import UNDER_WAY
 from covey.runtime._runtime import Runtime
-from covey.runtime.actors._actor import Actor, handler
 from covey.runtime.actors._origin import Origin
-from covey.runtime.actors._ref import ActorRef
 from covey.runtime.actors._topics import Subscription
 from covey.runtime.durable._subscriptions import checked_count
 
@@ -61,6 +69,7 @@ class AgentRef(Generic[Output]):
         self._options = cast("QueueOptions", {"while_waiting": "continue", **options, "scope": self.scope})
         self._options["conversation"], self._options["labels"] = key, checked_labels(options.get("labels"))
         check_queue_options(member, runtime, self._options)
+        self._listening = Listening(runtime, self._address, self._deliver)
 
     async def tell(self, task: Task, *, run_id: str | None = None) -> Run[Output]:
         """Store a message, and return the run that it is. Sending it again with the same `run_id` adds nothing."""
@@ -68,32 +77,58 @@ class AgentRef(Generic[Output]):
 
     async def ask(self, task: Task, timeout: Duration | None = None, *, run_id: str | None = None) -> Result[Output]:
         """`tell`, and wait until the run ends or waits. If the caller gives up, the message is still handled."""
-        caller, seconds = calling_tool.get(), None if timeout is None else seconds_of(timeout, "timeout")
-        if caller and caller._calls.is_open and (caller.scope, caller.conversation) == (self.scope, self.key):
+        caller, seconds = caller_on(self._runtime), None if timeout is None else seconds_of(timeout, "timeout")
+        if caller and (caller.scope, caller.conversation) == (self.scope, self.key):
             raise Deadlock(f"{self} takes its next message only when this run has ended. Use tell.")
-        run = await self.tell(task, run_id=run_id)
+        options: QueueOptions = {**self._options, "run_id": run_id}
+        if caller:  # A run that is at work waits for this one.
+            options.setdefault("priority", HIGHEST_PRIORITY)
+        run = await enqueue(self._member, task, self._runtime, options)
         try:
             async with asyncio.timeout(seconds):
                 return await run.wait()
         except TimeoutError:
+            why = await self._obstacle(run)
             raise TimeoutError(
-                f'{self} did not answer in {seconds:g} s. Its message is kept as run "{run.id}". Is it hosted?'
+                f'{self} did not answer in {seconds:g} s. Its run "{run.id}" is kept, and {why}.'
             ) from None
+
+    async def _obstacle(self, run: Run[Any]) -> str:
+        tags, index = tags_for(self.key, {}), self._runtime.store.index
+        for first in (await index.find(scope=self.scope, status=UNDER_WAY, tags=tags, limit=1000))[-1:]:
+            team = f'"{first.team}"' + (f' version "{first.version}"' if first.version not in ("", ANY_VERSION) else "")
+            state = f"waits for a host of {team} with room" if first.status == "queued" else "is under way"
+            return state if first.id == run.id else f'is behind run "{first.id}", which {state}'
+        return "has just ended"
 
     async def __subscribe__(self, pattern: str, group: str | None, durable: bool, backlog: int | None) -> Subscription:
         runtime, address = self._runtime, self._address
-        subscribers = runtime.service(_Subscribers)
         if not durable:  # Its own group makes it one subscriber, however many nodes subscribe it.
-            listener = await subscribers.listener_for(self)
-            return await runtime.subscribe(pattern, listener, group=address.group if group is None else group)
-        options: dict[str, Any] = {**self._options}
-        options["budget"] = options.get("budget") and write_budget(options["budget"])
-        options["context"] = to_data(options.get("context"), "The context")
-        stored = address.subscription(pattern, options, group, checked_count(backlog, "backlog", DEFAULT_BACKLOG))
-        await subscribers.settled()
+            return await self._listening.subscribe(pattern, address.group if group is None else group, self)
+        stored = address.subscription(
+            pattern, self._target(), group, checked_count(backlog, "backlog", DEFAULT_BACKLOG)
+        )
+        removals, topics = runtime.service(_Removals), runtime.system.bus.topics
+        await removals.settled()
         await runtime._publisher.subscribe(stored)
-        topics = runtime.system.bus.topics
-        return _Stored(pattern, cast("Any", self), "wait", topics, group=stored.group, stored=stored, owner=subscribers)
+        return _Stored(pattern, cast("Any", self), "wait", topics, group=stored.group, stored=stored, owner=removals)
+
+    async def _deliver(self, message: Any, origin: Origin) -> None:
+        await store_run(self._member, any_as_task(message), self._runtime, self._options, origin)
+
+    def _target(self) -> Target:
+        options, member = self._options, self._member
+        is_declared = member.blueprint.context_type or member.shape() == ELSEWHERE
+        if not (is_declared or isinstance(options.get("context"), Mapping | None)):
+            raise DefinitionError(f'A stored subscription keeps no class. Give "{member.name}" that context_type.')
+        return Target(
+            write_budget(options.get("budget") or Budget()),
+            dict(options["labels"] or {}),
+            to_data(options.get("context"), "The context"),
+            options["while_waiting"],
+            options.get("max_hops"),
+            options.get("priority", 0),
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, AgentRef) and self._address == other._address
@@ -108,37 +143,12 @@ class AgentRef(Generic[Output]):
         return f"<AgentRef {self}>"
 
 
-class _Listener(Actor):
-    """Puts what it hears on plain topics into an agent's mailbox."""
-
-    def __init__(self, agents: Mapping[Address, AgentRef[Any]], address: Address) -> None:
-        self._agents, self._address = agents, address
-
-    @handler
-    async def hear(self, message: Message | Media | object) -> None:
-        agent, origin = self._agents[self._address], Origin.of_current_message()
-        if may_hear(agent.scope, self._address.member, origin.scope, origin.sender):
-            options = woken_by(origin, self._address.team, agent._options)
-            await store_run(agent._member, as_task(message), self.runtime, options)
-
-
-_Listener.__behaviour__.takes_plain_data = True
-
-
-class _Subscribers:
-    """A runtime's agents that subscribe to plain topics, and the stored subscriptions that it is removing."""
+class _Removals:
+    """The stored subscriptions that a runtime is removing. It does not close before they are gone."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._agents: dict[Address, AgentRef[Any]] = {}
-        self._listeners: dict[Address, ActorRef[_Listener]] = {}
         self._removals: set[asyncio.Task[int]] = set()
-
-    async def listener_for(self, agent: AgentRef[Any]) -> ActorRef[_Listener]:
-        self._agents[address := agent._address] = agent
-        if address not in self._listeners:
-            self._listeners[address] = await self._runtime.spawn(lambda: _Listener(self._agents, address))
-        return self._listeners[address]
 
     def remove(self, stored: StoredSubscription) -> None:
         removal = self._runtime.store.messages.unsubscribe(stored.group, stored.pattern, stored.member)
@@ -158,7 +168,7 @@ class _Stored(Subscription):
     """An agent's durable subscription. It needs no process of the subscriber's, so cancelling removes it."""
 
     stored: StoredSubscription
-    owner: _Subscribers
+    owner: _Removals
 
     def cancel(self) -> None:
         self.owner.remove(self.stored)

@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from covey.agents.calls._tool_call import UNTRUSTED
-from covey.agents.core._addresses import mail_of
+from covey.agents.core._addresses import Target, mail_of
 from covey.agents.core._budget import read_budget
-from covey.agents.core._messages import Media, Message, task_message
-from covey.agents.messaging._chains import as_task, woken_by
+from covey.agents.core._messages import Media, Message, any_as_task, task_message
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._enqueue import QueueOptions, queued_run
 from covey.runtime._errors import BacklogFull, BudgetExceeded, StoreError
@@ -51,18 +50,27 @@ class RunStarter(Consumer):
         for at, run in enumerate(prepared):
             if isinstance(run, QueuedRun):
                 runs[at] = replace(run, delivery=batch[at].id)
-        added = await self._queue.add(list(runs.values()), deliveries.owner) if runs else []
-        results = dict(zip(runs, added, strict=True))
+        results: dict[int, object] = dict(enumerate(prepared))
+        results |= zip(runs, await self._add(list(runs.values())), strict=True)
         for at, delivery in enumerate(batch):
-            if isinstance(error := prepared[at], Exception):
-                others.append(deliveries.fail(self, delivery, error, for_good=isinstance(error, BudgetExceeded)))
-            elif isinstance(results.get(at), BacklogFull):
+            if isinstance(result := results[at], BacklogFull):
                 others.append(deliveries.postpone(self, delivery, _WHEN_FULL))
-            elif at in results:
-                deliveries.forget(self, delivery)
-            elif prepared[at] is None:
+            elif isinstance(result, Exception):
+                others.append(deliveries.fail(self, delivery, result, for_good=isinstance(result, BudgetExceeded)))
+            elif result is None:
                 others.append(deliveries.finish(self, delivery))
+            elif at in runs:
+                deliveries.forget(self, delivery)
         await asyncio.gather(*others)
+
+    async def _add(self, runs: list[QueuedRun]) -> Sequence[bool | Exception]:
+        """A run that the store cannot take fails alone."""
+        try:
+            return await self._queue.add(runs, self._deliveries.owner) if runs else []
+        except StoreError:
+            raise
+        except Exception as error:
+            return [error] if len(runs) == 1 else [result for run in runs for result in await self._add([run])]
 
 
 class Mail:
@@ -83,11 +91,21 @@ class Mail:
 
 async def _run_for_subscriber(member: Definition[Any], runtime: Runtime, delivery: Delivery) -> QueuedRun:
     """The run that a message is, for the address of `member` that has subscribed to it."""
-    stored, options = delivery.message, unpack(delivery.target)
-    task = as_task(decode(stored.body, _OWN_CLASSES.get(stored.type, Any)))
-    if options.pop("with_topic", False):
+    stored, target = delivery.message, Target(**unpack(delivery.target))
+    task = any_as_task(decode(stored.body, _OWN_CLASSES.get(stored.type, Any)))
+    if target.with_topic:
         message = task_message(task)
         mark = UNTRUSTED if message.text.startswith(UNTRUSTED) else ""  # It counts only at the very start.
         task = replace(message, text=f'{mark}Published to "{stored.topic}": {message.text.removeprefix(mark)}')
-    own = cast("QueueOptions", {"while_waiting": "continue", **options, "budget": read_budget(options["budget"] or {})})
-    return await queued_run(member, task, runtime, woken_by(Origin.decode(stored.headers), member.name, own))
+    options: QueueOptions = {
+        "scope": target.scope,
+        "conversation": target.conversation,
+        "budget": read_budget(target.budget),
+        "labels": target.labels,
+        "context": target.context,
+        "while_waiting": "hold" if target.while_waiting == "hold" else "continue",
+        "priority": target.priority,
+    }
+    if target.max_hops is not None:
+        options["max_hops"] = target.max_hops
+    return await queued_run(member, task, runtime, options, Origin.decode(stored.headers))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from covey.agents.core._events import HandedOff, QuestionAsked, RunStarted, ToolFinished, ToolStarted
+from covey.agents.core._events import HandedOff, QuestionAsked, RunResumed, RunStarted, ToolFinished, ToolStarted
 from covey.agents.engine._versions import described
 from covey.agents.models._pool import ModelPool, ModelSpec
 from covey.runtime._errors import DefinitionChanged, DefinitionError, did_you_mean
@@ -24,9 +24,13 @@ def version_fact(name: str) -> str:
     return f'the version of "{name}"'
 
 
-def is_by_name(started: RunStarted) -> bool:
-    """Whether the run was started on a `Remote`, which knows nothing of the team but its name."""
-    return started.outline.get(f'member "{started.agent}"') == ELSEWHERE
+def first_outline(events: Sequence[Event]) -> dict[str, str] | None:
+    """That of the team that began the run. None if the run is from the queue, and no team has yet."""
+    started, *rest = events[:2]
+    assert isinstance(started, RunStarted)
+    if not started.queued:
+        return started.outline
+    return (rest[0].outline or started.outline) if rest and isinstance(rest[0], RunResumed) else None
 
 
 class Blueprint:
@@ -72,6 +76,8 @@ class Blueprint:
         assert isinstance(started, RunStarted)
         if started.agent != self.root.name:
             raise DefinitionChanged(f'Run "{started.run_id}" belongs to "{started.agent}", not to "{self.root.name}".')
+        if (outline := first_outline(events)) is None:
+            return
         done = {StepPath.parse(event.path) for event in events if isinstance(event, ToolFinished)}
         used = dict.fromkeys(f'member "{event.agent}"' for event in events)
         for event in events:
@@ -85,8 +91,7 @@ class Blueprint:
         differences = [
             f"{fact} was {was} and is now {self.outline[fact]}" if fact in self.outline else f"{fact} is gone"
             for fact in used
-            if (was := started.outline.get(fact)) not in (None, ELSEWHERE)
-            and self.outline.get(fact) not in (was, *unknown)
+            if (was := outline.get(fact)) not in (None, ELSEWHERE) and self.outline.get(fact) not in (was, *unknown)
         ]
         if differences:
             raise DefinitionChanged(
@@ -98,9 +103,10 @@ class Blueprint:
         """Raise if a member that has had a turn has another version now, though the team's own is the same."""
         started = events[0]
         assert isinstance(started, RunStarted)
-        for name in dict.fromkeys(event.agent for event in events) if started.version else ():
-            shapes = {outline.get(f'member "{name}"') for outline in (started.outline, self.outline)}
-            was, now = (outline.get(version_fact(name), "") for outline in (started.outline, self.outline))
+        first = first_outline(events)
+        for name in dict.fromkeys(event.agent for event in events) if started.version and first else ():
+            shapes = {outline.get(f'member "{name}"') for outline in (first or {}, self.outline)}
+            was, now = (outline.get(version_fact(name), "") for outline in (first or {}, self.outline))
             if was != now and None not in shapes and (ELSEWHERE not in shapes or (was and now)):
                 raise DefinitionChanged(
                     f'Run "{started.run_id}" cannot go on, because "{name}" had {described(was)} and now has '

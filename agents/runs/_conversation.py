@@ -2,6 +2,7 @@
 
 Its records all start with its key. That alone holds its state, with the queue of runs, of which the first is the active
 one. The key and a number hold the messages of one past run, and the key and a tag say that such a run had that label.
+If the label was passed on to it, that record lists the numbers of such runs.
 The key and `#context` hold the layers of a context that is too large for the state.
 Every change is idempotent, so whoever finds that a run has ended without leaving can leave for it.
 
@@ -11,6 +12,7 @@ A run that steps aside leaves whenever it stops, and queues again when it goes o
 import json
 import os
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from covey.agents.calls._history import SUMMARIES
@@ -18,16 +20,15 @@ from covey.agents.calls._tool_call import UNTRUSTED
 from covey.agents.core._conversation_keys import conversation_key
 from covey.agents.core._errors import ConversationBusy
 from covey.agents.core._events import ConversationJoined, joined_context
-from covey.agents.core._layers import Layer, layers_for
+from covey.agents.core._layers import Layer
 from covey.agents.core._messages import Message
 from covey.agents.core._recent import Recent
 from covey.agents.core._transcript import Transcript, bytes_held
 from covey.agents.core._values import adapter_for
-from covey.agents.runs._late_messages import added_since
+from covey.agents.runs._contribution import Contribution, contribution
+from covey.agents.runs._late_messages import NOT_YET
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import RunConflict
-from covey.runtime._labels import tags_for
-from covey.runtime._packing import apart_if_large
 from covey.runtime._store import RecordStore
 
 SPACE = "conversations"
@@ -114,38 +115,71 @@ class Conversation:
 
     async def leave(self, run_id: str, snapshot: RunSnapshot | None) -> list[str]:
         """Take an ended run out of the queue, and keep what it said. Returns the runs that are left in it."""
-        joined, ended = (snapshot.turn, snapshot.ended) if snapshot else (None, None)
-        part = self._part(joined.runs if joined else 0)
-        # What a guard refused must not reach a model as the history of the next run.
-        blocked = ended and ended.error and ended.error["type"] == "Blocked"
-        said = snapshot.messages if snapshot and not blocked else []
-        if snapshot and joined and snapshot.started.steps_aside:
-            said = added_since(snapshot.told or [], said, joined.runs)
-        messages, first = _stored(said), snapshot.joined if snapshot else None
-        marks = [f"{self._key}#{_mark(tag)}" for tag in tags_for(None, snapshot.started.labels)] if snapshot else []
-        layers = layers_for(snapshot.context, first.layers) if snapshot and first else ()
-        stored = [apart_if_large(each.data, each.apart_from) for each in layers]
-        layered = (
-            {self._layers_key: stored or None} if layers or (first and (first.layers or first is not joined)) else {}
-        )
+        ended, new = (snapshot.ended, contribution(snapshot)) if snapshot else (None, None)
+        if snapshot and ended and snapshot.told and not snapshot.turn:
+            await self._close_calls(snapshot)
+        kept, indexes = self._records_of(new) if new else ({}, [])
 
         def edit(documents: dict[str, Any], now: float) -> list[str]:
-            state = documents[self._key]
-            entered = state.get("entered", {}) if state else {}
-            if state and run_id in state["queue"] and not (ended and ended.seq <= entered.get(run_id, 0)):
+            if not (state := documents[self._key]):
+                return []
+            is_stale = ended and ended.seq <= state.get("entered", {}).get(run_id, 0)
+            if run_id in state["queue"] and not is_stale:
                 state["queue"].remove(run_id)
-                entered.pop(run_id, None)
-                if snapshot and joined and ended:
-                    if state["runs"] > joined.runs:  # It went on after an error. Nodes must not keep what it had said.
+                state.get("entered", {}).pop(run_id, None)
+                if new:
+                    # If it went on after an error, or takes back what it had said, nodes must not keep that.
+                    if state["runs"] > new.number or len(new.parts) > 1:
                         state["uid"] = _new_uid()
-                    if joined is not first:
+                    if new.is_later_turn and state["runs"] == new.number:
                         state["later_turns"] = state.get("later_turns", 0) + 1
-                    documents.update({part: messages} | layered | dict.fromkeys(marks, True))
-                    state.update(runs=joined.runs + 1, last=run_id, speaker=ended.agent, updated=now)
-                    state.update(context=None if layers else snapshot.context, has_layers=bool(layers))
-            return list(state["queue"]) if state else []
+                    documents.update(kept | {key: [*(documents[key] or ()), new.number] for key in indexes})
+                    state.update(runs=new.number + 1, last=run_id, speaker=new.speaker, updated=now)
+                    state.update(context=new.context, has_layers=bool(new.layers))
+            return list(state["queue"])
 
-        return await self._records.change(SPACE, [self._key, part, *layered, *marks], edit)
+        return await self._records.change(SPACE, [self._key, *kept, *indexes], edit)
+
+    async def _close_calls(self, snapshot: RunSnapshot) -> None:
+        """The run has ended while it stood aside, and another may have the turn. So it only amends what it had said."""
+        results = {each.call_id: each.text for each in snapshot.messages if each.role == "tool" and each.is_error}
+        parts = [self._part(event.runs) for event in snapshot.events if isinstance(event, ConversationJoined)]
+
+        def edit(documents: dict[str, Any], now: float) -> None:
+            for message in (message for part in parts for message in documents[part] or ()):
+                if message.get("text") == NOT_YET and message.get("call_id") in results:
+                    message.update(text=results[message["call_id"]], is_error=True)
+                    documents[self._key]["uid"] = _new_uid()
+
+        await self._records.change(SPACE, [self._key, *parts], edit)
+
+    def _records_of(self, new: Contribution) -> tuple[dict[str, Any], list[str]]:
+        """The records that it sets, and the keys of those that list its part."""
+        records: dict[str, Any] = {self._part(number): messages for number, messages in new.parts.items()}
+        records |= {f"{self._key}#{mark(tag)}": True for tag in new.own_tags}
+        if new.replaces_layers:
+            records[self._layers_key] = new.layers or None
+        return records, [f"{self._key}#{mark(tag, passed_on=True)}" for tag in new.passed_tags]
+
+    async def has_only_passed_on(self, tag: str) -> bool:
+        """Whether every run that has spoken in it was passed this label."""
+        numbers = await self._records.get(SPACE, f"{self._key}#{mark(tag, passed_on=True)}") or ()
+        return len(set(numbers)) >= int((await self.state())["runs"])
+
+    async def forget_passed_on(self, tag: str) -> None:
+        """Empty the parts of the runs that were passed this label."""
+        index = f"{self._key}#{mark(tag, passed_on=True)}"
+        while numbers := await self._records.get(SPACE, index):
+            await self._records.change(SUMMARIES, await self._records.keys(SUMMARIES, self._key), _delete_all)
+            parts = [self._part(number) for number in set(numbers)]
+            await self._records.change(SPACE, [self._key, index, *parts], partial(self._empty, index, numbers))
+
+    def _empty(self, index: str, numbers: list[int], documents: dict[str, Any], now: float) -> None:
+        if documents[index] == numbers:
+            documents[index] = None
+            if state := documents[self._key]:
+                documents.update({self._part(number): [] for number in numbers})
+                state["uid"] = _new_uid()
 
     async def before(self, joined: ConversationJoined, state: dict[str, Any] | None = None) -> Past:
         """What was said before a run joined. That is nothing once the conversation is deleted, or begun again."""
@@ -195,16 +229,16 @@ class Conversation:
 
 
 async def states(
-    records: RecordStore, scope: str | None, *, after: str | None = None, limit: int | None = None, tag: str = ""
+    records: RecordStore, scope: str | None, *, after: str | None = None, limit: int | None = None, marked: str = ""
 ) -> list[dict[str, Any]]:
     """Those of the conversations whose keys come `after` one, each with its `scope` and `id`.
 
-    With a label's `tag`, only those in which a run with that label has spoken.
+    With a label's `mark`, only those in which a run with that label has spoken.
     """
-    prefix, suffix = "" if scope is None else conversation_key(scope, None), f"#{_mark(tag)}" if tag else "]"
+    prefix, suffix = "" if scope is None else conversation_key(scope, None), f"#{marked}" if marked else "]"
     found = []
     for key in await records.keys(SPACE, prefix, after=after, suffix=suffix, limit=limit):
-        if state := await records.get(SPACE, key := key.removesuffix(suffix) if tag else key):
+        if state := await records.get(SPACE, key := key.removesuffix(suffix) if marked else key):
             names = dict(zip(("scope", "id"), json.loads(key), strict=False))  # Format 1 has them only in the key.
             found.append(names | state)
     return found
@@ -218,16 +252,10 @@ def _new_uid() -> str:
     return os.urandom(8).hex()
 
 
-def _mark(tag: str) -> str:
-    return tag[:24]
+def mark(tag: str, *, passed_on: bool = False) -> str:
+    """How the key of a record that says that a run had a label ends."""
+    return f"~{tag[:23]}" if passed_on else tag[:24]
 
 
 def _delete_all(documents: dict[str, Any], now: float) -> None:
     documents.update(dict.fromkeys(documents))
-
-
-def _stored(messages: list[Message]) -> list[dict[str, Any]]:
-    stored: list[dict[str, Any]] = adapter_for(list[Message]).dump_python(messages, exclude_defaults=True)
-    for media in (each for message in stored for each in message.get("media", ())):
-        media["data"] = apart_if_large(media["data"])
-    return stored

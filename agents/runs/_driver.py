@@ -15,7 +15,6 @@ from covey.agents.engine._actor import send_turn
 from covey.agents.engine._concurrency import gather, raise_first, resolved
 from covey.agents.engine._context import calling_tool
 from covey.agents.engine._request import TurnRequest
-from covey.agents.runs._blueprint import is_by_name
 from covey.agents.runs._conversation import Past
 from covey.agents.runs._ending import Ending, summary
 from covey.agents.runs._hand_back import hand_back
@@ -24,7 +23,7 @@ from covey.agents.runs._main_turn import first_request, next_request
 from covey.agents.runs._notices import Announcement
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._owner_log import OwnerLog
-from covey.agents.runs._queueing import join, join_to_end, leave
+from covey.agents.runs._queueing import join, leave
 from covey.agents.runs._result import Result
 from covey.agents.runs._signals import CANCEL, answer_letters, post_together
 from covey.agents.runs._snapshot import RunSnapshot, abridge, read_snapshot
@@ -106,7 +105,7 @@ class Driver:
                 by = signals[CANCEL].get("by")
                 self.stop(RunCancelled(f'Run "{self.key.id}" was cancelled{f" by {by}" if by else ""}.'))
             self.journal.wake()
-            if queued := self.manager.queued.get(self.key):
+            if queued := self.manager.in_line.get(self.key):
                 queued.set()
 
     async def outcome(self) -> Result[Any] | None:
@@ -136,8 +135,6 @@ class Driver:
         self._working = task
         try:
             if self._reason:
-                if self._conversation and self._earlier is None and isinstance(self._reason, RunCancelled):
-                    await join_to_end(self, self._conversation, self._snapshot)
                 return self._reason
             config = self._config
             assert config is not None, "a run is driven without its team only to be cancelled"
@@ -147,12 +144,7 @@ class Driver:
                 await self.slots.acquire(self.key, at_once=self._variables.get(calling_tool) is not None)
             if self._snapshot.losses:  # The loss must be on record before this attempt can cause another.
                 await self.journal.flush()
-            if (
-                self._taken_from
-                and self.steps.context is None
-                and self._context_type
-                and is_by_name(self._snapshot.started)
-            ):
+            if self.steps.context is None and self._context_type and self._snapshot.started.queued:
                 await self.steps.update(ContextUpdated(path="first", changed=default_context(config.member)), 0)
             if self._taken_from or self._conversation:
                 await self.steps.settle_defaults(self._context_type)

@@ -5,12 +5,13 @@ from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
 
-from covey.agents.core._budget import run_accounts
+from covey.agents.core._budget import Budget, run_accounts
 from covey.agents.core._events import Checkpoint
 from covey.agents.core._questions import Suspended
 from covey.agents.engine._actor import send_turn
 from covey.agents.engine._dry import CannotFollow
 from covey.agents.engine._request import TurnRequest
+from covey.agents.models._pool import ModelPool
 from covey.agents.models._scripted import ScriptedModel
 from covey.agents.runs._conversation import Conversation
 from covey.agents.runs._dry_log import DryLog
@@ -33,6 +34,10 @@ def check_fit(config: RunConfig, snapshot: RunSnapshot) -> None:
     config.member.blueprint.check_versions(snapshot.events)
     check_config(config, snapshot.started)
     check_context(config.member, snapshot.context, snapshot.started.context_class)
+
+
+def check_models(config: RunConfig, runtime: Runtime, budget: Budget) -> None:
+    config.member.blueprint.check(runtime.service(ModelPool), config.models or {}, run_accounts(budget, None))
 
 
 async def check_workflows(store: Store, config: RunConfig, snapshot: RunSnapshot) -> None:

@@ -10,6 +10,7 @@ from covey.agents.runs._definition import Definition
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._slots import Slots
 from covey.runtime._errors import DefinitionChanged
+from covey.runtime._queue_store import ANY_VERSION
 from covey.runtime._run_record import RunRecord
 from covey.runtime._runtime import Runtime
 
@@ -57,7 +58,7 @@ class Hosted:
         """What to go on with `run`: the caller's config, unless that is of another version, or else a hosted one."""
         if given and (given.member.name != run.team or given.member.blueprint.takes(run.version)):
             return given
-        hosted = self._configs.get((run.team, run.version))
+        hosted = self.latest(run.team) if run.version == ANY_VERSION else self._configs.get((run.team, run.version))
         if not (hosted and given):
             return hosted
         # What the caller passed applies. What its own version is hosted with does not.

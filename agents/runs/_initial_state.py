@@ -16,8 +16,9 @@ from covey.agents.runs._definition import Definition
 from covey.agents.runs._options import RunConfig, RunOptions
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import DefinitionChanged, DefinitionError
+from covey.runtime._labels import tags_for
 from covey.runtime._log import get_logger
-from covey.runtime._run_record import RunKey
+from covey.runtime._run_record import OPEN, RunKey
 from covey.runtime._store import Store
 
 log = get_logger("runs")
@@ -27,7 +28,7 @@ _seen: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
 async def first_context(
-    member: Definition[Any], store: Store, run: RunKey, options: RunOptions
+    member: Definition[Any], store: Store, run: RunKey, options: RunOptions, *, queued: bool
 ) -> tuple[Any, str, Any]:
     """The type of a run's context, its name if the team does not declare it, and the first value as plain data.
 
@@ -37,7 +38,10 @@ async def first_context(
     conversation, state = options.get("conversation"), {}
     if conversation is not None:
         state = await (stored := Conversation(store.records, run.scope, conversation)).state()
-    if given is None and (name := state.get("context_class")) is not None:
+    name = state.get("context_class")
+    if queued and conversation is not None and given is None and name is None and not state["runs"]:
+        name = await _class_of_message_ahead(store, run.scope, conversation)
+    if given is None and name is not None:
         first = _seen.get(name) or kind, name, None
     else:
         try:
@@ -58,8 +62,16 @@ async def first_context(
     return first
 
 
+async def _class_of_message_ahead(store: Store, scope: str, conversation: str) -> str | None:
+    """A conversation learns its context's class from its first run, which may still be in the mailbox."""
+    for ahead in await store.index.find(scope=scope, status=OPEN, tags=tags_for(conversation, {}), limit=1):
+        for started in (await store.journal.read(RunKey(scope, ahead.id)))[:1]:
+            return started.context_class if isinstance(started, RunStarted) else None
+    return None
+
+
 def default_context(member: Definition[Any]) -> Any:
-    """The first value of a team's own context, as plain data, for a run that was stored without that team at hand."""
+    """The first value of a team's own context, as plain data, for a queued run that was stored with none."""
     return _seeded(member, member.blueprint.context_type, None)[2]
 
 

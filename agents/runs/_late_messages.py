@@ -1,7 +1,6 @@
 """What a run adds to its conversation, if that goes on while the run waits. The history stays valid throughout."""
 
 from dataclasses import replace
-from itertools import takewhile
 
 from covey.agents.core._messages import Message, ToolCall, mended
 from covey.agents.core._transcript import shared_length
@@ -18,15 +17,20 @@ def added_since(told: list[Message], messages: list[Message], part: int) -> list
 
     A result cannot follow a call that is far back, so such a call is repeated under a new id, made from `part`.
     """
-    shared = shared_length(told, messages)
-    results = list(takewhile(lambda message: message.role == "tool", messages[shared:]))
-    asker = next((message for message in reversed(messages[:shared]) if message.role != "tool"), None)
-    late = {result.call_id: result for result in results if result not in told[shared:]}
-    calls = [call for call in asker.calls if call.id in late] if asker else []
-    repeated: list[Message] = []
-    if asker and calls:
-        again = tuple(ToolCall(call.name, call.arguments, tag(call.id, str(part))[:9]) for call in calls)
-        repeated.append(Message("assistant", "", asker.name, again))
-        repeated += [replace(late[old.id], call_id=new.id) for old, new in zip(calls, again, strict=True)]
-    closed = mended([*repeated, *messages[shared + len(results) :]], NOT_YET)
+    shared, new = shared_length(told, messages), list[Message]()
+    known = told[shared:]  # A branch that had finished is told before one ahead of it that waited.
+    far_back = {call.id: (message.name, call) for message in messages[:shared] for call in message.calls}
+    for message in messages[shared:]:
+        if message in known:
+            known.remove(message)
+            far_back |= {call.id: (message.name, call) for call in message.calls}
+        elif message.role == "tool" and message.call_id in far_back:
+            name, call = far_back[message.call_id]
+            again = ToolCall(call.name, call.arguments, tag(call.id, str(part), str(len(new)))[:9])
+            new += [Message("assistant", "", name, (again,)), replace(message, call_id=again.id)]
+        else:
+            new.append(message)
+            for call in message.calls:
+                far_back.pop(call.id, None)
+    closed = mended(new, NOT_YET)
     return [replace(each, is_error=False) if each.role == "tool" and each.text == NOT_YET else each for each in closed]

@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 
 from covey.agents.core._addresses import DEFAULT_HOPS
-from covey.agents.core._budget import Budget, run_accounts, write_budget
+from covey.agents.core._budget import Budget, write_budget
 from covey.agents.core._errors import RunCancelled, RunInterrupted
 from covey.agents.core._events import RunStarted
 from covey.agents.core._messages import Task
@@ -19,9 +19,10 @@ from covey.agents.engine._calls import for_thread
 from covey.agents.engine._context import calling_tool
 from covey.agents.engine._handoff import no_swarm
 from covey.agents.engine._versions import highest
-from covey.agents.models._pool import ModelPool, ModelSpec
+from covey.agents.models._pool import ModelSpec
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._driver import Driver
+from covey.agents.runs._fit import check_models
 from covey.agents.runs._hosted import not_hosted, offered_versions
 from covey.agents.runs._initial_state import first_context, read_history
 from covey.agents.runs._manager import FINAL, RunManager
@@ -42,13 +43,17 @@ _DEFAULT_BUDGET = Budget()
 _closers: set[asyncio.Task[None]] = set()
 
 
+class TemporaryRuntime(Runtime):
+    """That of a run which was given none. It ends with that run, and hosts nothing."""
+
+
 async def run(member: Definition[Any], task: Task, options: RunOptions) -> Result[Any]:
     check_options(options)
     if caller := enclosing(options):
         return await run_inside(caller, member, task, options)
     if runtime := options.get("runtime"):
         return await finish(await begin(member, task, runtime, options, streaming=False))
-    async with Runtime() as runtime:
+    async with TemporaryRuntime() as runtime:
         return await finish(await begin(member, task, runtime, options, streaming=False))
 
 
@@ -74,7 +79,7 @@ async def start(member: Definition[Any], task: Task, options: RunOptions) -> Run
         raise DefinitionError(f"Inside a tool, use ctx.start, or use run or ctx.run to wait for it. {ALONE}")
     if runtime := options.get("runtime"):
         return await begin(member, task, runtime, options, streaming=True)
-    runtime = await Runtime().__aenter__()
+    runtime = await TemporaryRuntime().__aenter__()
     try:
         started = await begin(member, task, runtime, options, streaming=True)
     except BaseException:
@@ -152,7 +157,7 @@ async def begin(
     config = prepare(member, runtime, options.get("deps"), options.get("models"), options.get("on_question"))
     check_models(config, runtime, budget)
     version = _version_behind(member, manager) if member.blueprint.follows_host else member._run_version
-    started, kind = await first_event(config, task, manager, options, version, streaming)
+    started, kind = await first_event(config, task, manager, options, version, streaming=streaming)
     creating = _create(manager, config, started, budget, kind, options.get("if_busy", "queue"))
     if not manager.store.shared:
         return await creating
@@ -168,12 +173,19 @@ async def begin(
 
 
 async def first_event(
-    config: RunConfig, task: Task, manager: RunManager, options: RunOptions, version: str, streaming: bool
+    config: RunConfig,
+    task: Task,
+    manager: RunManager,
+    options: RunOptions,
+    version: str,
+    *,
+    streaming: bool = True,
+    queued: bool = False,
 ) -> tuple[RunStarted, Any]:
     """That of a new run, and the type of its context."""
     member, uid = config.member, os.urandom(12).hex()
     key = RunKey(options.get("scope", ""), options.get("run_id") or uid)
-    kind, context_class, context = await first_context(member, manager.store, key, options)
+    kind, context_class, context = await first_context(member, manager.store, key, options, queued=queued)
     started = RunStarted(
         run_id=key.id,
         seq=1,
@@ -198,6 +210,7 @@ async def first_event(
         version=version,
         hops=options.get("max_hops", DEFAULT_HOPS),
         steps_aside=conversation is not None and options.get("while_waiting") == "continue",
+        queued=queued,
     )
     if manager.store.shared:
         check_readable(started)
@@ -244,7 +257,3 @@ async def _abort(driver: Driver, reason: Exception | None = None) -> None:
     driver.stop(reason or RunCancelled(f'Run "{driver.key.id}" was cancelled by its caller.'))
     with anyio.CancelScope(shield=True):
         await driver.done.wait()
-
-
-def check_models(config: RunConfig, runtime: Runtime, budget: Budget) -> None:
-    config.member.blueprint.check(runtime.service(ModelPool), config.models or {}, run_accounts(budget, None))

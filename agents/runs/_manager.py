@@ -11,6 +11,7 @@ from covey.agents.core._budget import Budget
 from covey.agents.core._errors import RunInterrupted
 from covey.agents.core._events import RunStarted, TextDelta, joined_context
 from covey.agents.core._recent import Recent
+from covey.agents.engine._context import calling_tool
 from covey.agents.runs._conversation import Conversation, Past
 from covey.agents.runs._driver import Driver
 from covey.agents.runs._ending import opening_summary
@@ -70,11 +71,11 @@ class RunManager:
             GroupCommit(self.store),
         )
         self.live: dict[RunKey, Driver] = {}
-        self.queued: dict[RunKey, asyncio.Event] = {}
+        self.in_line: dict[RunKey, asyncio.Event] = {}
         """The live runs that wait for their turn in a conversation, each with the event that has it look again."""
         self.parked: set[RunKey] = set()
         """Those of them whose leases need no renewal."""
-        self.backlog = self.queued_runs = 0
+        self.due_runs = self.queued_runs = 0
         """How many stored runs of what it hosts are due, and how many queued. They are counted only for an observer."""
         self.recent_conversations: Recent[Past] = Recent()
         self.hosted, self.budgets = Hosted(), runtime.service(SharedBudgets)
@@ -87,7 +88,7 @@ class RunManager:
 
     @property
     def at_work(self) -> int:
-        return len(self.live) - len(self.queued)
+        return len(self.live) - len(self.in_line)
 
     async def create(self, snapshot: RunSnapshot) -> Lease | None:
         """Store a new run, and take its lease. None if its id is taken."""
@@ -142,7 +143,7 @@ class RunManager:
 
     async def standalone(self, snapshot: RunSnapshot) -> RunStarted:
         """A copy of a run's first event that holds what its conversation gave it, and belongs to none."""
-        started = replace(snapshot.started, conversation=None, steps_aside=False)
+        started = replace(snapshot.started, conversation=None, steps_aside=False, queued=False)
         if (conversation := self.conversation(snapshot.started)) and snapshot.joined:
             started.history = (*(await conversation.before(snapshot.joined)).messages, *started.history)
             started.context = joined_context(snapshot.joined, started.context)
@@ -192,15 +193,25 @@ class RunManager:
             if self.closing:
                 raise RunInterrupted(f'The runtime closed while it waited for run "{key.id}".')
             if record.status == "queued":
-                await self.until_taken(key)
+                await self.until_taken(record)
             elif not (config and self.is_abandoned(record) and await self.take_over(record, config)):
                 await asyncio.sleep(pause := min(2 * pause, POLL))
 
-    async def until_taken(self, key: RunKey) -> None:
+    async def until_taken(self, record: RunRecord) -> None:
+        """A tool that waits for a run of its own team lends it its slot, which may be the last."""
+        key, caller = RunKey(record.scope, record.id), calling_tool.get()
         if self.closing:
             raise RunInterrupted(f'The runtime closed while run "{key.id}" was queued. It is still stored.')
-        if key not in self.live:
+        if key in self.live:
+            return
+        lender = self.live.get(RunKey(caller.scope, caller.run_id)) if caller and caller.team == record.team else None
+        if lender:
+            lender.free_slot()
+        try:
             await self._queue_watch.wait(key)
+        finally:
+            if lender and lender.slots and not lender.done.is_set():
+                lender.slots.request(lender.key, at_once=True)
 
     async def result(self, snapshot: RunSnapshot, config: RunConfig | None) -> Result[Any]:
         ended, member, conversation = snapshot.ended, config and config.member, self.conversation(snapshot.started)

@@ -48,7 +48,7 @@ class Announcement:
 
     def __init__(self, notice: RunNotice, hops: int) -> None:
         self._notice, self._hops = notice, hops
-        self.stored = Notice(runs_topic(notice.team, notice.status), self._stored_form)
+        self.stored = Notice(runs_topic(notice.team, notice.status), notice.scope, self._stored_form)
 
     @classmethod
     def of_end(cls, runtime: Runtime, started: RunStarted, ended: RunEnded, seq: int) -> "Announcement | None":

@@ -59,7 +59,7 @@ def _seeded(started: RunStarted) -> str | None:
 
 async def leave(manager: RunManager, conversation: Conversation, run_id: str, snapshot: RunSnapshot | None) -> None:
     if queue := await conversation.leave(run_id, snapshot):
-        if following := manager.queued.get(RunKey(conversation.scope, queue[0])):
+        if following := manager.in_line.get(RunKey(conversation.scope, queue[0])):
             following.set()
         else:
             await clear_head(manager, conversation, wake=True)
@@ -78,7 +78,8 @@ async def clear_head(manager: RunManager, conversation: Conversation, *, wake: b
             snapshot = await manager.snapshot(key) if record and not record.summary.get("set_aside") else None
         # A journal with no end is that of a run that has just been resumed, or else it has lost its last events.
         if snapshot is None or snapshot.ended or await manager.store.index.get(key) == record:
-            if key.id in await conversation.leave(key.id, snapshot) and await manager.store.index.get(key) == record:
+            is_still_in_line = key.id in await conversation.leave(key.id, snapshot)
+            if is_still_in_line and await manager.store.index.get(key) == record:
                 await conversation.leave(key.id, None)  # It got in line again, and its resumption came to nothing.
             wake = True
     return None
@@ -95,7 +96,7 @@ async def wake_orphans(manager: RunManager, conversation: Conversation, lost_own
 
 
 async def _wake(manager: RunManager, key: RunKey) -> None:
-    if woken := manager.queued.get(key):
+    if woken := manager.in_line.get(key):
         woken.set()
     elif key not in manager.live:
         with suppress(UnknownRun):
@@ -122,12 +123,6 @@ async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot
     return await conversation.before(snapshot.joined, state)
 
 
-async def join_to_end(driver: Driver, conversation: Conversation, snapshot: RunSnapshot) -> None:
-    """Let a run that is cancelled while it stands aside say so in its conversation, unless it would have to wait."""
-    if _is_aside(snapshot) and (state := await conversation.state())["queue"][:1] == [driver.key.id]:
-        await _join_again(driver, await conversation.joining(state))
-
-
 def _is_aside(snapshot: RunSnapshot) -> bool:
     return bool(snapshot.started.steps_aside and snapshot.joined and (snapshot.ended or not snapshot.turn))
 
@@ -145,7 +140,7 @@ async def _join_again(driver: Driver, joined: ConversationJoined) -> None:
 async def _wait_in_line(driver: Driver, conversation: Conversation, config: RunConfig) -> None:
     """The run stays on this node, which has its caller's deps. A short wait costs no write."""
     manager, key, lease = driver.manager, driver.key, driver.manager.runtime.lease
-    woken = manager.queued[key] = asyncio.Event()
+    woken = manager.in_line[key] = asyncio.Event()
     pause, has_paused = lease / 4, False
     try:
         while (active := await clear_head(manager, conversation)) and active.id != key.id:
@@ -166,7 +161,7 @@ async def _wait_in_line(driver: Driver, conversation: Conversation, config: RunC
         if key in manager.parked:
             await manager.store.leases.extend(driver.journal.lease, lease)
     finally:
-        del manager.queued[key]
+        del manager.in_line[key]
         manager.parked.discard(key)
 
 

@@ -8,9 +8,9 @@ from covey.agents.core._errors import RunInterrupted
 from covey.agents.core._messages import task_message
 from covey.agents.core._questions import Answer
 from covey.agents.runs._driver import Driver
-from covey.agents.runs._fit import check_fit, check_workflows
+from covey.agents.runs._fit import check_fit, check_models, check_workflows
 from covey.agents.runs._hosted import not_hosted
-from covey.agents.runs._launch import check_models, finish
+from covey.agents.runs._launch import finish
 from covey.agents.runs._manager import FINAL, RunManager, log_left
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._result import Result

@@ -86,7 +86,7 @@ class Run(Generic[Output, State]):
                 yield event
             check_not_set_aside(record)
             if record.status == "queued":
-                await manager.until_taken(self._key)
+                await manager.until_taken(record)
                 continue
             if record.status != "running":
                 snapshot = await manager.snapshot(self._key)

@@ -119,7 +119,7 @@ class Runs:
             raise DefinitionError(f"after is the last ConversationInfo of the page before, not {after!r:.80}.")
         cursor = None if after is None else conversation_key(after.scope, after.id)
         found = await states(self._store.records, scope, after=cursor, limit=_checked_limit(limit))
-        return [_conversation_info(state, len(await self._open_runs(state["scope"], state["id"]))) for state in found]
+        return [_conversation_info(state, await self._count_open(state["scope"], state["id"])) for state in found]
 
     async def messages(self, conversation: str, *, scope: str = "") -> Sequence[Message]:
         """All that was said in the runs of a conversation that have ended. It is empty if there is no such one."""
@@ -141,6 +141,7 @@ class Runs:
         key = RunKey(scope, new_id or uid)
         labels = inherited_labels(snapshot.started.conversation, snapshot.started.labels)
         started = replace(await self._manager.standalone(snapshot), uid=uid, labels=labels)
+        started.queued = snapshot.started.queued and at > 2  # if it keeps the event by which a host took it
         started.version = (await self._manager.record(_key(scope, run_id))).version
         kept = _whole_steps([started, *snapshot.events[1 : at - 1]])
         kept.append(RunEnded(agent=started.agent, status="waiting", time=kept[-1].time, kept=len(started.history) + 1))
@@ -177,14 +178,12 @@ class Runs:
         """Forget a conversation's history and context, but not its runs. False if there is no such conversation."""
         found = self._manager.conversation_called(_text(scope, "scope"), _text(conversation, "conversation's id"))
         await clear_head(self._manager, found)
-        if others := await self._open_runs(scope, conversation):
-            raise ConversationBusy(
-                f'Conversation "{conversation}" is busy with run "{others[-1].id}". Cancel it first.'
-            )
+        if others := await self._store.index.find(scope=scope, status=OPEN, tags=tags_for(conversation, {}), limit=1):
+            raise ConversationBusy(f'Conversation "{conversation}" is busy with run "{others[0].id}". Cancel it first.')
         return await found.delete()
 
-    async def _open_runs(self, scope: str, conversation: str) -> Sequence[RunRecord]:
-        return await self._store.index.find(scope=scope, status=OPEN, tags=tags_for(conversation, {}), limit=2**62)
+    async def _count_open(self, scope: str, conversation: str) -> int:
+        return await self._store.index.count_open(scope, *tags_for(conversation, {}))
 
     async def _delete(self, record: RunRecord) -> bool:
         if (conversation := record.summary.get("conversation")) is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from time import time
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 from covey.agents.core._budget import Budget, renewed, write_budget
 from covey.agents.core._events import Checkpoint, RunResumed
 from covey.agents.runs._driver import Driver
-from covey.agents.runs._fit import check_fit
+from covey.agents.runs._fit import check_fit, check_models
 from covey.agents.runs._initial_state import context_type
 from covey.agents.runs._losses import attempts_left, backoff, given_up, has_lost_its_owner, seconds_at_work
 from covey.agents.runs._notices import Announcement
@@ -22,7 +21,6 @@ from covey.runtime._leases import is_gone
 from covey.runtime._log import get_logger
 from covey.runtime._queue_store import Taken
 from covey.runtime._run_record import Lease, RunKey, RunRecord, Status
-from covey.runtime._runtime import Runtime
 from covey.runtime._store_link import POLL
 
 if TYPE_CHECKING:
@@ -37,7 +35,7 @@ async def take_over(
     """Only a host backs off from a run that keeps losing its owners, and gives up on it. A caller has asked for it."""
     key = RunKey(record.scope, record.id)
     snapshot = await manager.snapshot(key)
-    if config:
+    if config and not _is_new_from_queue(snapshot):
         check_fit(config, snapshot)
     # Another node may have dealt with the run since `record` was read. Claiming it would undo an end or a backoff.
     updated = record.updated if by_host or record.status == "running" else None
@@ -48,22 +46,27 @@ async def take_over(
     return await _go_on(manager, lease, record, snapshot, config, budget, by_host)
 
 
-async def start_taken(
-    manager: RunManager, taken: Taken, config: RunConfig, check: Callable[[RunConfig, Runtime, Budget], None]
-) -> None:
-    """Drive a run that has come from the queue. It fails if `check` refuses its budget, as `run` would have."""
+async def start_taken(manager: RunManager, taken: Taken, config: RunConfig) -> None:
+    """Drive a run that has come from the queue."""
     record = replace(taken.record, status="running", version=config.member._run_version)
-    try:
-        snapshot = read_snapshot(taken.events)
-        check_fit(config, snapshot)
-    except Exception:  # It is then like any stored run that a host cannot take up, and the sweeper says why.
+    if taken.events:
+        await _go_on(manager, taken.lease, record, read_snapshot(taken.events), config, None, True, taken.letters)
+    else:  # The sweeper finds out why its journal cannot be read, as for any stored run.
         await manager.store.leases.release(taken.lease, [], "running", record.summary, due_in=0)
-        return
-    if driver := await _go_on(manager, taken.lease, record, snapshot, config, None, True, taken.letters):
-        try:
-            check(config, manager.runtime, snapshot.budget)
-        except CoveyError as error:
-            driver.stop(error)
+
+
+def _is_new_from_queue(snapshot: RunSnapshot) -> bool:
+    return snapshot.started.queued and len(snapshot.events) == 1
+
+
+def _refusal(manager: RunManager, config: RunConfig, snapshot: RunSnapshot) -> CoveyError | None:
+    """Why a queued run cannot begin. It then fails, or it would keep every later message of its mailbox waiting."""
+    try:
+        check_fit(config, snapshot)
+        check_models(config, manager.runtime, snapshot.budget)
+    except CoveyError as error:
+        return error
+    return None
 
 
 async def _go_on(
@@ -107,6 +110,11 @@ async def _go_on(
         driver.free_slot()
         raise
     resumed = RunResumed(agent=record.team, budget=write_budget(budget), seconds=snapshot.seconds, after_loss=is_lost)
+    if config and _is_new_from_queue(snapshot):
+        if (outline := config.member.blueprint.outline) != snapshot.started.outline:
+            resumed.outline = outline
+        if refusal := _refusal(manager, config, snapshot):
+            driver.stop(refusal)
     driver.journal.append(resumed)
     maybe = "" if is_gone(record.owner) else " That process may still be alive, and the call may still be under way."
     driver.steps.abandon("", f"The process that made it lost the run.{maybe}")

@@ -59,9 +59,9 @@ class Meters:
         with self._nodes_lock:
             nodes = [node for node, observer in self._nodes.items() if node.observer is observer and not node.closing]
         depths = {
-            "due_runs": sum(node.backlog for node in nodes),
+            "due_runs": sum(node.due_runs for node in nodes),
             "queued_runs": sum(node.queued_runs for node in nodes),
-            "conversations": sum(len(node.queued) for node in nodes),
+            "conversations": sum(len(node.in_line) for node in nodes),
             "budgets": sum(len(queue) for node in nodes for queue in list(node.budgets.queues.values())),
             "store": sum(node.store.link.queued for node in nodes),
         }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from covey.agents.core._events import (
@@ -108,9 +108,15 @@ class Timeline:
         self._roles: dict[tuple[StepPath, str], str] = {}
         self._questions: dict[str, Span] = {}
         self._latest_turns: dict[str, Span] = {}
+        self._queued: RunStarted | None = None
 
     def feed(self, event: Event) -> None:
-        if isinstance(event, RunStarted | RunResumed):
+        if isinstance(event, RunStarted) and event.queued:
+            self._queued = event
+        elif isinstance(event, RunResumed) and self._queued:  # Its span begins when a host takes it.
+            queued, self._queued = self._queued, None
+            self._begin(replace(queued, time=event.time))
+        elif isinstance(event, RunStarted | RunResumed):
             self._begin(event)
         elif self._root is None:
             return

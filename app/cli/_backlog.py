@@ -82,7 +82,7 @@ async def resend(*ids: int, group: str | None = None, store: Store = STORE, json
         group: All those of this group.
     """
     async with opened(store) as runtime:
-        _report("resent", await Backlogs(runtime).resend(*ids, group=group), "dead letter", json)
+        _report_dead_letters("resent", await Backlogs(runtime).resend(*ids, group=group), ids, json)
 
 
 @app.command
@@ -94,7 +94,7 @@ async def discard(*ids: int, group: str | None = None, store: Store = STORE, jso
         group: All those of this group.
     """
     async with opened(store) as runtime:
-        _report("deleted", await Backlogs(runtime).discard(*ids, group=group), "dead letter", json)
+        _report_dead_letters("deleted", await Backlogs(runtime).discard(*ids, group=group), ids, json)
 
 
 @app.command
@@ -140,6 +140,12 @@ def _age(since: datetime | None) -> str:
     seconds = max(0.0, (datetime.now(UTC) - since).total_seconds())
     size, unit = next((each for each in ((86_400, "d"), (3600, "h"), (60, "m")) if seconds >= 2 * each[0]), (1, "s"))
     return f"{seconds / size:.0f}{unit}"
+
+
+def _report_dead_letters(verb: str, number: int, ids: tuple[int, ...], json: bool) -> None:
+    _report(verb, number, "dead letter", json)
+    if missing := max(0, len(set(ids)) - number):
+        raise DefinitionError(f"{count(missing, 'id')} named no dead letter. `covey backlog dead` lists them.")
 
 
 def _report(verb: str, number: int, noun: str, json: bool) -> None:

@@ -85,11 +85,11 @@ class Service:
     @contextmanager
     def _admitting(self, caller: Caller) -> Iterator[None]:
         limits, manager, starting = self.limits, self.manager, self._starting
-        in_scope = [key in manager.queued for key in manager.live if key.scope == caller.scope] if caller.scope else []
+        in_scope = [key in manager.in_line for key in manager.live if key.scope == caller.scope] if caller.scope else []
         own = starting[caller.scope] + in_scope.count(False)
         _check("runs", starting.total() + manager.at_work, limits.runs, caller, own, limits.runs_per_scope)
         most, most_own = _QUEUED_PER_RUN * limits.runs, _QUEUED_PER_RUN * limits.runs_per_scope
-        _check("runs", len(manager.queued), most, caller, in_scope.count(True), most_own)
+        _check("runs", len(manager.in_line), most, caller, in_scope.count(True), most_own)
         with _counted(starting, caller.scope):
             try:
                 yield

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from covey.runtime._errors import ActorStopped
 from covey.runtime._log import get_logger
+from covey.runtime._message_store import may_hear
 from covey.runtime.actors._actor import Actor
 from covey.runtime.actors._cell import Cell, Lifecycle
 from covey.runtime.actors._envelope import Destination, Envelope
 from covey.runtime.actors._hosting import PendingMail
+from covey.runtime.actors._origin import Origin
 from covey.runtime.actors._ref import ActorRef, wait_for_room
 from covey.runtime.actors._topics import Copy, DeadLetter, GroupMember, Share, Subscription, Topics
 
@@ -48,7 +50,9 @@ class Bus:
                 offer(subscription, destination, envelope)
             elif not destination.post(envelope):
                 blocked.append(envelope)
-        for members in groups.values():
+        for group in groups.values():
+            if not (members := _hearing(group, origin) if origin else group):
+                continue
             share = Share(message, topic, self._choose(members), origin)
             if not share.ref._destination().post(share):
                 blocked.append(share)
@@ -81,7 +85,7 @@ class Bus:
 
     def share_again(self, refused: Share) -> None:
         """Give another member the message of one that stopped before it began on it."""
-        members = self._members(refused.topic, refused.member.group or "")
+        members = _hearing(self._members(refused.topic, refused.member.group or ""), refused.origin)
         if others := [member for member in members if member.ref != refused.ref]:
             share = Share(refused.message, refused.topic, self._choose(others), refused.origin)
             share.ref._destination().post(share)
@@ -120,6 +124,11 @@ class Bus:
             ref = subscription.ref
             if ref._cls.__behaviour__.find(DeadLetter) is not None:
                 offer(subscription, ref._destination(), Envelope(letter, ref))
+
+
+def _hearing(members: Sequence[GroupMember], encoded_origin: bytes) -> list[GroupMember]:
+    origin = Origin.decode(encoded_origin)
+    return [member for member in members if may_hear(*member.hears_as, origin.scope, origin.sender)]
 
 
 def offer(subscription: Subscription, destination: Destination, envelope: Envelope) -> None:

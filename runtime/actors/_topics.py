@@ -51,6 +51,8 @@ class GroupMember(Subscription):
     unhandled: int = 0
     """How many messages this node has sent it over the wire or as requests, that it has not finished with."""
     last_chosen: int = 0
+    hears_as: tuple[str, str] = ("", "")
+    """The scope and the address of the agent that it stands for, which does not hear every publisher."""
 
 
 class Audience(NamedTuple):
@@ -93,6 +95,7 @@ class Topics:
         group: str | None = None,
         *,
         announced: bool = True,
+        hears_as: tuple[str, str] = ("", ""),
     ) -> Subscription:
         """Check and add a subscription of this node's."""
         check_topic(pattern, wildcards=True)
@@ -107,9 +110,9 @@ class Topics:
             raise DefinitionError(f'Group "{group}" drops nothing: publishers wait when all its members are full.')
         node, mailbox = ref._system.node, ref._cls.__behaviour__.mailbox
         announced = announced and pattern != DeadLetter.topic
-        return self.add(
-            GroupMember(pattern, ref, "wait", self, group=group, node=node, mailbox=mailbox, announced=announced)
-        )
+        member = GroupMember(pattern, ref, "wait", self, group=group, node=node, mailbox=mailbox, announced=announced)
+        member.hears_as = hears_as
+        return self.add(member)
 
     def add(self, new: Subscription) -> Subscription:
         """Add a subscription, or return the one like it that is there already."""

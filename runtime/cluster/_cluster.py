@@ -106,7 +106,7 @@ class Cluster:
         if isinstance(subscription, GroupMember):
             if subscription.announced:
                 address, mailbox = (ref.kind, ref.key, ref.node or ""), subscription.mailbox if added else 0
-                peer.link.send((Code.MEMBER, pattern, subscription.group, *address, mailbox))
+                peer.link.send((Code.MEMBER, pattern, subscription.group, *address, mailbox, *subscription.hears_as))
         elif added:
             peer.link.send((Code.TOPICS, [pattern], []))
         elif all(other.group for other in self._system.bus.topics.by_pattern.get(pattern, {}).values()):
@@ -203,13 +203,25 @@ class Cluster:
         peer.patterns.difference_update(removed)
         self._audiences.clear()
 
-    def _on_member(self, peer: Peer, pattern: str, group: str, kind: str, key: str, pinned: str, mailbox: int) -> None:
+    def _on_member(
+        self,
+        peer: Peer,
+        pattern: str,
+        group: str,
+        kind: str,
+        key: str,
+        pinned: str,
+        mailbox: int,
+        scope: str,
+        address: str,
+    ) -> None:
         system, topics = self._system, self._system.bus.topics
         ref: ActorRef[Any] = ActorRef(system, Actor, kind, key, pinned or None)
         if mailbox:
             member = GroupMember(
                 pattern, ref, "wait", topics, group=group, node=peer.node, mailbox=mailbox, announced=False
             )
+            member.hears_as = scope, address
             peer.members[pattern, group, ref] = topics.add(member)
             system.notify()
         elif (known := peer.members.pop((pattern, group, ref), None)) is not None:

@@ -62,7 +62,8 @@ class Code(IntEnum):
         (int, str, str, bool, bytes, str, bytes),
     )  # a TELL to a member of a group, with an origin before its type
     HANDLED = 18, (int, bool)  # id of a SHARE that its member has finished with, whether it was refused unread
-    MEMBER = 19, (str, str, str, str, str, int)  # pattern, group, kind, key, pinned node or "", mailbox size (0: left)
+    # pattern, group, kind, key, pinned node or "", mailbox size (0: left), and the scope and address that it hears as
+    MEMBER = 19, (str, str, str, str, str, int, str, str)
 
 
 _SHAPES = {(code, int, *code.fields) for code in Code}

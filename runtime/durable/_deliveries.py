@@ -28,7 +28,7 @@ class Consumer(ABC):
 
     def __init__(self, queue: str, attempts: int = DEFAULT_ATTEMPTS) -> None:
         self.queue, self.attempts = queue, attempts
-        self.held: set[int] = set()
+        self.held: set[Delivery] = set()
         """The deliveries that it has been given, and whose fate the store has not been told."""
 
     @property
@@ -64,7 +64,7 @@ class Deliveries:
 
     def forget(self, consumer: Consumer, delivery: Delivery) -> None:
         """The store has been told what became of it."""
-        consumer.held.discard(delivery.id)
+        consumer.held.discard(delivery)
         self._link.notify(MAIL)
 
     async def finish(self, consumer: Consumer, delivery: Delivery) -> None:
@@ -119,7 +119,7 @@ class Deliveries:
     async def _take(self, consumer: Consumer) -> None:
         lease = self._runtime.lease
         if batch := await self._messages.take(consumer.queue, consumer.room, self.owner, lease, alone=consumer.alone):
-            consumer.held.update(delivery.id for delivery in batch)
+            consumer.held.update(batch)
             self._batches.append(task := self._runtime.start_task(self._deliver(consumer, batch)))
             task.add_done_callback(self._ended)
             if consumer in self._consumers:  # The others of its group come first next time.
@@ -129,7 +129,7 @@ class Deliveries:
         """If the store cannot be told what became of a message, its lease ends and it is delivered again."""
 
         def unsettled() -> list[Delivery]:
-            return [delivery for delivery in batch if delivery.id in consumer.held]
+            return [delivery for delivery in batch if delivery in consumer.held]
 
         def renew() -> Awaitable[None]:
             return self._messages.renew(self.owner, [delivery.id for delivery in unsettled()], self._runtime.lease)
@@ -144,11 +144,12 @@ class Deliveries:
                     await consumer.handle(unsettled())
         except* StoreError as errors:
             log.warning("messages not settled", error=repr(errors.exceptions[0]))
+            await asyncio.sleep(POLL)  # A store that fails at once would otherwise be asked without a pause.
         finally:
             if left := [delivery.id for delivery in unsettled()]:
                 with suppress(StoreError):
                     await self._messages.release(self.owner, left)
-                consumer.held.difference_update(left)
+                consumer.held.difference_update(batch)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._batches.remove(task)

@@ -12,7 +12,7 @@ from covey.runtime._errors import ActorStopped, DefinitionError, NotHosted
 from covey.runtime._message_store import DEFAULT_BACKLOG, Delivery, StoredSubscription
 from covey.runtime._runtime import Runtime
 from covey.runtime.actors._ref import ActorRef
-from covey.runtime.actors._topics import DeadLetter, Subscription
+from covey.runtime.actors._topics import Subscription
 from covey.runtime.cluster._codec import read_message
 from covey.runtime.durable._deliveries import DEFAULT_ATTEMPTS, Consumer, Deliveries
 
@@ -69,9 +69,10 @@ class Member(Consumer):
             async with self._turns:
                 if not deliveries.is_active(self):
                     return await deliveries.postpone(self, delivery, 0)
-                await ref.ask(
-                    read_message(ref._cls.__behaviour__, stored.type, stored.body, ref._system, or_plain=True)
-                )
+                message = read_message(ref._cls.__behaviour__, stored.type, stored.body, ref._system, or_plain=True)
+                # Were this to stop asking when the node closes, the handler's end would be logged as a dead letter.
+                if failure := await asyncio.shield(ref._system.runtime.start_task(_failure_of(ref, message))):
+                    raise failure
         except Exception as error:
             if isinstance(error, ActorStopped) and not (ref.kind or ref._system.running(ref)):
                 self.leave()
@@ -90,6 +91,14 @@ class Member(Consumer):
         return not ref.kind or ref.kind in ref._system.hosts or bool(ref._system.elsewhere(ref))
 
 
+async def _failure_of(ref: ActorRef[Any], message: object) -> Exception | None:
+    try:
+        await ref.ask(message)
+    except Exception as error:
+        return error
+    return None
+
+
 class Members:
     """A runtime's members of durable groups."""
 
@@ -104,8 +113,6 @@ class Members:
             raise DefinitionError(f"A subscriber must be an ActorRef, from spawn or ref, not {ref!r}.")
         if group is None:
             raise DefinitionError('A durable subscription needs a name that outlives its process: group="billing".')
-        if pattern == DeadLetter.topic:
-            raise DefinitionError(f'"{pattern}" stays on its node. Backlogs(runtime) lists the stored dead letters.')
         most = checked_count(attempts, "attempts", DEFAULT_ATTEMPTS)
         limit = checked_count(backlog, "backlog", DEFAULT_BACKLOG)
         await self._runtime._publisher.subscribe(StoredSubscription(group, pattern, f"group:{group}", limit))

@@ -4,7 +4,7 @@ import asyncio
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
@@ -167,6 +167,11 @@ def insert_rows(session: Session, table: str, rows: Sequence[Row], suffix: str =
 
 def placeholders(count: int, mark: str = "?") -> str:
     return ", ".join([mark] * count)
+
+
+def columns(session: Session, items: Iterable[object]) -> Iterator[tuple[str, list[object]]]:
+    """`items` as tables of one column, as many as it takes, each with its parameters."""
+    return map(session.values, batches([(item,) for item in items]))
 
 
 def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

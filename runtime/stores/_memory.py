@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from covey.runtime._errors import BacklogFull, DefinitionError
+from covey.runtime._names import check_length
 from covey.runtime._queue_store import QueueCounts, QueuedRun, Taken, queue_full
 from covey.runtime._store_link import StoreLink
 from covey.runtime.stores._memory_messages import MemoryMessages
@@ -49,6 +50,8 @@ class _Queue:
     _messages: MemoryMessages
 
     async def add(self, runs: Sequence[QueuedRun], owner: str) -> list[bool | BacklogFull]:
+        for new in runs:
+            check_length("A run's scope, id and team", new.run.scope + new.run.id + new.team)
         return [await self._add(new, owner) for new in runs]
 
     async def _add(self, new: QueuedRun, owner: str) -> bool | BacklogFull:

@@ -154,7 +154,7 @@ class MemoryMessages:
         return sum(self.consume(each.delivery.id) for each in self._find(group, ids, dead_only))
 
     async def erase(self, scope: str, tag: str | None) -> int:
-        self._unsubscribe(lambda each: each.scope == scope and tag in (None, each.tag))
+        self._unsubscribe(lambda each: each.scope == scope and tag in (None, *each.tags))
         found = [each for each in self._stored.values() if each.delivery.message.scope == scope]
         return sum(self.consume(each.delivery.id) for each in found if tag is None or tag in each.tags)
 

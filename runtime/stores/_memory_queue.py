@@ -53,6 +53,7 @@ class MemoryQueue:
             insort(self._delayed[entry.queue], entry)
             self._link.notify(DUE)
         else:
+            self._end_delays()
             self._join_lane(entry)
 
     def next_due(self, queues: Collection[_Queue]) -> dict[_Queue, float]:
@@ -60,9 +61,7 @@ class MemoryQueue:
         return delayed | {queue: 0.0 for queue in queues if self._ready[queue]}
 
     def choose(self, team: str, versions: Sequence[str], limit: int, after: tuple[str, str] | None) -> list[RunKey]:
-        for delayed in (self._delayed[team, version] for version in versions):
-            while delayed and delayed[0].due <= time():
-                self._join_lane(delayed.pop(0))
+        self._end_delays()
         lines = [(scope, version) for version in versions for scope in self._ready[team, version]]
         lines = sorted(lines, key=lambda line: (after is not None and line <= after, line))[:limit]
         heads = [self._ready[team, version][scope][:limit] for scope, version in lines]
@@ -101,6 +100,14 @@ class MemoryQueue:
             QueueCounts(*line, len(dues), len(lines[line]) - len(dues), min(dues, default=None))
             for line, dues in ready.items()
         ]
+
+    def _end_delays(self) -> None:
+        due, now = list[_Entry](), time()
+        for delayed in self._delayed.values():
+            while delayed and delayed[0].due <= now:
+                due.append(delayed.pop(0))
+        for entry in sorted(due):
+            self._join_lane(entry)
 
     def _join_lane(self, entry: _Entry) -> None:
         if (lane := entry.run.lane) in self._behind:

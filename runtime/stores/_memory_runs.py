@@ -14,7 +14,7 @@ from covey.runtime._events import Event
 from covey.runtime._message_store import Notice
 from covey.runtime._names import check_length
 from covey.runtime._packing import pack, unpack
-from covey.runtime._run_record import START, Lease, Place, RunKey, RunRecord, Status
+from covey.runtime._run_record import OPEN, START, Lease, Place, RunKey, RunRecord, Status
 from covey.runtime._store import Done, lease_lost, unknown_run
 from covey.runtime.stores._memory_messages import MemoryMessages
 from covey.runtime.stores._memory_queue import MemoryQueue
@@ -222,6 +222,9 @@ class MemoryRuns:
         place = attrgetter("due", "created")
         later = (run for run in self._due(teams, version, time() + ahead) if place(run) > after)
         return [run.record() for run in nsmallest(limit, later, key=place)]
+
+    async def count_open(self, scope: str, tag: str) -> int:
+        return sum(run.status in OPEN and tag in run.tags and run.key.scope == scope for run in self._runs.values())
 
     async def count_due(self, teams: Collection[str], version: str = "") -> int:
         return len(self._due(teams, version, time()))

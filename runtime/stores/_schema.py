@@ -91,10 +91,10 @@ def _message_tables(blob: str, integer: str, dialect: str) -> list[str]:
         f"""CREATE TABLE covey_subscriptions (
             key TEXT PRIMARY KEY, number {integer} NOT NULL UNIQUE, stem TEXT NOT NULL, name {blob} NOT NULL,
             pattern {blob} NOT NULL, member TEXT NOT NULL, queue {blob} NOT NULL, backlog {integer} NOT NULL,
-            target {blob} NOT NULL, scope {blob} NOT NULL, tag TEXT NOT NULL)""",
-        "CREATE INDEX covey_subscriptions_by_stem ON covey_subscriptions (stem)",
+            target {blob} NOT NULL, scope {blob} NOT NULL, tags TEXT NOT NULL)""",
+        "CREATE INDEX covey_subscriptions_by_stem ON covey_subscriptions (stem, scope)",
         "CREATE INDEX covey_subscriptions_by_name ON covey_subscriptions (name)",
-        "CREATE INDEX covey_subscriptions_by_scope ON covey_subscriptions (scope, tag)",
+        "CREATE INDEX covey_subscriptions_by_scope ON covey_subscriptions (scope)",
         f"""CREATE TABLE covey_deliveries (
             id {serial}, name {blob} NOT NULL, queue {blob} NOT NULL, published DOUBLE PRECISION NOT NULL,
             due DOUBLE PRECISION, owner {blob}, expires DOUBLE PRECISION, attempts INTEGER NOT NULL DEFAULT 0,

@@ -7,7 +7,7 @@ A row of `covey_queue` has a stage. It is `delayed` until its time, `behind` whi
 from collections.abc import Collection
 
 from covey.runtime._store_link import DUE
-from covey.runtime.stores._database import Session, batches
+from covey.runtime.stores._database import Session, columns
 
 
 def lock_lanes(session: Session, lanes: Collection[str]) -> None:
@@ -16,24 +16,26 @@ def lock_lanes(session: Session, lanes: Collection[str]) -> None:
         session.lock([lane.encode() for lane in lanes])
 
 
-def advance(session: Session, lanes: Collection[str]) -> int:
+def advance(session: Session, lanes: Collection[str], now: float) -> int:
     """Make the first run ready in each of these locked lanes that has none ready or taken. Returns how many."""
     in_lane = "FROM covey_queue WHERE lane = column1 AND lane <> ''"  # The index has only such rows.
     first = f"SELECT run {in_lane} AND stage = 'behind' ORDER BY due, run LIMIT 1"
     busy = f"SELECT 1 {in_lane} AND stage IN ('ready', 'taken') LIMIT 1"
-    return sum(
-        session.execute(
+    made_ready = 0
+    for batch, parameters in columns(session, lanes):
+        is_due = f"lane IN (SELECT column1 FROM {batch}) AND lane <> '' AND stage = 'delayed' AND due <= ?"
+        session.execute(f"UPDATE covey_queue SET stage = 'behind' WHERE {is_due}", *parameters, now)
+        made_ready += session.execute(
             f"""UPDATE covey_queue SET stage = 'ready'
                 WHERE stage = 'behind' AND run IN (SELECT ({first}) FROM {batch} WHERE ({busy}) IS NULL)""",
             *parameters,
         )
-        for batch, parameters in map(session.values, batches([(lane,) for lane in lanes]))
-    )
+    return made_ready
 
 
 def leave_queue(session: Session, ids: Collection[int]) -> None:
     """These runs are no longer queued. One that was ready keeps its lane busy."""
-    for batch, parameters in map(session.values, batches([(id,) for id in ids])):
+    for batch, parameters in columns(session, ids):
         among = f"run IN (SELECT column1 FROM {batch})"
         deleted = session.execute(
             f"DELETE FROM covey_queue WHERE {among} AND (lane = '' OR stage <> 'ready')", *parameters
@@ -47,7 +49,7 @@ def leave_lanes(session: Session, lanes: dict[int, str]) -> None:
     if not lanes:
         return
     lock_lanes(session, lanes.values())
-    for batch, parameters in map(session.values, batches([(id,) for id in lanes])):
+    for batch, parameters in columns(session, lanes):
         session.execute(f"DELETE FROM covey_queue WHERE run IN (SELECT column1 FROM {batch})", *parameters)
-    if advance(session, set(lanes.values())):
+    if advance(session, set(lanes.values()), session.now()):
         session.notify(DUE)

@@ -9,9 +9,9 @@ from covey.runtime._names import check_length, decode, encode
 from covey.runtime._patterns import stem
 from covey.runtime._run_record import tag
 from covey.runtime._store_link import MAIL
-from covey.runtime.stores._database import BATCH, Database, Row, Session, batches
+from covey.runtime.stores._database import BATCH, Database, Row, Session, columns
 from covey.runtime.stores._depths import Depths
-from covey.runtime.stores._sql_publishing import SELECT_SUBSCRIPTIONS, forget_expired_ids, publish, read_subscription
+from covey.runtime.stores._sql_publishing import SUBSCRIPTION, forget_expired_ids, publish, read_subscription
 
 _SELECT = "SELECT id, name, topic, type, body, headers, scope, target, published, attempts, error FROM covey_deliveries"
 _IS_FREE = "(owner IS NULL OR expires <= ?)"
@@ -39,11 +39,12 @@ class SQLMessages:
             last = session.rows("SELECT coalesce(max(number), 0) FROM covey_subscriptions")[0][0]
             session.execute(
                 """INSERT INTO covey_subscriptions
-                   (key, number, stem, name, pattern, member, queue, backlog, target, scope, tag)
-                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE SET target = excluded.target""",
+                   (key, number, stem, name, pattern, member, queue, backlog, target, scope, tags)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key)
+                   DO UPDATE SET target = excluded.target, tags = excluded.tags""",
                 *(key, max(int(now * 1e6), last + 1), tag(stem(pattern)), encode(group), encode(pattern), member),
                 *(encode(subscription.queue), subscription.backlog, subscription.target),
-                *(encode(subscription.scope), subscription.tag),
+                *(encode(subscription.scope), " ".join(subscription.tags)),
             )
             statement = "UPDATE covey_subscriptions SET backlog = ? WHERE name = ? AND backlog <> ?"
             session.execute(statement, subscription.backlog, encode(group), subscription.backlog)
@@ -58,7 +59,9 @@ class SQLMessages:
 
     async def subscriptions(self, group: str | None = None) -> list[StoredSubscription]:
         where, given = _where({"name": _encoded(group)})
-        rows = await self._database.rows(f"{SELECT_SUBSCRIPTIONS} covey_subscriptions {where} ORDER BY number", *given)
+        rows = await self._database.rows(
+            f"SELECT {SUBSCRIPTION} FROM covey_subscriptions {where} ORDER BY number", *given
+        )
         return [read_subscription(row) for row in rows]
 
     async def patterns(self, after: int) -> list[tuple[int, str]]:
@@ -72,7 +75,7 @@ class SQLMessages:
         def query(session: Session) -> dict[str, float]:
             first = f"SELECT due FROM covey_deliveries WHERE queue = column1 AND due IS NOT NULL AND {_IS_FREE}"
             now, rows = session.now(), list[Row]()
-            for batch, parameters in map(session.values, batches([(encode(queue),) for queue in queues])):
+            for batch, parameters in columns(session, map(encode, queues)):
                 rows += session.rows(f"SELECT column1, ({first} ORDER BY due LIMIT 1) FROM {batch}", now, *parameters)
             return {decode(bytes(queue)): due for queue, due in rows if due is not None}
 
@@ -146,10 +149,9 @@ class SQLMessages:
 
     async def erase(self, scope: str, tag: str | None) -> int:
         def transaction(session: Session) -> int:
-            where, given = _where({"scope": encode(scope), "tag": tag})
+            where, given = "WHERE scope = ? AND tags LIKE ?", (encode(scope), f"%{tag or ''}%")
             session.execute(f"DELETE FROM covey_subscriptions {where}", *given)
-            statement = "DELETE FROM covey_deliveries WHERE scope = ? AND tags LIKE ?"
-            return session.execute(statement, encode(scope), f"%{tag or ''}%")
+            return session.execute(f"DELETE FROM covey_deliveries {where}", *given)
 
         return await self._database.write(transaction)
 
@@ -166,7 +168,7 @@ class SQLMessages:
 def consume(session: Session, ids: Collection[int]) -> set[int]:
     """Delete deliveries, and return the ids of those that were still there."""
     found: set[int] = set()
-    for batch, parameters in map(session.values, batches([(id,) for id in sorted(ids)])):
+    for batch, parameters in columns(session, sorted(ids)):
         query = f"SELECT id FROM covey_deliveries WHERE id IN (SELECT column1 FROM {batch}) ORDER BY id FOR UPDATE"
         found.update(id for (id,) in session.rows(query, *parameters))
     _finish(sorted(found), session)
@@ -186,7 +188,7 @@ def _for_ids(session: Session, statement: str, given: Sequence[object], ids: Col
     locked = "SELECT id FROM covey_deliveries WHERE id IN (SELECT column1 FROM {}) ORDER BY id FOR UPDATE"
     return sum(
         session.execute(f"{statement} AND id IN ({locked.format(batch)})", *given, *parameters)
-        for batch, parameters in map(session.values, batches([(id,) for id in sorted(ids)]))
+        for batch, parameters in columns(session, sorted(ids))
     )
 
 

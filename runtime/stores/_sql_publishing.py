@@ -1,6 +1,6 @@
 """Storing publications in SQL, inside the caller's transaction."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
 
@@ -20,21 +20,28 @@ from covey.runtime._store_link import MAIL
 from covey.runtime.stores._database import Row, Session, batches, insert_rows
 from covey.runtime.stores._depths import Depths
 
-SELECT_SUBSCRIPTIONS = "SELECT name, pattern, queue, backlog, member, target, scope, tag FROM"
+SUBSCRIPTION = "name, pattern, queue, backlog, member, target, scope, tags"
 _DELIVERIES = "covey_deliveries (name, queue, target, topic, type, body, headers, scope, tags, published, due)"
 
 
 def read_subscription(row: Row) -> StoredSubscription:
-    group, pattern, queue, backlog, member, target, scope, tagged = row
+    group, pattern, queue, backlog, member, target, scope, tags = row
     return StoredSubscription(
-        decode(group), decode(pattern), decode(queue), backlog, member, bytes(target), decode(scope), tagged
+        decode(group),
+        decode(pattern),
+        decode(queue),
+        backlog,
+        member,
+        bytes(target),
+        decode(scope),
+        tuple(tags.split()),
     )
 
 
 def publish(depths: Depths, batch: list[tuple[StoredMessage | None, str]], session: Session) -> list[bool | Exception]:
     used, messages = _lock_ids(session, {id for _, id in batch if id}), [message for message, _ in batch]
-    candidates, now = _find(session, {each.topic for each in messages if each}), session.now()
-    chosen = [recipients(candidates[each.topic], each) if each else [] for each in messages]
+    candidates, now = _find(session, {(each.topic, each.scope) for each in messages if each}), session.now()
+    chosen = [recipients(candidates[each.topic, each.scope], each) if each else [] for each in messages]
     limits = {each.group: each.backlog for subscriptions in chosen for each in subscriptions}
     wanted = Counter(each.group for subscriptions in chosen for each in subscriptions)
     room = {name: depths.room(name, limits[name], n, partial(_depth, session, name)) for name, n in wanted.items()}
@@ -61,9 +68,9 @@ def publish(depths: Depths, batch: list[tuple[StoredMessage | None, str]], sessi
 
 def publish_notices(session: Session, notices: Sequence[Notice], now: float) -> None:
     """No backlog refuses these, since the write that they are part of must not fail."""
-    candidates, rows = _find(session, {notice.topic for notice in notices}), list[Row]()
+    candidates, rows = _find(session, {(notice.topic, notice.scope) for notice in notices}), list[Row]()
     for notice in notices:
-        if found := candidates[notice.topic]:
+        if found := candidates[notice.topic, notice.scope]:
             message = notice.make()
             rows += [_delivery(message, each, now) for each in recipients(found, message)]
     _insert(session, rows)
@@ -84,19 +91,23 @@ def _lock_ids(session: Session, ids: Collection[str]) -> set[str]:
     return {id for (id,) in session.rows(query, *parameters, session.now())}
 
 
-def _find(session: Session, topics: Collection[str]) -> dict[str, list[StoredSubscription]]:
-    """The subscriptions whose patterns match each topic."""
-    tags, by_stem = {start: tag(start) for topic in topics for start in stems(topic)}, dict[str, list[Row]]()
-    for batch, parameters in map(session.values, batches([(each,) for each in tags.values()])):
-        select = SELECT_SUBSCRIPTIONS.replace("SELECT", "SELECT stem,")
-        for start, *row in session.rows(
-            f"{select} {batch} CROSS JOIN covey_subscriptions WHERE stem = column1 ORDER BY number", *parameters
-        ):
-            by_stem.setdefault(start, []).append(tuple(row))
-    found = {topic: [row for start in stems(topic) for row in by_stem.get(tags[start], ())] for topic in topics}
+def _find(session: Session, sent: Collection[tuple[str, str]]) -> dict[tuple[str, str], list[StoredSubscription]]:
+    """For each topic and scope, the subscriptions that match, leaving out those of other scopes."""
+    tags = {start: tag(start) for topic, _ in sent for start in stems(topic)}
+    wanted = {(tags[start], scope) for topic, scope in sent for start in stems(topic)}
+    in_any = {(start,) for start, scope in wanted if not scope}
+    in_one = {(start, encode(each)) for start, scope in wanted if (start,) not in in_any for each in ("", scope)}
+    by_stem = defaultdict[str, list[StoredSubscription]](list)
+    for keys, condition in ((in_any, ""), (in_one, "AND scope = column2")):
+        for batch, parameters in map(session.values, batches(list(keys))):
+            query = f"SELECT stem, {SUBSCRIPTION} FROM {batch} CROSS JOIN covey_subscriptions WHERE stem = column1"
+            for row in session.rows(f"{query} {condition}", *parameters):
+                by_stem[row[0]].append(read_subscription(row[1:]))
     return {
-        topic: [each for each in map(read_subscription, rows) if matches(each.pattern, topic)]
-        for topic, rows in found.items()
+        (topic, scope): [
+            each for start in stems(topic) for each in by_stem[tags[start]] if matches(each.pattern, topic)
+        ]
+        for topic, scope in sent
     }
 
 

@@ -12,7 +12,7 @@ from covey.runtime._names import check_length, decode, encode
 from covey.runtime._queue_store import QueueCounts, QueuedRun, Taken, queue_full, queue_name
 from covey.runtime._run_record import Lease, RunKey
 from covey.runtime._store_link import DUE
-from covey.runtime.stores._database import BATCH, Database, Row, Session, batches, insert_rows
+from covey.runtime.stores._database import BATCH, Database, Row, Session, columns, insert_rows
 from covey.runtime.stores._depths import Depths
 from covey.runtime.stores._sql_blobs import blob_reader
 from covey.runtime.stores._sql_lanes import advance, leave_queue, lock_lanes
@@ -48,24 +48,24 @@ class SQLQueue:
             return [full]
 
     def _add(self, additions: list[_Addition], session: Session) -> list[bool | BacklogFull]:
-        results = self._refusals([new for new, _ in additions], session)
-        admitted = {at: addition for at, addition in enumerate(additions) if results[at] is False}
+        refusals = self._refusals([new for new, _ in additions], session)
+        admitted = {at: addition for at, addition in enumerate(additions) if at not in refusals}
         unhandled = consume(session, [new.delivery for new, _ in admitted.values() if new.delivery is not None])
-        admitted = {at: each for at, each in admitted.items() if each[0].delivery in (None, *unhandled)}
-        leases, now, rows = create_runs([creation for _, creation in admitted.values()], session), session.now(), []
-        for (at, (new, _)), lease in zip(admitted.items(), leases, strict=True):
-            if lease:
-                results[at], stage = True, "delayed" if new.delay else "behind" if new.lane else "ready"
-                queue = queue_name(new.team, new.version), encode(new.run.scope)
-                rows.append((lease.number, *queue, new.priority, now + new.delay, new.lane, stage))
-        lock_lanes(session, lanes := {lane for *_, lane, stage in rows if stage == "behind"})
+        wanted = {
+            at: each for at, each in admitted.items() if each[0].delivery is None or each[0].delivery in unhandled
+        }
+        leases, now = create_runs([creation for _, creation in wanted.values()], session), session.now()
+        ids = {at: lease.number for at, lease in zip(wanted, leases, strict=True) if lease}  # A first lease is the id.
+        created = {id: additions[at][0] for at, id in ids.items()}
+        lock_lanes(session, lanes := {new.lane for new in created.values() if new.lane})
+        rows = [_queue_row(id, new, now) for id, new in created.items()]
         insert_rows(session, "covey_queue (run, queue, scope, priority, due, lane, stage)", rows)
-        advance(session, lanes)
+        advance(session, lanes, now)
         session.notify(DUE)
-        return results
+        return [refusals.get(at, at in ids) for at in range(len(additions))]
 
-    def _refusals(self, runs: list[QueuedRun], session: Session) -> list[bool | BacklogFull]:
-        """The error for each run that there is no room for, and False for the others."""
+    def _refusals(self, runs: list[QueuedRun], session: Session) -> dict[int, BacklogFull]:
+        """The error for each run that there is no room for, by its position."""
 
         def count(queue: str, scope: bytes) -> int:
             return int(
@@ -81,11 +81,12 @@ class SQLQueue:
         room = {
             line: self._depths.room(line, limits[line], n, partial(count, *line)) for line, n in Counter(lines).items()
         }
-        results: list[bool | BacklogFull] = []
-        for line, new in zip(lines, runs, strict=True):
+        refusals = {}
+        for at, (line, new) in enumerate(zip(lines, runs, strict=True)):
             room[line] -= 1
-            results.append(False if room[line] >= 0 or exists(new.run) else queue_full(new))
-        return results
+            if room[line] < 0 and not exists(new.run):
+                refusals[at] = queue_full(new)
+        return refusals
 
     async def next_due(self, queues: Collection[tuple[str, str]]) -> dict[tuple[str, str], float]:
         names = {queue_name(*each): each for each in queues}
@@ -95,7 +96,7 @@ class SQLQueue:
             delayed = "SELECT min(due) FROM covey_queue WHERE queue = column1 AND stage = 'delayed'"
             return [
                 row
-                for batch, parameters in map(session.values, batches([(name,) for name in names]))
+                for batch, parameters in columns(session, names)
                 for row in session.rows(f"SELECT column1, coalesce(({ready}), ({delayed})) FROM {batch}", *parameters)
             ]
 
@@ -130,20 +131,20 @@ class SQLQueue:
 
     async def counts(self) -> list[QueueCounts]:
         def query(session: Session) -> list[Row]:
-            return session.rows(
-                """SELECT min(run), count(CASE WHEN due <= ? THEN 1 END), count(CASE WHEN due > ? THEN 1 END), min(due)
-                   FROM covey_queue WHERE stage <> 'taken' GROUP BY queue, scope""",
-                *[session.now()] * 2,
-            )
+            lines = """SELECT min(run) AS sample, count(*) AS total, count(CASE WHEN due <= ? THEN 1 END) AS ready,
+                              min(due) AS oldest FROM covey_queue WHERE stage <> 'taken' GROUP BY queue, scope"""
+            named = f"SELECT team, version, scope, total, ready, oldest FROM ({lines}) AS lines CROSS JOIN covey_runs"
+            return session.rows(f"{named} WHERE id = sample", session.now())
 
-        def named(session: Session) -> list[QueueCounts]:
-            return [
-                QueueCounts(decode(team), decode(version), decode(scope), ready, delayed, due if ready else None)
-                for id, ready, delayed, due in query(session)
-                for team, version, scope in session.rows("SELECT team, version, scope FROM covey_runs WHERE id = ?", id)
-            ]
+        return [
+            QueueCounts(decode(team), decode(version), decode(scope), ready, total - ready, oldest if ready else None)
+            for team, version, scope, total, ready, oldest in await self._database.read(query)
+        ]
 
-        return await self._database.read(named)
+
+def _queue_row(id: int, new: QueuedRun, now: float) -> Row:
+    stage = "delayed" if new.delay else "behind" if new.lane else "ready"
+    return id, queue_name(new.team, new.version), encode(new.run.scope), new.priority, now + new.delay, new.lane, stage
 
 
 def _end_delays(session: Session, queues: list[str], now: float) -> None:
@@ -151,14 +152,14 @@ def _end_delays(session: Session, queues: list[str], now: float) -> None:
     due = f"FROM covey_queue WHERE queue IN (SELECT column1 FROM {batch}) AND stage = 'delayed' AND due <= ?"
     if rows := session.rows(f"SELECT run, lane {due} LIMIT 10000", *parameters, now):
         lock_lanes(session, lanes := {lane for _, lane in rows if lane})
-        for batch, parameters in map(session.values, batches([row[:1] for row in rows])):
+        for batch, parameters in columns(session, (id for id, _ in rows)):
             free = f"SELECT run FROM covey_queue WHERE run IN (SELECT column1 FROM {batch}) AND stage = 'delayed'"
             session.execute(
                 f"""UPDATE covey_queue SET stage = CASE WHEN lane = '' THEN 'ready' ELSE 'behind' END
                     WHERE run IN ({free} FOR UPDATE SKIP LOCKED)""",
                 *parameters,
             )
-        advance(session, lanes)
+        advance(session, lanes, now)
         session.notify(DUE)
 
 
@@ -195,8 +196,7 @@ def _head(session: Session, queue: str, scope: str, limit: int) -> list[Row]:
 
 
 def _taken(session: Session, row: Row, journal: bytes, owner: str) -> Taken:
-    _, lease, letters, *columns = row
-    record = read_record(tuple(columns))
+    (_, lease, letters), record = row[:3], read_record(row[3:])
 
     try:
         events = decode_events(journal, record.id, blob_reader(session))

@@ -9,7 +9,7 @@ from covey.runtime._errors import StoreError
 from covey.runtime._events import Event, decode_events, encode_events
 from covey.runtime._names import decode, encode
 from covey.runtime._packing import pack, unpack
-from covey.runtime._run_record import START, Lease, Place, RunKey, RunRecord, Status, tag
+from covey.runtime._run_record import OPEN, START, Lease, Place, RunKey, RunRecord, Status, tag
 from covey.runtime._store import Done, damaged, lease_lost, unknown_run
 from covey.runtime._store_link import DUE
 from covey.runtime.stores._database import Append, Database, Row, Session, batches, insert_appends, placeholders
@@ -160,6 +160,11 @@ class SQLIndex:
             )
 
         return [read_record(row) for row in await self._database.read(query)] if teams else []
+
+    async def count_open(self, scope: str, tag: str) -> int:
+        query = f"""SELECT count(*) FROM covey_tags CROSS JOIN covey_runs
+                    WHERE tag = ? AND id = run AND scope = ? AND status IN ({placeholders(len(OPEN))})"""
+        return int((await self._database.rows(query, tag, encode(scope), *OPEN))[0][0])
 
     async def count_due(self, teams: Collection[str], version: str = "") -> int:
         def query(session: Session) -> int:

@@ -57,9 +57,9 @@ INTERNAL = {
     "Restart": "pause",
     "Role": "summary",
     "RunEnded": "kept transcript",
-    "RunResumed": "budget",
+    "RunResumed": "budget outline",
     "RunStarted": "budget context_class format had_deps hops member_budget outline replaced steps_aside streaming "
-    "traceparent uid",
+    "passed_on queued traceparent uid",
     "Runtime": "lease service store system",
     "Schema": "size",
     "Server": "runtime team",

@@ -72,6 +72,7 @@ class Clock:
             worked = max(0.0, event.time - previous.time)
             if isinstance(event, RunResumed):
                 why = previous.status if isinstance(previous, RunEnded) else "interrupted"
+                why = "queued" if isinstance(previous, RunStarted) and previous.queued else why
                 self.pauses.append({"at": self.now, "seconds": worked, "why": why})
                 worked = 0.0
             self.now = self.moments[event.seq] = (self.now[0] + worked, len(self.pauses))

@@ -12,10 +12,14 @@ from covey import (
     Backlogs,
     Budget,
     Context,
+    CustomAgent,
     Deadlock,
+    DefinitionChanged,
     DefinitionError,
+    Human,
     Media,
     Message,
+    Pipeline,
     Remote,
     RunConflict,
     Runs,
@@ -23,9 +27,11 @@ from covey import (
     workflow,
 )
 from covey.agents.runs._driver import Driver
+from covey.runtime._run_record import RunKey
 from covey.testing import ScriptedModel
 from support.mail import heard, recorder, runs_end
 from support.scripts import Gate
+from support.troubled import until
 
 
 class Ticket(BaseModel):
@@ -99,8 +105,10 @@ async def test_a_node_without_the_code_reaches_whichever_version_is_hosted_with_
 
 async def test_the_asker_gets_typed_results_and_never_runs_the_agent_itself(sqlite_url):
     async with Runtime(store=sqlite_url) as client:
-        with pytest.raises(TimeoutError, match=r'counter/c did not answer in 0.2 s.*"first"'):
+        with pytest.raises(TimeoutError, match=r'counter/c did not answer in 0.2 s.*"first".*host of "counter"'):
             await client.ref(counter, "c").ask(Ticket(number=2), timeout=0.2, run_id="first")
+        with pytest.raises(TimeoutError, match='is behind run "first"'):
+            await client.ref(counter, "c").ask(Ticket(number=0), timeout=0)
         async with Runtime(store=sqlite_url) as worker:
             await worker.host(counter)
             result = await client.ref(counter, "c").ask(Ticket(number=3))
@@ -224,3 +232,80 @@ async def test_a_wrong_ref_is_refused_with_its_cause(key, options, error, words)
     async with Runtime() as runtime:
         with pytest.raises(error, match=words):
             runtime.ref(Agent("desk", model=ScriptedModel([])), key, **options)
+
+
+async def test_a_message_queued_before_a_deploy_is_taken_by_the_team_as_it_is_now_and_resumes_with_that(sqlite_url):
+    new = Pipeline([recorder("first"), Human()], name="desk")
+    async with Runtime(store=sqlite_url) as runtime:
+        run = await runtime.ref(recorder(), "ann").tell("hi")
+        await runtime.host(new)
+        (question,) = (await run.wait()).pending
+        with pytest.raises(DefinitionChanged):
+            await recorder().resume(run.id, runtime=runtime, answers={question.id: "Fine."})
+        assert (await new.resume(run.id, runtime=runtime, answers={question.id: "Fine."})).output == "Fine."
+
+
+async def test_a_message_that_its_host_cannot_begin_fails_and_the_next_goes_on(sqlite_url):
+    async with Runtime(store=sqlite_url) as runtime:
+        first = await runtime.ref(Remote("counter"), "c", context={"count": "many"}).tell(Ticket(number=1))
+        second = await runtime.ref(Remote("counter"), "c").tell(Ticket(number=2))
+        await runtime.host(counter)
+        assert "no longer fits Tally" in str((await first.wait()).error)
+        assert (await second.wait()).output == Ticket(number=2)
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+async def test_a_later_message_gets_the_context_that_one_ahead_of_it_in_the_mailbox_brings(sqlite_url, is_declared):
+    desk = CustomAgent("desk", lambda messages, ctx: ctx.state.number, context_type=Ticket if is_declared else None)
+    async with Runtime(store=sqlite_url) as runtime:
+        await runtime.ref(desk, "ann", context=Ticket(number=7)).tell("first")
+        runs = [await runtime.ref(desk, "ann").tell(word) for word in ("second", "third")]
+        await runtime.host(desk)
+        assert [(await run.wait()).output for run in runs] == [7, 7]
+
+
+async def test_a_mailbox_goes_on_after_a_process_has_died_cancelling_a_message_with_no_version(sqlite_url):
+    async with Runtime(store=sqlite_url, lease=0.3) as runtime:
+        first, second = [await runtime.ref(Remote("desk"), "ann").tell(word) for word in "ab"]
+        await runtime.store.inbox.post(key := RunKey("", first.id), "cancel", {})
+        await runtime.store.leases.claim(key, "dead", 0)
+        await runtime.host(recorder(version="2"))
+        assert ((await second.wait()).output, (await first.wait()).status) == ("b", "cancelled")
+
+
+@pytest.mark.parametrize("durable", [False, True])
+async def test_a_group_gives_a_message_only_to_a_member_that_may_hear_it(sqlite_url, durable):
+    desk, options = recorder(), ("inproc://group", sqlite_url)
+    async with Runtime(*options) as one, Runtime(*options) as two:
+        await one.host(desk)
+        for runtime, scope in ((one, "acme"), (two, "globex")):
+            await runtime.subscribe("jobs", runtime.ref(desk, "k", scope=scope), group="desks", durable=durable)
+        for n in range(10):
+            await two.publish("jobs", n, scope="acme")
+        assert {run.scope for run in await runs_end(one, 10)} == {"acme"}
+
+
+async def test_each_plain_subscription_has_the_options_of_its_own_ref_and_leaves_nothing_when_cancelled():
+    async with Runtime() as runtime:
+        await runtime.host(desk := recorder())
+        before = len(runtime.system.spawned)
+        held = [await runtime.subscribe(each, runtime.ref(desk, "ann", labels={"by": each})) for each in "ab"]
+        for subscription in held:
+            await runtime.publish(subscription.pattern, subscription.pattern)
+            subscription.cancel()
+        assert {(run.task, run.labels["by"]) for run in await runs_end(runtime, 2)} == {("a", "a"), ("b", "b")}
+        await until(lambda: len(runtime.system.spawned) == before + 1)  # the actor that takes the agent's turns
+
+
+async def test_tools_that_ask_their_own_team_do_not_wait_for_each_others_slots():
+    @workflow
+    async def desk(ctx: Context, key: str) -> str:
+        async def consult() -> str:
+            return (await ctx.runtime.ref(desk, f"expert {key}").ask("answer")).output
+
+        return key if key == "answer" else await ctx.step(consult)
+
+    async with Runtime() as runtime:
+        runs = [await runtime.ref(desk, key).tell(key) for key in "abc"]
+        await runtime.host(desk, concurrency=1)
+        assert [(await run.wait()).output for run in runs] == ["answer"] * 3

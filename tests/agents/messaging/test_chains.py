@@ -242,3 +242,32 @@ async def test_a_model_is_offered_only_the_tools_for_what_is_allowed():
     for wrong in ({}, {"publish": "a.>"}, {"subscribe": ["a..b"]}, {"agents": [print]}):
         with pytest.raises(DefinitionError):
             BusTools(**wrong)
+
+
+async def test_a_run_that_queues_itself_stops_at_its_hops_unless_it_gives_them_anew():
+    @workflow
+    async def again(ctx: Context, n: int) -> None:
+        await again.enqueue(str(n + 1), runtime=ctx.runtime, **({"max_hops": 1} if n == 0 else {}))
+
+    async with Runtime() as runtime:
+        await runtime.host(again)
+        await again.enqueue("0", runtime=runtime, max_hops=0)
+        assert [run.status for run in await runs_end(runtime, 3)] == ["exhausted", "completed", "completed"]
+
+
+async def test_a_model_that_subscribes_again_leaves_the_operators_subscription_as_it_was():
+    crew = obedient("crew", BusTools(subscribe=[">"]))
+    async with Runtime() as runtime:
+        await runtime.host(crew)
+        await runtime.subscribe("news", runtime.ref(crew, "c", budget=OWN), durable=True, backlog=5)
+        for pattern in ("news", "other"):
+            await runtime.ref(crew, "c").ask(f"subscribe pattern={pattern}")
+        await runtime.publish("news", "hello")
+        await runs_end(runtime, 3)
+        assert (await Budgets(runtime).get("own")).spent.model_calls == 1
+        assert [each.backlog for each in await runtime.store.messages.subscriptions()] == [5, 5]
+
+
+async def test_a_message_from_a_run_with_no_runtime_is_refused_and_not_lost():
+    result = await obedient("crew", BusTools(agents=["medics"])).run("send_message agent=medics subject=s text=x")
+    assert "no runtime=" in result.output

@@ -9,10 +9,14 @@ from covey import (
     Agent,
     AnthropicModel,
     Approve,
+    Block,
     Context,
     ConversationBusy,
+    Guards,
     OpenAIModel,
     OpenAIResponsesModel,
+    Parallel,
+    Pipeline,
     Reject,
     Runs,
     Runtime,
@@ -24,7 +28,7 @@ from covey.agents.runs import _driver
 from covey.agents.runs._late_messages import NOT_YET
 from covey.testing import Reply, ScriptedModel
 from support.providers import Provider
-from support.scripts import assert_valid
+from support.scripts import assert_valid, says
 from support.troubled import until
 
 
@@ -111,13 +115,21 @@ async def test_without_the_option_a_waiting_run_holds_its_conversation_as_before
         assert await history(runtime) == ["refund:a", ["refund"], "refunded a", "done", "one", "hello", "two", "hello"]
 
 
-async def test_a_run_that_is_cancelled_while_it_waits_says_so(store_url):
+@pytest.mark.parametrize("by", ["a later message", "an operator"])
+async def test_a_run_that_is_cancelled_while_it_waits_says_so(store_url, by):
+    async def withdraw(ctx: Context[Account], what: str) -> str:
+        await (await Runs(ctx.runtime).get(what)).cancel()
+        return "withdrawn"
+
+    agent = Agent("desk", model=ScriptedModel(respond), tools=[refund, withdraw])
     async with Runtime(store=store_url) as runtime:
-        await runtime.host(desk)
-        waiting = await runtime.ref(desk, "ann").ask("refund:a")
-        await runtime.ref(desk, "ann").ask("hi")
-        await (await Runs(runtime).get(waiting.id)).cancel()
-        assert (await history(runtime))[-2:] == [["refund"], "The call did not finish: the run ended as cancelled."]
+        await runtime.host(agent)
+        await (ann := runtime.ref(agent, "ann")).ask("refund:a", run_id="r")
+        await ann.ask("withdraw:r" if by == "a later message" else "hi")
+        await (await Runs(runtime).get("r")).cancel()
+        said = await history(runtime)
+        assert said[:3] == ["refund:a", ["refund"], "The call did not finish: the run ended as cancelled."]
+        assert (await ann.ask("hi")).messages[2].text == said[2]
 
 
 @pytest.mark.parametrize("first", ["message", "answer"])
@@ -175,3 +187,21 @@ async def test_providers_accept_such_a_history(kind, monkeypatch):
             assert (await ann.ask("Is it done?")).output == "ok"
             await agent.resume(waiting.id, runtime=runtime, answers={waiting.pending[0].id: Approve()})
             assert (await ann.ask("And now?")).output == "ok"
+
+
+async def test_a_branch_that_had_finished_when_another_waited_is_in_the_history_once():
+    team = Parallel([desk, says("other", "B")])
+    async with Runtime() as runtime:
+        waiting = await team.run("refund:a", runtime=runtime, conversation="ann", while_waiting="continue")
+        await team.resume(waiting.id, runtime=runtime, answers={waiting.pending[0].id: Approve()})
+        assert await history(runtime) == ["refund:a", "B", "done"]
+
+
+async def test_a_run_that_a_guard_refuses_after_its_wait_takes_back_what_it_had_said(store_url):
+    team = Pipeline([desk], guards=Guards(output=[lambda ctx, text: Block("no") if text == "done" else text]))
+    options = {"conversation": "ann", "while_waiting": "continue"}
+    async with Runtime(store=store_url) as runtime:
+        waiting = await team.run("refund:a", runtime=runtime, **options)
+        await team.run("hi", runtime=runtime, **options)
+        await team.resume(waiting.id, runtime=runtime, answers={waiting.pending[0].id: Approve()})
+        assert await history(runtime) == ["hi", "hello"]

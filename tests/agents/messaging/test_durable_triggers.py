@@ -3,9 +3,10 @@
 import asyncio
 from dataclasses import replace
 
+import pytest
 from pydantic import BaseModel
 
-from covey import Agent, Backlogs, Budget, OnTopic, Runs, Runtime
+from covey import Agent, Backlogs, Budget, Context, OnTopic, Runs, Runtime, StoreError, workflow
 from covey.agents.hosting import _triggers
 from covey.runtime.durable import _deliveries
 from support.jobs import drained
@@ -112,3 +113,60 @@ async def test_a_plain_trigger_takes_a_scope_and_a_conversation_from_its_message
         await runtime.host(recorder(), triggers=[trigger])
         await runtime.publish("orders.paid", Order(id=1, tenant="acme"))
         assert [(run.scope, run.conversation) for run in await runs_end(runtime, 1)] == [("acme", "ann")]
+
+
+@pytest.mark.parametrize("trouble", ["a name too long to store", "an error of another store"])
+async def test_a_message_that_the_store_cannot_take_fails_alone(store_url, monkeypatch, trouble):
+    def key(order):
+        if order.id == 2 and trouble == "an error of another store":
+            raise StoreError("The archive is away.")
+        return "語" * 450 if order.id == 2 else order.id
+
+    monkeypatch.setattr(_deliveries, "FIRST_RETRY", 0.001)
+    async with Runtime(store=store_url) as runtime:
+        await runtime.host(recorder(), triggers=on_orders(key=key, scope="語" * 450))
+        await asyncio.gather(*(runtime.publish("orders.paid", Order(id=n)) for n in range(4)))
+        await drained(runtime)
+        assert [letter.message["id"] for letter in await Backlogs(runtime).dead_letters()] == [2]
+        assert len(await runs_end(runtime, 3)) == 3
+
+
+@pytest.mark.parametrize("durable", [False, True])
+@pytest.mark.parametrize(("scope", "expected"), [("", ["", "globex", "acme"]), ("acme", ["acme", "acme"])])
+async def test_a_run_stays_in_the_scope_of_its_message_and_a_tenants_trigger_hears_no_other(durable, scope, expected):
+    async with Runtime() as runtime:
+        await runtime.host(
+            recorder(), triggers=[OnTopic("orders.paid", Order, budget=DAILY, durable=durable, scope=scope)]
+        )
+        for sent_in in ("", "globex", "acme"):
+            await runtime.publish("orders.paid", Order(id=1), scope=sent_in)
+        assert sorted(run.scope for run in await runs_end(runtime, len(expected))) == sorted(expected)
+
+
+@pytest.mark.parametrize("durable", [False, True])
+async def test_a_triggers_message_keeps_its_place_in_the_mailbox_and_the_agent_does_not_hear_itself(durable):
+    @workflow
+    async def echo(ctx: Context, word: str) -> None:
+        await ctx.publish("words", word)
+        await ctx.step(gate.wait)
+
+    gate, trigger = asyncio.Event(), OnTopic("words", str, budget=DAILY, durable=durable, conversation="ann")
+    async with Runtime() as runtime:
+        await runtime.host(echo, triggers=[trigger])
+        for word in "12":
+            await runtime.ref(echo, "ann").tell(word)
+        await runtime.publish("words", "3")
+        await drained(runtime)
+        gate.set()
+        await runs_end(runtime, 3)
+        await runtime.ref(echo, "ann").ask("4")
+        assert await heard(runtime, "ann") == list("1234")
+
+
+async def test_a_message_of_another_class_is_a_dead_letter_that_names_both(monkeypatch):
+    monkeypatch.setattr(_deliveries, "FIRST_RETRY", 0.0001)
+    async with Runtime() as runtime:
+        await runtime.host(recorder(), triggers=on_orders())
+        await runtime.publish("orders.paid", {"id": 1})
+        await drained(runtime)
+        assert (await Backlogs(runtime).dead_letters())[0].error.endswith('on "orders.paid" takes Order, not dict.')

@@ -6,7 +6,7 @@ import pytest
 
 from covey import Backlogs, Context, Runs, Runtime, erase, workflow
 from support.jobs import Job, drained, join
-from support.mail import recorder
+from support.mail import heard, recorder, runs_end
 from support.troubled import until
 
 
@@ -61,3 +61,47 @@ async def test_pruning_takes_old_dead_letters_and_leaves_what_is_not_finished(st
         for age, dead in ((timedelta(hours=1), 1), (timedelta(seconds=-1), 0)):
             assert await Runs(runtime).prune(age) == 0
             assert [(each.queued, each.dead) for each in await Backlogs(runtime).groups()] == [(1, dead)]
+
+
+@pytest.mark.parametrize("by", [{"labels": {"customer": "ann"}}, {"conversation": "ann"}], ids=str)
+async def test_an_agent_that_serves_many_loses_only_the_turns_that_the_customer_caused(store_url, by):
+    @workflow
+    async def front(ctx: Context, text: str) -> None:
+        await ctx.publish("complaints", text)
+        await ctx.tell(desk, f"expert of {ctx.conversation}", text)
+
+    desk = recorder()
+    async with Runtime(store=store_url) as runtime:
+        await runtime.host(desk)
+        await runtime.subscribe("complaints", runtime.ref(desk, "ops", labels={"customer": "none"}), durable=True)
+        for count, name in enumerate(("bob", "ann", "cat"), 1):
+            await front.run(name, runtime=runtime, conversation=name, labels={"customer": name})
+            await runs_end(runtime, 3 * count)
+        assert (await erase(runtime, **by)).runs == 3
+        assert [each.id for each in await Runs(runtime).conversations()] == [
+            *("bob", "cat", "expert of bob", "expert of cat", "ops")
+        ]
+        await runtime.publish("complaints", "later")
+        await runs_end(runtime, 7)
+        assert await heard(runtime, "ops") == ["bob", "cat", "later"]
+        assert (await runtime.ref(desk, "ops").ask("?")).output == "bob cat later ?"
+
+
+async def test_a_subscription_goes_by_its_own_label_and_does_not_keep_that_of_the_run_that_woke_its_agent(store_url):
+    @workflow
+    async def follower(ctx: Context) -> None:
+        await ctx.subscribe("news")
+
+    @workflow
+    async def front(ctx: Context) -> None:
+        await ctx.tell(follower, "shared", "go")
+
+    async with Runtime(store=store_url) as runtime:
+        await runtime.host(follower)
+        await runtime.subscribe("news", runtime.ref(recorder(), "ann", labels={"customer": "ann"}), durable=True)
+        await front.run("go", runtime=runtime, labels={"customer": "ann"})
+        await runs_end(runtime, 2)
+        await runtime.publish("news", "for both")
+        assert (await runs_end(runtime, 3))[0].labels == {}
+        assert (await erase(runtime, labels={"customer": "ann"})).messages == 1
+        assert [each.group for each in await Backlogs(runtime).groups()] == ["agent:follower//shared"]

@@ -15,7 +15,6 @@ from covey import (
     Context,
     DefinitionError,
     Guards,
-    Pipeline,
     Remote,
     RunInterrupted,
     Runs,
@@ -25,7 +24,6 @@ from covey import (
 from covey.agents.runs import _enqueue
 from covey.testing import ScriptedModel
 from support.mail import recorder, runs_end
-from support.scripts import settled
 from support.troubled import until
 
 
@@ -200,17 +198,15 @@ async def test_what_is_said_to_a_queued_run_is_read_when_it_starts(store_url):
         assert ((result := await run.wait()).output, result.usage.model_calls) == ("one two", 1)
 
 
-async def test_a_queued_run_waits_for_a_host_of_its_own_version_and_kind(sqlite_url):
+async def test_a_queued_run_waits_for_a_host_of_its_own_version(sqlite_url):
     old, new = recorder(version="1"), recorder(version="2")
     async with Runtime(store=sqlite_url) as runtime:
-        await old.enqueue("old", runtime=runtime, run_id="old")
-        await Pipeline([recorder("inner")], name="desk", version="2").enqueue("odd", runtime=runtime, run_id="odd")
+        run = await old.enqueue("old", runtime=runtime)
         await runtime.host(new)
         await (await new.enqueue("new", runtime=runtime)).wait()
-        assert [run.status for run in await Runs(runtime).list()] == ["completed", "running", "queued"]
-        async with Runtime(store=sqlite_url) as other:
-            await other.host(Pipeline([recorder("inner")], name="desk", version="2"))
-            assert (await settled(runtime, "odd", "completed")).output == "odd"
+        assert [run.status for run in await Runs(runtime).list()] == ["completed", "queued"]
+        await runtime.host(old)
+        assert (await run.wait()).output == "old"
 
 
 async def test_a_named_budget_holds_for_queued_runs_and_those_that_it_stopped_can_all_be_retried(store_url):

@@ -67,6 +67,7 @@ def test_a_queued_run_is_listed_shown_and_cancelled_and_not_deleted(covey):
     [
         (["backlog", "resend"], "Say which dead letters"),
         (["backlog", "remove", "worker"], 'Did you mean "workers"'),
+        (["backlog", "discard", "999"], "1 id named no dead letter"),
         (["backlog", "ded"], 'Did you mean "dead"'),
         (["worker", "x:y", "--concurrency", "0"], "--concurrency takes"),
     ],

@@ -285,4 +285,15 @@ async def test_a_handler_for_any_object_gets_plain_data_and_an_unknown_class_is_
 async def test_a_wrong_subscription_is_refused_with_its_cause(rt, options, words):
     with pytest.raises(DefinitionError, match=words):
         await rt.subscribe("jobs.*", await rt.spawn(partial(Worker, [])), **options)
+    with pytest.raises(DefinitionError, match="never stored"):
+        await rt.subscribe("covey.handoffs", await rt.spawn(partial(Worker, [])), group="g", durable=True)
     assert await Backlogs(rt).groups() == []
+
+
+async def test_a_message_whose_handler_outlasts_the_grace_goes_back_and_is_no_dead_letter(sqlite_url, caplog):
+    async with Runtime(store=sqlite_url, grace=0.05) as runtime:
+        await join(runtime, [], lambda job: asyncio.Event().wait())
+        await publish(runtime, [1])
+        await until(lambda: _at_work(runtime))
+    async with Runtime(store=sqlite_url) as runtime:
+        assert ([(each.queued, each.dead) for each in await Backlogs(runtime).groups()], caplog.text) == ([(1, 0)], "")

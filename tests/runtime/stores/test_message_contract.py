@@ -109,7 +109,7 @@ async def test_one_full_group_refuses_a_message_for_all_and_does_not_use_up_its_
 async def test_a_notice_is_stored_with_the_release_that_succeeds_even_for_a_full_group(store):
     await store.messages.subscribe(StoredSubscription("g", "jobs.>", "g", backlog=1))
     await publish(store, "a")
-    lease, notice = await create(store), Notice("jobs.done", lambda: message("n", "jobs.done"))
+    lease, notice = await create(store), Notice("jobs.done", "", lambda: message("n", "jobs.done"))
     await store.inbox.post(lease.run, "answer", {})
     assert not await store.leases.release(lease, [], "waiting", {}, letters=0, notice=notice)
     assert await store.leases.release(lease, [], "completed", {}, notice=notice)
@@ -125,7 +125,7 @@ async def test_a_member_hears_neither_itself_nor_another_scope(store):
 
 
 async def test_erasing_takes_deliveries_and_subscriptions_by_scope_and_tag(store):
-    await store.messages.subscribe(StoredSubscription("m", "chat", "g", member="me", scope="acme", tag="ann"))
+    await store.messages.subscribe(StoredSubscription("m", "chat", "g", member="me", scope="acme", tags=("y", "ann")))
     await store.messages.publish(message("a", "chat"))
     for body, scope, tags in [("b", "acme", ["x", "ann"]), ("c", "acme", ["x"]), ("d", "other", ["ann"])]:
         await store.messages.publish(message(body, scope=scope, tags=tags))

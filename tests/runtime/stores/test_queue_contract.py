@@ -120,6 +120,13 @@ async def test_a_delayed_run_joins_its_lane_only_when_it_is_due(store):
     assert ids(await take(store)) == ["later"]
 
 
+async def test_a_run_does_not_overtake_one_of_its_lane_whose_delay_is_over(store):
+    await add(store, queued("first", lane="x", delay=0.01))
+    await asyncio.sleep(0.02)
+    await add(store, queued("second", lane="x"))
+    assert ids(await take(store)) == ["first"]
+
+
 async def test_a_full_queue_refuses_only_new_runs_of_its_own_scope(store):
     results = await add(store, *(queued(id, scope, backlog=2) for scope, id in ["aa", "ab", "ac", "bc"]))
     assert [type(each) for each in results] == [bool, bool, BacklogFull, bool]

@@ -1,0 +1,62 @@
+"""What a run leaves in its conversation at the end of a turn there."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from covey.agents.core._events import ConversationJoined
+from covey.agents.core._layers import layers_for
+from covey.agents.core._messages import Message
+from covey.agents.core._values import adapter_for
+from covey.agents.runs._late_messages import added_since
+from covey.agents.runs._snapshot import RunSnapshot
+from covey.runtime._labels import own_labels, tags_for
+from covey.runtime._packing import apart_if_large
+
+
+@dataclass(frozen=True, slots=True)
+class Contribution:
+    """It is the conversation's part with this `number`. `parts` also has the run's earlier ones, if they are void."""
+
+    number: int
+    parts: dict[int, list[dict[str, Any]]]
+    is_later_turn: bool
+    speaker: str
+    context: Any
+    """None if it is stored as `layers`."""
+    layers: list[Any]
+    replaces_layers: bool
+    own_tags: list[str]
+    passed_tags: list[str]
+    """Those of the labels that another run passed on with its message."""
+
+
+def contribution(snapshot: RunSnapshot) -> Contribution | None:
+    """None if the run has not stopped, or has stopped without having had its turn."""
+    started, first, turn, ended = snapshot.started, snapshot.joined, snapshot.turn, snapshot.ended
+    if not (first and turn and ended):
+        return None
+    if ended.error and ended.error["type"] == "Blocked":  # What a guard refused must not reach a model as history.
+        parts: dict[int, Any] = {event.runs: [] for event in snapshot.events if isinstance(event, ConversationJoined)}
+    elif started.steps_aside:
+        parts = {turn.runs: _stored(added_since(snapshot.told or [], snapshot.messages, turn.runs))}
+    else:
+        parts = {turn.runs: _stored(snapshot.messages)}
+    layers = layers_for(snapshot.context, first.layers)
+    return Contribution(
+        number=turn.runs,
+        parts=parts,
+        is_later_turn=turn is not first,
+        speaker=ended.agent,
+        context=None if layers else snapshot.context,
+        layers=[apart_if_large(each.data, each.apart_from) for each in layers],
+        replaces_layers=bool(layers or first.layers) or turn is not first,
+        own_tags=tags_for(None, own_labels(started.labels, started.passed_on)),
+        passed_tags=tags_for(None, started.passed_on),
+    )
+
+
+def _stored(messages: list[Message]) -> list[dict[str, Any]]:
+    stored: list[dict[str, Any]] = adapter_for(list[Message]).dump_python(messages, exclude_defaults=True)
+    for media in (each for message in stored for each in message.get("media", ())):
+        media["data"] = apart_if_large(media["data"])
+    return stored
