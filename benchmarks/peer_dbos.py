@@ -93,7 +93,7 @@ async def queue_worker(url, pool, poll_ms):
         DBOS.destroy()
 
 
-async def postgres_queue(pool=4, poll_ms=10):
+async def postgres_queue(pool=20, poll_ms=10):
     """Its worker polls the queue far more often than its default of once a second."""
     with fresh_database() as url:
         client = DBOSClient(system_database_url=url)

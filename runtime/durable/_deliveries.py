@@ -106,15 +106,18 @@ class Deliveries:
 
     async def _take_due(self) -> float:
         """Give each consumer what it has room for, and return how many seconds the next look can wait."""
-        hungry = [each for each in self._consumers if each.room > 0 and self.is_active(each)]
+        hungry = [each for each in self._consumers if self._is_hungry(each)]
         due, pause = await self._messages.next_due({each.queue for each in hungry}) if hungry else {}, SLOW_POLL
         for consumer in (each for each in hungry if each.queue in due):
             if (seconds := due[consumer.queue] - self._link.now()) > 0:
                 pause = min(pause, max(seconds, POLL / 10))
-            elif self.is_active(consumer):
+            elif self._is_hungry(consumer):  # Its room may have shrunk while the store was asked.
                 pause = min(pause, POLL)
                 await self._take(consumer)
         return pause
+
+    def _is_hungry(self, consumer: Consumer) -> bool:
+        return consumer.room > 0 and self.is_active(consumer)
 
     async def _take(self, consumer: Consumer) -> None:
         lease = self._runtime.lease

@@ -297,3 +297,27 @@ async def test_a_message_whose_handler_outlasts_the_grace_goes_back_and_is_no_de
         await until(lambda: _at_work(runtime))
     async with Runtime(store=sqlite_url) as runtime:
         assert ([(each.queued, each.dead) for each in await Backlogs(runtime).groups()], caplog.text) == ([(1, 0)], "")
+
+
+async def test_a_member_whose_room_shrinks_while_the_store_is_asked_takes_nothing(store_url, monkeypatch, caplog):
+    class Shrinking(_deliveries.Consumer):
+        room = 1
+
+        async def handle(self, batch):
+            taken.extend(batch)
+
+    taken, looks, member = [], [], Shrinking("group:workers")
+    async with Runtime(store=store_url) as runtime:
+        (await join(runtime, [])).cancel()
+        await publish(runtime, range(3))
+        next_due = runtime.store.messages.next_due
+
+        async def shrink_meanwhile(queues):
+            looks.append(member.room)
+            member.room = -1
+            return await next_due(queues)
+
+        monkeypatch.setattr(runtime.store.messages, "next_due", shrink_meanwhile)
+        runtime.service(_deliveries.Deliveries).add(member)
+        await until(lambda: looks)
+    assert (taken, "messages not taken" in caplog.text) == ([], False)
