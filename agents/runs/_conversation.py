@@ -79,7 +79,8 @@ class Conversation:
             state = documents[self._key] = documents[self._key] or {"queue": [], "runs": 0, "last": None, **names}
             queue: list[str] = state["queue"]
             if after is not None:
-                state.setdefault("entered", {})[run_id] = after
+                entered = state.setdefault("entered", {})
+                entered[run_id] = max(after, entered.get(run_id, 0))
             if run_id in queue:
                 return queue[: queue.index(run_id)]
             if joined and (queue or state["last"] != run_id):
@@ -127,7 +128,7 @@ class Conversation:
             if run_id in state["queue"] and not is_stale:
                 state["queue"].remove(run_id)
                 state.get("entered", {}).pop(run_id, None)
-                if new:
+                if new and not _has_moved_on(state, run_id, new.number):
                     # If it went on after an error, or takes back what it had said, nodes must not keep that.
                     if state["runs"] > new.number or len(new.parts) > 1:
                         state["uid"] = _new_uid()
@@ -242,6 +243,11 @@ async def states(
             names = dict(zip(("scope", "id"), json.loads(key), strict=False))  # Format 1 has them only in the key.
             found.append(names | state)
     return found
+
+
+def _has_moved_on(state: dict[str, Any], run_id: str, number: int) -> bool:
+    """Whether a part has been added after this one. A node that was frozen can put a run in line that has long left."""
+    return bool(state["runs"] > number + (state["last"] == run_id))
 
 
 def _no_state() -> dict[str, Any]:

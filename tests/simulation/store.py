@@ -86,7 +86,12 @@ class Connection:
         def answer(result: Any, error: Exception | None) -> None:
             if clock.now < self.cut_until:
                 self.has_failed, error = True, StoreError("The connection was lost.")
-            self.process.call(reply, result, error)
+            self.process.call(report, result, error)
+
+        def report(result: Any, error: Exception | None) -> None:
+            if type(error) is StoreError:  # as both SQL stores do before they raise
+                self.link.note_outage()
+            reply(result, error)
 
         clock.after(database.delay(), arrive)
 

@@ -25,6 +25,7 @@ from covey import (
     workflow,
 )
 from covey.agents.runs import _driver
+from covey.agents.runs._conversation import Conversation
 from covey.agents.runs._late_messages import NOT_YET
 from covey.testing import Reply, ScriptedModel
 from support.providers import Provider
@@ -205,3 +206,13 @@ async def test_a_run_that_a_guard_refuses_after_its_wait_takes_back_what_it_had_
         await team.run("hi", runtime=runtime, **options)
         await team.resume(waiting.id, runtime=runtime, answers={waiting.pending[0].id: Approve()})
         assert await history(runtime) == ["hi", "hello"]
+
+
+async def test_a_node_that_puts_a_run_in_line_long_after_it_ended_takes_nothing_from_the_conversation(store_url):
+    agent = Agent("desk", model=ScriptedModel(lambda request: "noted"))
+    async with Runtime(store=store_url) as runtime:
+        first, *_ = [await agent.run(text, runtime=runtime, conversation="ann") for text in ("one", "two", "three")]
+        # This is what a node does when it thaws, if it froze just after it had taken the first run from the queue.
+        await Conversation(runtime.store.records, "", "ann").enter(first.id, after=1)
+        result = await agent.run("four", runtime=runtime, conversation="ann")
+    assert [message.text for message in result.messages if message.role == "user"] == ["one", "two", "three", "four"]
