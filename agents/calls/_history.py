@@ -8,7 +8,7 @@ from typing import Any
 from covey.agents.calls._model_call import call_model, checked_max_tokens
 from covey.agents.core._conversation_keys import conversation_key
 from covey.agents.core._events import Noted
-from covey.agents.core._messages import Message, mended
+from covey.agents.core._messages import Message, mark_of, mended
 from covey.agents.core._transcript import Transcript, message_size, text_size
 from covey.agents.core._values import to_text
 from covey.agents.engine._turn import Turn
@@ -32,7 +32,7 @@ class HistoryPolicy(ABC):
 
 
 class LastTokens(HistoryPolicy):
-    """About the last `tokens` of the conversation, and always the latest message of the user."""
+    """About the last `tokens` of the conversation, after the task and what people have said since."""
 
     def __init__(self, tokens: int) -> None:
         self.tokens = _positive("LastTokens", tokens)
@@ -41,17 +41,15 @@ class LastTokens(HistoryPolicy):
         history = turn.history
         if not (cut := _cut(history, self.tokens)):
             return history
-        kept = history[cut:]
-        if not any(message.role == "user" for message in kept):
-            kept[:0] = next(([history[at]] for at in reversed(range(cut)) if history[at].role == "user"), [])
-        return Transcript(kept)
+        return Transcript([*_requests(turn, cut, self.tokens), *history[cut:]])
 
 
 class Summarize(HistoryPolicy):
     """Once the conversation passes about `tokens`, all but the last `keep` are replaced by a summary.
 
     `model` writes it, or else the agent's own does, under the run's budget and in at most `max_tokens`. It is reused
-    until the history outgrows it again, also by the later runs of a conversation.
+    until the history outgrows it again, also by the later runs of a conversation. The task, and what people have
+    said since, follow it word for word.
     """
 
     def __init__(
@@ -92,7 +90,8 @@ class Summarize(HistoryPolicy):
                 await self._keep(turn, key, {"cut": cut, "start": history.digest(cut).hex(), "text": summary})
         if not start:
             return history
-        return Transcript([Message("user", f"Summary of the conversation so far:\n{summary}"), *history[start:]])
+        opening = Message("user", f"Summary of the conversation so far:\n{summary}")
+        return Transcript([opening, *_requests(turn, start, self.tokens), *history[start:]])
 
     async def _latest(self, turn: Turn) -> tuple[int, str]:
         """Find the summary that covers most of this history. Return how many messages it covers, and its text."""
@@ -139,6 +138,39 @@ def _cut(history: Transcript, tokens: int) -> int:
         if history[at].role != "tool":
             cut = at
     return cut
+
+
+def _requests(turn: Turn, cut: int, tokens: int) -> list[Message]:
+    """The task and what people have said since, as far as they come before `cut`.
+
+    The task and the user's latest message are always kept. Those between them get `tokens`, latest first, so that a
+    long chat with a `Human` cannot outgrow the model's window.
+    """
+    history = turn.history
+    if (task_at := _task_at(turn)) >= cut:
+        return []
+    since = [message for message in history[task_at + 1 : cut] if message.role == "user"]
+    kept = [since.pop()] if since and all(message.role != "user" for message in history[cut:]) else []
+    room = tokens * BYTES_PER_TOKEN
+    for message in reversed(since):
+        if message.name and not turn.request.main:  # That is how a speaker hears the other agents of its team.
+            continue
+        if (room := room - message_size(message)) < 0:
+            break
+        if message not in kept[-1:]:
+            kept.append(message)
+    return [history[task_at], *reversed(kept)]
+
+
+def _task_at(turn: Turn) -> int:
+    """The place of the run's task. A member that was not shown it has the last user's message that it was given."""
+    history, latest = turn.history, None
+    for at in reversed(range(min(len(turn.request.history), len(history)))):
+        if (message := history[at]).role == "user":
+            if mark_of(message) == turn.run.task_mark:
+                return at
+            latest = at if latest is None else latest
+    return len(history) if latest is None else latest
 
 
 def _line(message: Message) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, is_dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
+from zlib import crc32
 
 import pydantic
 
@@ -87,6 +88,11 @@ def task_message(task: Task) -> Message:
     if len(text) > LONGEST_TASK:
         raise DefinitionError(f"The task has {len(text):,} characters, and the most is {LONGEST_TASK:,}.")
     return Message("user", text, media=tuple([part for part in parts if isinstance(part, Media)]))
+
+
+def mark_of(message: Message) -> int:
+    """A checksum of its text."""
+    return crc32(message.text.encode(errors="replace"))
 
 
 def any_as_task(message: Any) -> Task:

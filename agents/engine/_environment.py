@@ -79,6 +79,8 @@ class RunEnvironment:
     """How many times the run has ended with an error, and been resumed."""
     hops: int = 0
     """How many more times in a row a run may wake another, starting with this one."""
+    task_mark: int = 0
+    """The `mark_of` its task, by which that is found in any member's view of the conversation."""
     context_type: Any = None
     deps: Any = None
     models: Mapping[str, ModelSpec] = field(default_factory=dict)

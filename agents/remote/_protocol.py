@@ -140,4 +140,16 @@ class Page:
     data: bytes
 
 
-RUN_FIELDS = ("owner", "run_id", "uid", "scope", "team", "conversation", "labels", "format", "failures", "hops")
+RUN_FIELDS = (
+    "owner",
+    "run_id",
+    "uid",
+    "scope",
+    "team",
+    "conversation",
+    "labels",
+    "format",
+    "failures",
+    "hops",
+    "task_mark",
+)

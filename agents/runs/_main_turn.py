@@ -7,6 +7,7 @@ from typing import Any
 
 from covey.agents.calls._step_call import StepCall
 from covey.agents.calls._tool_call import UNTRUSTED
+from covey.agents.core._messages import mark_of
 from covey.agents.core._transcript import Transcript
 from covey.agents.engine._environment import RunEnvironment, RunLog
 from covey.agents.engine._request import TurnRequest, TurnResult
@@ -39,6 +40,7 @@ def first_request(
         format=started.format,
         failures=snapshot.failures,
         hops=started.hops,
+        task_mark=mark_of(started.task),
         owner=runtime.node,
         run_id=started.run_id,
         uid=started.uid,
