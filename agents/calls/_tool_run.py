@@ -8,6 +8,7 @@ from typing import Any
 from covey.agents.core._errors import ToolError
 from covey.agents.core._events import ToolFinished, ToolStarted
 from covey.agents.core._questions import Suspended
+from covey.agents.engine._bill import Bill
 from covey.agents.engine._context import Context
 from covey.agents.engine._execution import Execution
 from covey.agents.engine._threads import thread_permit
@@ -19,7 +20,7 @@ from covey.runtime.runs._accounts import Claim
 from covey.runtime.runs._steps import Attempt, step
 
 ONE_CALL = {"tool_calls": 1}
-_CLAIM = Claim(ONE_CALL, prepaid=True)
+_FREE = Claim(ONE_CALL, prepaid=True)
 
 
 class _TryAgain(Exception):
@@ -44,11 +45,12 @@ class ToolRun(ABC):
     async def run(self, *, retrying: bool = False) -> ToolFinished:
         turn, tool, self._retrying = self.turn, self.tool, retrying
         path, agent = f"{turn.path}/{self.key}", turn.member.name
+        claim = _FREE if tool._most is None else Claim(ONE_CALL | {"usd": tool._most})
         while True:
             intent = ToolStarted(agent=agent, path=path, tool=tool.name, call_id=self.call_id, arguments=self.arguments)
             try:
                 async with nullcontext() if tool._is_async else thread_permit(turn, self.key):
-                    finished = await step(turn.run.steps, turn.accounts, intent, _CLAIM, self._effect, ToolFinished)
+                    finished = await step(turn.run.steps, turn.accounts, intent, claim, self._effect, ToolFinished)
                 break
             except _TryAgain:
                 if self._cancelled:
@@ -66,14 +68,20 @@ class ToolRun(ABC):
     async def _effect(self, attempt: Attempt) -> ToolFinished:
         turn, tool = self.turn, self.tool
         attempt.interrupted = not tool.idempotent
-        execution = Execution(Context(turn, self.key, tool._code, False, self._retrying or self._attempt > 0))
+        ctx: Context[Any] = Context(turn, self.key, tool._code, False, self._retrying or self._attempt > 0)
+        ctx._bill = bill = None if tool._most is None else Bill(tool.name, tool._most)
+        execution = Execution(ctx)
         await execution.run(self.invoke, timeout=tool.timeout, must_finish=not tool.idempotent)
         self._cancelled, error = execution.cancelled, execution.error
-        if error is None:
-            finished: ToolFinished = execution.value
-            return finished
-        if isinstance(error, Suspended) and tool.idempotent:
-            attempt.cost = {}
+        paid = {"usd": bill.total(is_complete=isinstance(error, ToolError | None))} if bill else {}
+        attempt.cost = paid if isinstance(error, Suspended) and tool.idempotent else ONE_CALL | paid
+        finished: ToolFinished = execution.value if error is None else self._after_error(error, execution, attempt)
+        if paid:
+            finished.spent = attempt.cost
+        return finished
+
+    def _after_error(self, error: BaseException, execution: Execution, attempt: Attempt) -> ToolFinished:
+        turn, tool = self.turn, self.tool
         if self._cancelled and execution.was_stopped and tool.idempotent:
             raise asyncio.CancelledError  # An error that it raised as it unwound is not its result.
         is_its_own = isinstance(error, asyncio.CancelledError) and (execution.timed_out or not self._cancelled)

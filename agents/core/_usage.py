@@ -1,14 +1,28 @@
 """Tokens, money and calls that were spent."""
 
+import math
 from dataclasses import dataclass, field
 from decimal import Decimal
 
+from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Amounts
 from covey.runtime.runs._accounts import PICO
+
+MOST_DOLLARS = 1_000_000
 
 
 def dollars(picodollars: int) -> Decimal:
     return Decimal(picodollars) / PICO
+
+
+def picodollars(usd: Decimal | float | str, what: str) -> int:
+    """A cost that a user has given in dollars, rounded up."""
+    try:
+        if 0 <= (amount := Decimal(str(usd))) <= MOST_DOLLARS:
+            return math.ceil(amount * PICO)
+    except ArithmeticError:
+        pass
+    raise DefinitionError(f"{what} is a number of dollars from 0 to {MOST_DOLLARS:,}, not {usd!r:.80}.")
 
 
 @dataclass(frozen=True, slots=True)

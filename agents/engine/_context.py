@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
+from decimal import Decimal
 from hashlib import blake2b
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Never, ParamSpec, overload
@@ -12,10 +13,12 @@ from typing_extensions import TypeForm, TypeVar
 
 from covey.agents.core._durations import Duration, seconds_of
 from covey.agents.core._messages import Message, Task
+from covey.agents.core._usage import picodollars
 from covey.agents.core._values import from_text
 from covey.agents.engine import _messaging, _operations
+from covey.agents.engine._bill import Bill
 from covey.agents.engine._calls import Calls, checked_name, on_the_loop
-from covey.agents.engine._progress import Emitter
+from covey.agents.engine._progress import Done, Emitter
 from covey.agents.engine._state import StateReader, update
 from covey.runtime._errors import DefinitionError
 
@@ -42,7 +45,7 @@ class Context(Generic[State, Deps]):
     function, which runs in a thread, make the calls without `await`.
     """
 
-    __slots__ = ("_calls", "_emitter", "_reader", "_turn")
+    __slots__ = ("_bill", "_calls", "_emitter", "_reader", "_turn")
 
     def __init__(
         self, turn: Turn, key: str, code: CodeType | None = None, strict: bool = False, retrying: bool = False
@@ -50,6 +53,7 @@ class Context(Generic[State, Deps]):
         self._turn, self._calls = turn, Calls(turn, key, code, strict, retrying)
         self._reader: StateReader | None = None
         self._emitter: Emitter | None = None
+        self._bill: Bill | None = None
 
     @property
     def state(self) -> State:
@@ -245,6 +249,13 @@ class Context(Generic[State, Deps]):
         ctx = self._inner()
         ctx._emitter = ctx._emitter or Emitter(ctx._calls)
         return ctx._emitter.emit(name, data)
+
+    def spend(self, *, usd: Decimal | float | str) -> Awaitable[None]:
+        """Report what this call of a tool with a `cost` has really spent. Several reports add up."""
+        if (bill := self._inner()._bill) is None:
+            raise DefinitionError("ctx.spend is for a tool whose worst case is reserved. Give it one: tool(cost=0.05).")
+        bill.add(picodollars(usd, "What ctx.spend takes"))
+        return Done()
 
     def _restarted(self) -> Context[Any]:
         fresh: Context[Any] = Context(self._turn, self._calls.key)

@@ -30,7 +30,7 @@ class Execution:
         self, function: Callable[[Context[Any]], Awaitable[Any]], *, timeout: float | None, must_finish: bool
     ) -> None:
         ctx, history = self._ctx, self._ctx._turn.history
-        ctx._calls.restarts = NEVER if must_finish else 0
+        ctx._calls.restarts = NEVER if must_finish or ctx._bill else 0  # One reservation pays for one execution.
         await self._run_once(function, timeout, must_finish)
         while isinstance(self.error, OutOfStep):
             self.error = asyncio.CancelledError()

@@ -104,12 +104,17 @@ _TOOL_OPTIONS: dict[str, Codec] = {
     "idempotent": BOOL,
     "timeout": OneOf(NUMBER, NULL),
     "untrusted": BOOL,
+    "retries": INT,
+    "cost": OneOf(NUMBER, NULL),
 }
 
 
 def _changes(changed: Tool, base: Tool) -> dict[str, Any]:
     """The options in which `changed` differs from `base`."""
-    new, old = ({**vars(each), "description": each.schema.description} for each in (changed, base))
+    new, old = (
+        {**vars(each), "description": each.schema.description, "cost": each.cost and float(each.cost)}
+        for each in (changed, base)
+    )
     return {name: new[name] for name in _TOOL_OPTIONS if new[name] != old[name]}
 
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
+from decimal import Decimal
 from functools import partial
 from types import CodeType, MethodType
 from typing import Any, Generic, TypeAlias, TypedDict, Unpack, overload
@@ -16,6 +17,7 @@ from covey.agents.core._errors import ToolError
 from covey.agents.core._questions import Approval
 from covey.agents.core._tool_arguments import read_arguments
 from covey.agents.core._tool_names import safe_name
+from covey.agents.core._usage import picodollars
 from covey.agents.engine._context import Context
 from covey.agents.engine._threads import in_thread
 from covey.agents.models._model import Schema
@@ -38,6 +40,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: Duration | None
     untrusted: bool
     retries: int
+    cost: Decimal | float | str | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +49,8 @@ class Tool(Generic[P, R]):
 
     `approval` makes a person approve calls first. `idempotent` says that a call may safely be made twice. `timeout`
     is in seconds. `untrusted` says that outsiders can write what it returns. A call that raises is made again up to
-    `retries` times, with backoff. Calling the tool calls the plain function.
+    `retries` times, with backoff. `cost` is the most that one attempt can cost, in dollars, and is reserved in the
+    run's budget first. Calling the tool calls the plain function.
     """
 
     name: str
@@ -62,6 +66,9 @@ class Tool(Generic[P, R]):
     _positional: tuple[str, ...] = ()
     _needs_instance: bool = False
     retries: int = 0
+    cost: Decimal | float | str | None = None
+    _most: int | None = field(init=False)
+    """`cost` in picodollars."""
     _is_async: bool = field(init=False)
     _code: CodeType | None = field(init=False)
 
@@ -75,6 +82,8 @@ class Tool(Generic[P, R]):
         is_async = inspect.iscoroutinefunction(self.function) or inspect.iscoroutinefunction(
             type(self.function).__call__
         )
+        most = None if self.cost is None else picodollars(self.cost, f'The cost of tool "{self.name}"')
+        object.__setattr__(self, "_most", most)
         object.__setattr__(self, "_is_async", is_async)
         object.__setattr__(self, "_code", getattr(source, "__code__", None))
         object.__setattr__(self, "__doc__", self.schema.description)

@@ -75,6 +75,8 @@ class Meters:
             known = dimensions(span)
             self._former_calls.record(seconds, known)
             self._tools.record(seconds, {name: known[name] for name in known.keys() - {"gen_ai.operation.name"}})
+            if usd := usage_of(span.spent).usd:
+                self._cost.add(float(usd), known | {"covey.team": team})
         elif span.kind == "model" and isinstance(span.first, ModelStarted):  # a cached reply was no call
             self._record_model_call(span, team, seconds)
 

@@ -90,6 +90,8 @@ class Ledger:
                     grant, poll = await self._hold_shared(key, shared, claim, grant, agent), _POLL
                 if isinstance(grant, Grant):
                     return grant
+                if self._spend_holds_around(key):
+                    continue
                 if not wait:
                     return None
                 queue, again = grant, grant is woken_from
@@ -100,6 +102,15 @@ class Ledger:
         finally:
             if woken_from is not None:
                 woken_from.advance()
+
+    def _spend_holds_around(self, key: str) -> bool:
+        """Treat as prepaid what the steps that await this one have reserved, or it would wait for them for ever."""
+        enclosing = map(str, StepPath.parse(key).parent.prefixes())
+        in_the_way = {outer: hold for outer in enclosing if (hold := self.holds.get(outer)) and not hold.prepaid}
+        for outer, hold in in_the_way.items():
+            self.settle(outer, hold.amounts)
+            self.holds[outer] = Hold(hold.amounts, True, hold.balances, hold.named)
+        return bool(in_the_way)
 
     def _look_up(self, accounts: Sequence[Account]) -> tuple[list[Balance], list[Account]]:
         """The run's own balances, and the named accounts. The last are remembered, since steps mostly share them."""

@@ -18,6 +18,8 @@ from covey import (
     Price,
     Runtime,
     Swarm,
+    ToolError,
+    tool,
 )
 from covey.runtime.runs._budget_document import BudgetDocument
 from covey.testing import Reply, ScriptedModel, ToolCall, Usage
@@ -212,13 +214,26 @@ class Chaos(ScriptedModel):
         wanted = [each for each in request.tools if self.rng.random() < 0.5]
         return [ToolCall(each.name, {} if each.name.startswith("transfer") else {"task": "x"}) for each in wanted]
 
+    async def search(self, ctx: Context, task: str) -> str:
+        """A paid service, which may fail after it has billed. It may go on to use an agent."""
+        rng = self.rng
+        self.picodollars += (thousandths := rng.randint(0, 4)) * 10**9
+        if rng.random() < 0.7:
+            await ctx.spend(usd=Decimal(thousandths) / 1000)
+        for _ in range(rng.choice([0, 1, 40])):
+            await asyncio.sleep(0)
+        if rng.random() < 0.2:
+            raise rng.choice([ToolError, ConnectionError])("no results")
+        return await ctx.run(Agent("reader", model=self, max_tokens=300), task) if rng.random() < 0.3 else "found"
+
 
 def random_team(rng, model, depth, names):
     name = next(names)
     budget = Budget(tokens=rng.randint(200, 5000), concurrency=rng.randint(1, 3)) if rng.random() < 0.15 else None
     agent = {"model": model, "max_tokens": rng.choice([20, 300])}
     if depth == 0:
-        return Agent(name, budget=budget, **agent)
+        paid = [tool(model.search, cost=0.004, idempotent=rng.random() < 0.5)] if rng.random() < 0.4 else []
+        return Agent(name, budget=budget, tools=paid, **agent)
     members = [random_team(rng, model, rng.randrange(depth), names) for _ in range(rng.randint(2, 4))]
     match rng.randrange(4):
         case 0:
