@@ -1,5 +1,7 @@
 from .agents.calls._history import LastTokens as LastTokens
 from .agents.calls._history import Summarize as Summarize
+from .agents.calls._middleware import Middleware as Middleware
+from .agents.calls._middleware import ModelCall as ModelCall
 from .agents.captain._captain import Captain as Captain
 from .agents.code._executor import CodeExecutor as CodeExecutor
 from .agents.core._budget import Budget as Budget
@@ -69,6 +71,7 @@ from .agents.members._router import Router as Router
 from .agents.members._workflow import Workflow as Workflow
 from .agents.members._workflow import workflow as workflow
 from .agents.messaging._ref import AgentRef as AgentRef
+from .agents.middleware._tool_search import ToolSearch as ToolSearch
 from .agents.models._anthropic import AnthropicModel as AnthropicModel
 from .agents.models._azure import AzureOpenAIModel as AzureOpenAIModel
 from .agents.models._cache import ResponseCache as ResponseCache

@@ -39,6 +39,11 @@ def checked_max_tokens(who: str, max_tokens: int | None) -> int | None:
     return max_tokens
 
 
+def call_id_prefix(turn: Turn, path: str) -> str:
+    """How the ids begin that are made up for the calls of the reply at `path`."""
+    return "call_" + blake2b(f"{turn.run.uid}{path}".encode(errors="replace"), digest_size=6).hexdigest()
+
+
 @dataclass(slots=True)
 class Counted:
     """The last request whose input a model counted, which bounds the next one more tightly than its bytes do."""
@@ -215,8 +220,7 @@ class _Call:
     def _finished(self, model: Model, reply: Reply, spent: Amounts) -> ModelFinished:
         agent, calls = self._turn.member.name, tuple(reply.calls)
         if calls:
-            unique = blake2b(f"{self._turn.run.uid}{self._path}".encode(errors="replace"), digest_size=6).hexdigest()
-            calls = read_calls(calls, truncated=reply.truncated, prefix=f"call_{unique}")
+            calls = read_calls(calls, truncated=reply.truncated, prefix=call_id_prefix(self._turn, self._path))
         message = Message("assistant", reply.text, agent, calls, opaque=reply.opaque, reasoning=reply.reasoning)
         return ModelFinished(
             agent=agent, path=self._path, model=model.name, message=message, truncated=reply.truncated, spent=spent

@@ -2,22 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
+from covey.agents.calls._middleware import Middleware
 from covey.agents.calls._tool_call import call_tool
 from covey.agents.core._events import ToolFinished
 from covey.agents.core._messages import Message, ToolCall
 from covey.agents.engine._concurrency import gather, raise_first
+from covey.agents.engine._context import Context
 from covey.agents.engine._handoff import transfer_names, transfer_tool, transferred
 from covey.agents.engine._turn import Turn
 from covey.agents.models._model import Schema
-from covey.agents.tools._tool import Tool, Toolset
+from covey.agents.tools._tool import Tool, Toolset, as_tool
 from covey.runtime._errors import DefinitionError
 
 
 class Toolbox:
     """Finds a tool by its original name or by the one in its schema."""
 
-    def __init__(self, agent: str, tools: Sequence[Tool], handoffs: Sequence[str]) -> None:
+    def __init__(
+        self, agent: str, tools: Sequence[Tool], handoffs: Sequence[str], layers: Sequence[Middleware] = ()
+    ) -> None:
+        self._layers = layers
         self._agent, self._tools, self._handoffs = agent, tools, tuple(dict.fromkeys(handoffs))
         self._schemas = tuple(tool.schema for tool in tools)
         self._transfers = {name: to for to in handoffs for name in transfer_names(to)}
@@ -30,11 +36,12 @@ class Toolbox:
                 )
             self._by_name[tool.name] = self._by_name[tool.schema.name] = tool
 
-    async def joined_by(self, toolsets: Sequence[Toolset]) -> "Toolbox":
+    async def joined_by(self, toolsets: Sequence[Toolset], ctx: Context[Any] | None = None) -> "Toolbox":
+        """With their tools for a turn or, given a context, for one model call."""
         found: list[Tool] = []
         sources = dict.fromkeys([*self._by_name, *self._transfers], "its own tools")
         for toolset in toolsets:
-            for tool in await toolset.tools():
+            for tool in map(as_tool, await (toolset.tools() if ctx is None else toolset.tools_for(ctx))):
                 if tool.name in sources:
                     raise DefinitionError(
                         f'Agent "{self._agent}" has two tools named "{tool.name}", from {sources[tool.name]} and from '
@@ -43,7 +50,7 @@ class Toolbox:
                     )
                 sources[tool.name] = repr(toolset)
                 found.append(tool)
-        return Toolbox(self._agent, [*self._tools, *found], self._handoffs)
+        return Toolbox(self._agent, [*self._tools, *found], self._handoffs, self._layers)
 
     def schemas(self, targets: Mapping[str, str]) -> tuple[Schema, ...]:
         if not self._handoffs:
@@ -69,7 +76,9 @@ class Toolbox:
 
     async def _run(self, turn: Turn, work: dict[str, ToolCall]) -> dict[str, ToolFinished]:
         """Return the results by call id. On an error, add the finished ones to the turn."""
-        jobs = [call_tool(turn, key, call, self._by_name, self._transfer_names) for key, call in work.items()]
+        jobs = [
+            call_tool(turn, key, call, self._by_name, self._transfer_names, self._layers) for key, call in work.items()
+        ]
         try:
             if len(jobs) == 1:
                 done = await jobs[0]

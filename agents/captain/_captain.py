@@ -5,6 +5,7 @@ from copy import copy
 from itertools import count
 from typing import Any, Unpack
 
+from covey.agents.calls._middleware import Middleware
 from covey.agents.calls._model_call import call_model, checked_max_tokens
 from covey.agents.captain._bank import AgentBank, same_name
 from covey.agents.captain._casting import Casting
@@ -26,7 +27,7 @@ from covey.agents.runs._result import Result
 from covey.agents.teams._arguments import check_texts
 from covey.agents.teams._speaker import RECENT
 from covey.agents.teams._task import request_of
-from covey.agents.tools._tool import Tool, Toolset, as_tool, tool
+from covey.agents.tools._tool import Tool, Toolset, as_tool, overrides, tool
 from covey.runtime._errors import BudgetExceeded, DefinitionError, did_you_mean
 from covey.runtime._events import Decided
 
@@ -93,6 +94,12 @@ class Captain(Member[str]):
         self.max_steps, self.step_budget, self.retries, self.replans = max_steps, step_budget, retries, replans
         self.max_tokens = checked_max_tokens(f'Captain "{name}"', max_tokens)
         self.toolsets = tuple(each for each in tools if isinstance(each, Toolset))
+        for each in self.toolsets:
+            if isinstance(each, Middleware) or overrides(each, Toolset.tools_for):
+                raise DefinitionError(
+                    f'Captain "{name}" shares out its tools as it plans, so it cannot take {type(each).__name__}, '
+                    "which works at each model call. Give that to an Agent, and the captain its as_tool()."
+                )
         self.tools = tuple(as_tool(each) for each in tools if not isinstance(each, Toolset))
         self.model_specs = (model, *filter(None, [specialist_model, observer.model if observer else None]))
         if not self.toolsets:

@@ -21,6 +21,7 @@ CallKind = Literal[
     "publish",
     "subscribe",
     "unsubscribe",
+    "model",
 ]
 OUTWARD: tuple[CallKind, ...] = ("start", "enqueue", "publish", "subscribe", "unsubscribe")
 """The kinds of call that have an effect outside their run without beginning a step."""

@@ -54,6 +54,10 @@ class Turn:
     def speak(self, key: str, message: Message) -> None:
         """Say a message that no model streamed, and stream it whole."""
         self.say(message)
+        self.stream(key, message)
+
+    def stream(self, key: str, message: Message) -> None:
+        """Stream a message's text whole, once however often the run resumes."""
         request, steps, path = self.request, self.run.steps, f"{self.path}/{key}/spoken"
         if request.streaming and message.text and not steps.outcome(path):
             steps.emit(TextDelta(agent=message.name, path=path, text=message.text, for_user=request.for_user))

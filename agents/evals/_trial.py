@@ -106,8 +106,10 @@ class Trial:
 
 def _key(event: Event, call_id: str) -> tuple[str, StepPath, str]:
     """Identifies a tool call. Providers may reuse an id in a later reply, so the path of the reply is part of it."""
-    suffix = ("model",) if isinstance(event, ModelFinished) else ("tool", ANY_TURN)
-    return event.run_id, StepPath.parse(event.path).without_suffix(*suffix), call_id
+    path = StepPath.parse(event.path)
+    if isinstance(event, ModelFinished):  # One that middleware made is a step further down.
+        return event.run_id, path.without_suffix("model", ANY_TURN).without_suffix("model"), call_id
+    return event.run_id, path.without_suffix("tool", ANY_TURN), call_id
 
 
 def _is_handoff(step: Call | str, asked: set[str]) -> bool:

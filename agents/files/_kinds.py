@@ -68,6 +68,7 @@ _kind(
     max_tokens=INT,
     history=parts.HISTORY,
     settings=MapOf(parts.DATA),
+    middleware=ListOf(CODE),
 )
 _kind("custom", CustomAgent, _of_custom, reply=CODE, output=CODE)
 KINDS["custom"].required += ("reply",)  # in Python a subclass can reply instead

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import count
 from time import monotonic
 from typing import Any, Unpack, overload
@@ -9,12 +11,15 @@ from typing import Any, Unpack, overload
 from typing_extensions import TypeForm
 
 from covey.agents.calls._history import HistoryPolicy, as_policy
+from covey.agents.calls._middleware import Middleware, ModelCall
 from covey.agents.calls._model_call import Counted, call_model, checked_max_tokens
 from covey.agents.calls._output import OutputFormat
 from covey.agents.calls._toolbox import Toolbox
+from covey.agents.calls._wrapped_model import recorded_reply, wrapped_reply
 from covey.agents.core._errors import OutputError
 from covey.agents.core._events import ModelFinished, TextReset
-from covey.agents.core._messages import Message
+from covey.agents.core._messages import Message, mended
+from covey.agents.core._transcript import Transcript
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._context import Context
 from covey.agents.engine._handoff import Handoff, seen_by
@@ -23,7 +28,7 @@ from covey.agents.engine._turn import Turn
 from covey.agents.members._member import Member, MemberOptions
 from covey.agents.models._pool import ModelSpec
 from covey.agents.runs._result import Output
-from covey.agents.tools._tool import Toolset, as_tool
+from covey.agents.tools._tool import Toolset, as_tool, overrides
 from covey.runtime._errors import DefinitionError
 
 Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
@@ -43,6 +48,7 @@ class _Options(MemberOptions, total=False):
     max_tokens: int | None
     history: HistoryPolicy | Callable[[Sequence[Message]], Sequence[Message]] | None
     settings: Mapping[str, Any] | None
+    middleware: Sequence[Middleware]
 
 
 class Agent(Member[Output]):
@@ -51,6 +57,7 @@ class Agent(Member[Output]):
     With `output`, the answer is validated as that type, and sent back with the error up to `output_retries` times.
     `max_tokens` caps each reply, and defaults to what suits the model. `history` limits what the model is sent.
     `settings` go to the provider as they are, except that `tool_choice` applies only to the first call of a turn.
+    `middleware` extends the agent, and the first in the list is the outermost.
     """
 
     @overload
@@ -72,10 +79,11 @@ class Agent(Member[Output]):
         max_tokens: int | None = None,
         history: HistoryPolicy | Callable[[Sequence[Message]], Sequence[Message]] | None = None,
         settings: Mapping[str, Any] | None = None,
+        middleware: Sequence[Middleware] = (),
         **options: Unpack[MemberOptions],
     ) -> None:
         super().__init__(name, **options)
-        for field, value in (("tools", tools), ("handoffs", handoffs)):
+        for field, value in (("tools", tools), ("handoffs", handoffs), ("middleware", middleware)):
             if isinstance(value, str) or not isinstance(value, Sequence):
                 raise DefinitionError(f'Agent "{name}" takes a list as {field}. Write {field}=[{value!r}].')
         self.model, self.instructions, self.settings = model, instructions, dict(settings or {})
@@ -91,14 +99,23 @@ class Agent(Member[Output]):
         )
         self.hands_off_to = tuple(dict.fromkeys(each.to for each in self.handoffs))
         self._conditions = [each for each in self.handoffs if each.when]
-        self._toolbox = Toolbox(name, self.tools, [each.to for each in self.handoffs if not each.when])
+        if strays := [each for each in middleware if not isinstance(each, Middleware)]:
+            raise DefinitionError(f'Agent "{name}" takes instances of Middleware as middleware, not {strays[0]!r:.80}.')
+        self.middleware = tuple(middleware)
+        sources = (*self.middleware, *self.toolsets)
+        self._listed_each_call = [each for each in sources if overrides(each, Toolset.tools_for)]
+        self._listed_each_turn = [each for each in sources if not overrides(each, Toolset.tools_for)]
+        self._layers = [each for each in sources if isinstance(each, Middleware)]
+        self._around_model = [each for each in self._layers if overrides(each, Middleware.wrap_model)]
+        around_tools = [each for each in self._layers if overrides(each, Middleware.wrap_tool)]
+        self._toolbox = Toolbox(name, self.tools, [each.to for each in self.handoffs if not each.when], around_tools)
         self._format = None if output is None or output is str else OutputFormat(name, output)
         self._later_settings = {field: value for field, value in self.settings.items() if field != "tool_choice"}
 
     async def act(self, turn: Turn) -> Any:
-        toolbox = self._toolbox
-        if self.toolsets and not turn.run.steps.offline:
-            toolbox = await toolbox.joined_by(self.toolsets)
+        toolbox = for_turn = self._toolbox
+        if self._listed_each_turn and not turn.run.steps.offline:
+            toolbox = for_turn = await toolbox.joined_by(self._listed_each_turn)
         counted, rejections, since = Counted(), 0, monotonic()
         for step in count():
             if step and monotonic() > since + _STREAK:
@@ -109,7 +126,9 @@ class Agent(Member[Output]):
                 return taken_over.text
             if self._conditions and (to := await self._due_handoff(turn, step)):
                 return Handoff(to)
-            replayed = turn.recorded(f"{step}/model", ModelFinished)
+            replayed = recorded_reply(turn, f"{step}/model")
+            if self._listed_each_call and _needs_tools(turn, step, replayed):
+                toolbox = await for_turn.joined_by(self._listed_each_call, turn.context(f"{step}/tools"))
             reply = replayed or await self._reply(turn, step, toolbox, counted)
             if reply.message.calls:
                 if to := await toolbox.answer(turn, step, reply.message):
@@ -127,7 +146,7 @@ class Agent(Member[Output]):
                         f'Agent "{self.name}" gave no valid output in {rejections} tries: {error}'
                     ) from None
                 turn.say(Message("user", f"That answer is not valid: {error}\nAnswer again, with only the JSON."))
-                if turn.request.streaming and not turn.recorded(f"{step + 1}/model", ModelFinished):
+                if turn.request.streaming and not recorded_reply(turn, f"{step + 1}/model"):
                     turn.run.steps.emit(TextReset(agent=self.name, path=reply.path, for_user=turn.request.for_user))
 
     async def _reply(self, turn: Turn, step: int, toolbox: Toolbox, counted: Counted) -> ModelFinished:
@@ -136,15 +155,36 @@ class Agent(Member[Output]):
             instructions = await resolved(instructions(turn.context(f"{step}/instructions")))
         messages = await self.history.window(turn, str(step), self.model) if self.history else turn.history
         targets = turn.request.targets or {}
-        return await call_model(
+        messages, tools = seen_by(self.name, messages, targets), toolbox.schemas(targets)
+        settings = self._later_settings if step else self.settings
+        call = ModelCall(self.model, instructions, messages, tools, self.max_tokens, settings)
+        if self._layers:
+            call = await self._extended(turn.context(f"{step}/middleware"), call)
+        if self._around_model:
+            return await wrapped_reply(turn, f"{step}/model", self._around_model, call, partial(self._send, turn, None))
+        return await self._send(turn, counted, f"{step}/model", call)
+
+    async def _extended(self, ctx: Context[Any], call: ModelCall) -> ModelCall:
+        paragraphs = [call.instructions, *[await layer.instructions(ctx) for layer in self._layers]]
+        call = replace(call, instructions="\n\n".join(filter(None, paragraphs)), settings=dict(call.settings))
+        for layer in self._layers:
+            if not isinstance(call := await layer.before_model(ctx, call), ModelCall):
+                raise DefinitionError(f"{type(layer).__name__}.before_model must return a ModelCall: {call!r:.80}.")
+        return call
+
+    def _send(self, turn: Turn, counted: Counted | None, key: str, call: ModelCall) -> Awaitable[ModelFinished]:
+        messages = call.messages
+        if type(messages) is not Transcript:
+            messages = Transcript(mended(messages, "The result was left out."))
+        return call_model(
             turn,
-            f"{step}/model",
-            self.model,
-            seen_by(self.name, messages, targets).instructed(instructions),
-            tools=toolbox.schemas(targets),
+            key,
+            call.model,
+            messages.instructed(call.instructions),
+            tools=call.tools,
             output=self._format.schema if self._format else None,
-            max_tokens=self.max_tokens,
-            settings=self._later_settings if step else self.settings,
+            max_tokens=checked_max_tokens("A ModelCall", call.max_tokens),
+            settings=call.settings,
             for_user=True,
             counted=counted,
         )
@@ -157,7 +197,14 @@ class Agent(Member[Output]):
                     return each.to
             return None
 
-        if turn.recorded(f"{step}/model", ModelFinished):
+        if recorded_reply(turn, f"{step}/model"):
             return None
         due: str | None = await turn.decide(f"{step}/when", first_due)
         return due
+
+
+def _needs_tools(turn: Turn, step: int, replayed: ModelFinished | None) -> bool:
+    """Whether the step may yet call a model or a tool. One that the run has gone past is only read back."""
+    if turn.run.steps.offline:
+        return False
+    return replayed is None or bool(replayed.message.calls and not recorded_reply(turn, f"{step + 1}/model"))

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from pydantic import BaseModel, Field
 
-from covey.agents.memory._words import COMMON, words
+from covey.agents.core._words import COMMON, words
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n| > ")
 _TOKEN = re.compile(r"\w+(?:[-./&]\w+)*|[^\w\s]")

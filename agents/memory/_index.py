@@ -5,9 +5,9 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from covey.agents.core._words import codes, keywords
 from covey.agents.memory._entry import EmbedderChanged, Entry, Hit, storable
 from covey.agents.memory._table import Embedded, Table, Vector
-from covey.agents.memory._words import codes, keywords
 from covey.agents.models._embedder import Embedder
 
 MAX_QUERY = 4_000

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from covey.agents.core._words import words
 from covey.agents.memory._source import Source
-from covey.agents.memory._words import words
 from covey.runtime._errors import did_you_mean
 
 Policy: TypeAlias = Literal["any", "trusted", "independent", "trusted_or_independent"] | Callable[[list[Source]], bool]

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
+from covey.agents.core._words import words
 from covey.agents.memory._entry import Entry, Hit, storable
-from covey.agents.memory._words import words
 from covey.runtime._store import Store
 from covey.runtime.stores._database import Database, Row, Session, insert_rows, placeholders
 from covey.runtime.stores._migrations import Schema

@@ -109,6 +109,8 @@ class OwnerLog(LocalStepLog):
         path = f"{before}/interjection"
         if (note := recorded(self, path, Interjected)) or self.outcome(before):
             return note
+        if self.outcome(f"{before}/checkpoint/0"):  # Middleware is in the middle of that step.
+            return None
         if not (notes := [signal for key, signal in self.signals.items() if key.startswith(NOTE)][self._notes_taken :]):
             return None
         self._notes_taken += len(notes)

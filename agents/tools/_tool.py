@@ -1,7 +1,7 @@
 """A function that a model may call."""
 
 import inspect
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -163,11 +163,24 @@ class Tool(Generic[P, R]):
         return f"Tool({self.name!r})"
 
 
-class Toolset(ABC):
-    """Tools that are known only at run time, such as a server's."""
+class Toolset(ABC):  # noqa: B024
+    """Tools that are known only at run time, such as a server's. A subclass overrides one of the two methods."""
 
-    @abstractmethod
-    async def tools(self) -> Sequence[Tool]: ...
+    async def tools(self) -> Sequence[Tool]:
+        """The tools for a whole turn."""
+        return ()
+
+    async def tools_for(self, ctx: Context[Any]) -> Sequence[Tool]:
+        """The tools for the next model call, and for the calls in its reply.
+
+        A run that resumes before those calls have finished asks again.
+        """
+        return await self.tools()
+
+
+def overrides(instance: object, method: Callable[..., Any]) -> bool:
+    """Whether the class of `instance` has its own version of a base class's `method`."""
+    return getattr(type(instance), method.__name__) is not method
 
 
 @overload
