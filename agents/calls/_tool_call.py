@@ -12,6 +12,7 @@ from covey.agents.calls._tool_run import ONE_CALL, ToolRun
 from covey.agents.core._errors import ToolError
 from covey.agents.core._events import QuestionAnswered, ToolFinished
 from covey.agents.core._messages import Message, ToolCall
+from covey.agents.core._values import to_data
 from covey.agents.engine._context import Context
 from covey.agents.engine._execution import Execution
 from covey.agents.engine._handoff import Handoff, transferred
@@ -131,6 +132,7 @@ def _result(turn: Turn, tool: Tool, call: ToolCall, value: Any, note: str = "") 
     handoff = None
     if isinstance(value, Handoff):
         handoff, value = value.to, transferred(value.to) if value.result is None else value.result
+    is_final = tool.final and handoff is None
     text, media = render(value)
     message = Message(
         "tool", note + (UNTRUSTED + text if tool.untrusted else text), call.name, (), call.id, False, media
@@ -140,6 +142,8 @@ def _result(turn: Turn, tool: Tool, call: ToolCall, value: Any, note: str = "") 
         tool=tool.name,
         message=message,
         handoff=handoff,
+        is_final=is_final,
+        answer=to_data(value, f'What final tool "{tool.name}" returned') if is_final else None,
         untrusted=tool.untrusted,
         spent=ONE_CALL,
     )

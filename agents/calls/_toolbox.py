@@ -10,7 +10,7 @@ from covey.agents.core._events import ToolFinished
 from covey.agents.core._messages import Message, ToolCall
 from covey.agents.engine._concurrency import gather, raise_first
 from covey.agents.engine._context import Context
-from covey.agents.engine._handoff import transfer_names, transfer_tool, transferred
+from covey.agents.engine._handoff import Handoff, transfer_names, transfer_tool, transferred
 from covey.agents.engine._turn import Turn
 from covey.agents.models._model import Schema
 from covey.agents.tools._tool import Tool, Toolset, as_tool
@@ -57,8 +57,11 @@ class Toolbox:
             return self._schemas
         return (*self._schemas, *[transfer_tool(to, targets.get(to, "")) for to in self._handoffs])
 
-    async def answer(self, turn: Turn, step: int, reply: Message) -> str | None:
-        """Run the calls of `reply` concurrently, and add it and their results to the turn. Return any handoff."""
+    async def answer(self, turn: Turn, step: int, reply: Message) -> Handoff | ToolFinished | None:
+        """Run the calls of `reply` concurrently, and add it and their results to the turn.
+
+        Returns its first handoff, or else the first result of a `final` tool, if it has either.
+        """
         transfers = self._transfers
         if len(reply.calls) > 1 and (surplus := [call for call in reply.calls if call.name in transfers][1:]):
             # Only the first can happen. An error for each of the rest would teach the model that handoffs fail.
@@ -72,7 +75,7 @@ class Toolbox:
         for call in reply.calls:
             done = finished.get(call.id)
             turn.say(done.message if done else Message("tool", transferred(str(to)), call.name, call_id=call.id))
-        return to
+        return Handoff(to) if to else next((done for done in finished.values() if done.is_final), None)
 
     async def _run(self, turn: Turn, work: dict[str, ToolCall]) -> dict[str, ToolFinished]:
         """Return the results by call id. On an error, add the finished ones to the turn."""

@@ -178,6 +178,9 @@ class ToolFinished(StepFinished):
     untrusted: bool = False
     value: dict[str, Any] | None = None
     """For `ctx.step`, the whole result in its stored form."""
+    is_final: bool = False
+    answer: Any = None
+    """If the result is its agent's final answer, the whole of it as plain data."""
 
     @property
     def result(self) -> str:

@@ -22,12 +22,22 @@ class Handoff:
     """Pass the conversation `to` a member, by name.
 
     A tool can return one, with `result` as what the model reads. Among an agent's `handoffs`, one with `when` is not
-    offered to the model: it happens as soon as `when(ctx)` holds.
+    offered to the model: it happens as soon as `when(ctx)` holds. Any other is offered as a tool, which can have its
+    own `name` and `description`. The model fills in the fields of `input`, and `on_handoff(ctx, input)` is called
+    first, or `on_handoff(ctx)` if there is no `input`.
     """
 
     to: str
     result: Any = None
     when: Callable[["Context[Any]"], Any] | None = field(default=None, kw_only=True)
+    name: str | None = field(default=None, kw_only=True)
+    description: str | None = field(default=None, kw_only=True)
+    input: Any = field(default=None, kw_only=True)
+    on_handoff: Callable[..., Any] | None = field(default=None, kw_only=True)
+
+    @property
+    def _is_plain(self) -> bool:
+        return self.name is self.description is self.input is self.on_handoff is None
 
 
 @lru_cache(maxsize=4096)

@@ -41,7 +41,7 @@ def _kind(label: str, kind: type, get: Callable[[Any], Mapping[str, Any]] | None
 
 
 def _of_agent(agent: Agent[Any]) -> dict[str, Any]:
-    handoffs = [each if each.when else each.to for each in agent.handoffs]
+    handoffs = [each.to if each._is_plain and not each.when else each for each in agent.handoffs]
     return {"tools": [*agent.tools, *agent.toolsets], "handoffs": handoffs, "output": agent.output_type}
 
 
@@ -101,7 +101,16 @@ _kind(
     approval=OneOf(BOOL, CODE),
 )
 _kind("remote", Remote, lambda remote: {"output": remote.output_type}, output=CODE)
-_kind("swarm", Swarm, members=_MEMBERS, after=parts.TEXT_OR_CODE, history=parts.HISTORY, sticky=BOOL)
+_kind(
+    "swarm",
+    Swarm,
+    lambda swarm: {"start": swarm._start_with},
+    members=_MEMBERS,
+    start=parts.TEXT_OR_CODE,
+    after=parts.TEXT_OR_CODE,
+    history=parts.HISTORY,
+    sticky=BOOL,
+)
 _kind("pipeline", Pipeline, members=_MEMBERS, carry_task=BOOL)
 _kind("parallel", Parallel, members=_MEMBERS, until=OneOf(Text("all", "first"), INT))
 _kind(

@@ -46,7 +46,14 @@ BUDGET.codecs.append(
 )
 _GUARDS = {"input": CHECKS, "output": CHECKS, "tool": CHECKS, "approve_after_untrusted": BOOL, "retries": INT}
 GUARDS = OneOf(Record("guards", Guards, _GUARDS), name="guards")
-HANDOFF = OneOf(TEXT, Record("a handoff", Handoff, {"to": TEXT, "when": CODE}))
+HANDOFF = OneOf(
+    TEXT,
+    Record(
+        "a handoff",
+        Handoff,
+        {"to": TEXT, "when": CODE, "name": TEXT, "description": TEXT, "input": CODE, "on_handoff": CODE},
+    ),
+)
 
 
 class _History(OneOf):
@@ -105,6 +112,7 @@ _TOOL_OPTIONS: dict[str, Codec] = {
     "timeout": OneOf(NUMBER, NULL),
     "untrusted": BOOL,
     "retries": INT,
+    "final": BOOL,
     "cost": OneOf(NUMBER, NULL),
 }
 

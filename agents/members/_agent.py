@@ -10,6 +10,7 @@ from typing import Any, Unpack, overload
 
 from typing_extensions import TypeForm
 
+from covey.agents.calls._handoff_tool import handoff_tool
 from covey.agents.calls._history import HistoryPolicy, as_policy
 from covey.agents.calls._middleware import Middleware, ModelCall
 from covey.agents.calls._model_call import Counted, call_model, checked_max_tokens
@@ -20,6 +21,7 @@ from covey.agents.core._errors import OutputError
 from covey.agents.core._events import ModelFinished, TextReset
 from covey.agents.core._messages import Message, mended
 from covey.agents.core._transcript import Transcript
+from covey.agents.core._values import from_data, to_text
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._context import Context
 from covey.agents.engine._handoff import Handoff, seen_by
@@ -108,7 +110,9 @@ class Agent(Member[Output]):
         self._layers = [each for each in sources if isinstance(each, Middleware)]
         self._around_model = [each for each in self._layers if overrides(each, Middleware.wrap_model)]
         around_tools = [each for each in self._layers if overrides(each, Middleware.wrap_tool)]
-        self._toolbox = Toolbox(name, self.tools, [each.to for each in self.handoffs if not each.when], around_tools)
+        transfers = [each.to for each in self.handoffs if each._is_plain and not each.when]
+        own_transfers = [handoff_tool(each) for each in self.handoffs if not each._is_plain]
+        self._toolbox = Toolbox(name, [*self.tools, *own_transfers], transfers, around_tools)
         self._format = None if output is None or output is str else OutputFormat(name, output)
         self._later_settings = {field: value for field, value in self.settings.items() if field != "tool_choice"}
 
@@ -131,9 +135,9 @@ class Agent(Member[Output]):
                 toolbox = await for_turn.joined_by(self._listed_each_call, turn.context(f"{step}/tools"))
             reply = replayed or await self._reply(turn, step, toolbox, counted)
             if reply.message.calls:
-                if to := await toolbox.answer(turn, step, reply.message):
-                    return Handoff(to)
-                continue
+                if (ending := await toolbox.answer(turn, step, reply.message)) is None:
+                    continue
+                return ending if isinstance(ending, Handoff) else self._answer_with(turn, step, ending.answer)
             turn.say(reply.message)
             if self._format is None:
                 return reply.message.text
@@ -148,6 +152,15 @@ class Agent(Member[Output]):
                 turn.say(Message("user", f"That answer is not valid: {error}\nAnswer again, with only the JSON."))
                 if turn.request.streaming and not recorded_reply(turn, f"{step + 1}/model"):
                     turn.run.steps.emit(TextReset(agent=self.name, path=reply.path, for_user=turn.request.for_user))
+
+    def _answer_with(self, turn: Turn, step: int, result: Any) -> Any:
+        """The output, from what a `final` tool returned. The model could not put a wrong type right."""
+        try:
+            output = to_text(result) if self._format is None else from_data(self.output_type, result)
+        except ValueError as error:
+            raise OutputError(f'A final tool of "{self.name}" returned what is not its output type: {error}') from None
+        turn.speak(str(step), Message("assistant", to_text(result), self.name))
+        return output
 
     async def _reply(self, turn: Turn, step: int, toolbox: Toolbox, counted: Counted) -> ModelFinished:
         instructions = self.instructions

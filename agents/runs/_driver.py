@@ -273,6 +273,7 @@ class Driver:
             pending=ended.pending,
             context=(self._context_type, self.steps.context),
             events=self.journal.events,
+            earlier=(len(self._earlier.messages) if self._earlier else 0) + len(started.history),
         )
 
     def _has_seen_an_outage(self) -> bool:

@@ -229,6 +229,7 @@ class RunManager:
             pending=ended.pending,
             context=(member and context_type(member, snapshot.started), snapshot.context),
             events=snapshot.events,
+            earlier=len(earlier) + len(snapshot.started.history),
         )
 
     async def nudge(self, key: RunKey, config: RunConfig | None = None) -> None:

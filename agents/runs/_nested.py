@@ -58,7 +58,13 @@ async def run_inside(caller: Context[Any], member: Definition[Any], task: Task, 
         return Result(run.run_id, "exhausted" if isinstance(error, BudgetExceeded) else "failed", error=error)
     context, messages = (run.context_type, run.steps.context), list(turn.history)
     result: Result[Any] = Result(
-        run.run_id, "completed", output=turn.output, messages=messages, last_agent=turn.last_agent, context=context
+        run.run_id,
+        "completed",
+        output=turn.output,
+        messages=messages,
+        last_agent=turn.last_agent,
+        context=context,
+        earlier=len(history),
     )
     path = StepPath.parse(turn.path)
     replies = [reply for reply in await run.steps.find(ModelFinished) if StepPath.parse(reply.path).is_below(path)]

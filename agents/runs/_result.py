@@ -38,10 +38,16 @@ class Result(Generic[Output, State]):
         pending: Sequence[Question] = (),
         context: tuple[Any, Any] = (None, None),
         events: Sequence[Event] = (),
+        earlier: int = 0,
     ) -> None:
         self.id, self.status, self.error = id, status, error
         self.messages, self.last_agent, self.pending = messages or [], last_agent, list(pending)
-        self._output, self._context, self._events = output, context, events
+        self._output, self._context, self._events, self._earlier = output, context, events, earlier
+
+    @property
+    def new_messages(self) -> list[Message]:
+        """This run's own part of `messages`, which starts with its task."""
+        return self.messages[self._earlier :]
 
     @property
     def output(self) -> Output:

@@ -21,7 +21,8 @@ class Swarm(Team[Any]):
 
     An answer ends the run, unless `after` says who goes on: a name, or a function of the context that returns a name
     or None. `history` filters what the receiver of a handoff sees; the run's own transcript stays whole. The next
-    message of a conversation goes to whoever spoke last, or to the first member again if not `sticky`.
+    message of a conversation goes to whoever spoke last, or to the first member again if not `sticky`. `start` names
+    another member to be the first, in the same ways as `after`.
     """
 
     def __init__(
@@ -32,13 +33,15 @@ class Swarm(Team[Any]):
         after: str | Member[Any] | Callable[[Context[Any]], Any] | None = None,
         history: HistoryPolicy | Callable[[Sequence[Message]], Sequence[Message]] | None = None,
         sticky: bool = True,
+        start: str | Member[Any] | Callable[[Context[Any]], Any] | None = None,
         **options: Unpack[MemberOptions],
     ) -> None:
         super().__init__(members, name, **options)
         self.check_listed_once()
-        self.after = name_of(after)
-        if self.after is not None and not callable(self.after):
-            self.member(str(self.after), "after names")
+        self.after, self._start_with = name_of(after), name_of(start)
+        for option, named in (("after", self.after), ("start", self._start_with)):
+            if named is not None and not callable(named):
+                self.member(str(named), f"{option} names")
         self.history, self.sticky = as_policy(history), sticky
         self.model_specs = self.history.model_specs if self.history else ()
         self._targets = {member.name: member.description for member in members}
@@ -47,7 +50,8 @@ class Swarm(Team[Any]):
         self.member(to, f'Agent "{member.name}" hands off to')
 
     async def act(self, turn: Turn) -> Any:
-        speaker, seen = self._first(turn.request.speaker), None
+        speaker, seen = self._holder(turn.request.speaker), None
+        speaker = speaker or (self.members[0] if self._start_with is None else await self._first(turn))
         for step in count():
             done = await turn.give(speaker, seen, keep=True, targets=self._targets)
             if (to := done.handoff or await self._after(turn, step, speaker)) is None:
@@ -60,11 +64,17 @@ class Swarm(Team[Any]):
             speaker = receiver
             seen = await self.history.window(turn, str(step), getattr(speaker, "model", None)) if self.history else None
 
-    def _first(self, spoke_last: str) -> Member[Any]:
+    def _holder(self, spoke_last: str) -> Member[Any] | None:
+        """The member that a conversation has stayed with."""
         if not (self.sticky and spoke_last):
-            return self.members[0]
+            return None
         holders = (member for member in self.members if member.members and member.blueprint.find(spoke_last))
-        return self.by_name.get(spoke_last) or next(holders, self.members[0])
+        return self.by_name.get(spoke_last) or next(holders, None)
+
+    async def _first(self, turn: Turn) -> Member[Any]:
+        start = self._start_with
+        name = start if isinstance(start, str) else await decide_by(turn, "start", start, read=name_of)
+        return self.members[0] if name is None else self.member(name, "start names")
 
     async def _after(self, turn: Turn, step: int, speaker: Member[Any]) -> str | None:
         if self.after is None or isinstance(self.after, str):
@@ -73,4 +83,6 @@ class Swarm(Team[Any]):
         return chosen
 
     def shape(self) -> str:
-        return f'a Swarm that starts with "{self.members[0].name}"'
+        if callable(self._start_with):
+            return "a Swarm whose first member is chosen by a function"
+        return f'a Swarm that starts with "{self._start_with or self.members[0].name}"'

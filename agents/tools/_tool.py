@@ -41,6 +41,7 @@ class ToolOptions(TypedDict, total=False):
     untrusted: bool
     retries: int
     cost: Decimal | float | str | None
+    final: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +51,7 @@ class Tool(Generic[P, R]):
     `approval` makes a person approve calls first. `idempotent` says that a call may safely be made twice. `timeout`
     is in seconds. `untrusted` says that outsiders can write what it returns. A call that raises is made again up to
     `retries` times, with backoff. `cost` is the most that one attempt can cost, in dollars, and is reserved in the
-    run's budget first. Calling the tool calls the plain function.
+    run's budget first. The result of a `final` tool is its agent's answer. Calling the tool calls the plain function.
     """
 
     name: str
@@ -67,6 +68,7 @@ class Tool(Generic[P, R]):
     _needs_instance: bool = False
     retries: int = 0
     cost: Decimal | float | str | None = None
+    final: bool = False
     _most: int | None = field(init=False)
     """`cost` in picodollars."""
     _is_async: bool = field(init=False)

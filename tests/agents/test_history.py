@@ -63,3 +63,16 @@ async def test_what_people_said_cannot_make_the_window_grow_without_end():
     async with Runtime() as runtime:
         await (agent := researcher(LastTokens(1500), steers)).run(TASK, runtime=runtime)
     assert asked(agent) == [TASK, steers[17], steers[18], steers[19]]
+
+
+async def test_new_messages_are_those_of_this_run_alone(store_url):
+    agent = says("a", "Hello.")
+    async with Runtime(store=store_url) as runtime:
+        results = [await agent.run(text, runtime=runtime, conversation="c") for text in ("one", "two")]
+        results.append(await (await Runs(runtime).get(results[1].id)).wait())
+        results.append(await agent.run("two", history=results[0].messages))
+    assert [[each.text for each in result.new_messages] for result in results] == [
+        ["one", "Hello."],
+        *[["two", "Hello."]] * 3,
+    ]
+    assert [len(result.messages) for result in results] == [2, 4, 4, 4]
