@@ -8,6 +8,7 @@ from math import inf
 from time import monotonic
 from typing import Any
 
+from covey.agents.calls._rate_limited import within_limit
 from covey.agents.core._events import ModelFinished, ModelStarted, TextDelta, TextReset
 from covey.agents.core._messages import Message
 from covey.agents.core._tool_arguments import read_calls
@@ -15,7 +16,6 @@ from covey.agents.core._transcript import Transcript
 from covey.agents.engine._turn import Turn
 from covey.agents.models._breaker import backoff, breaker_for
 from covey.agents.models._failures import MediaRefused, Throttled
-from covey.agents.models._limits import RateLimit
 from covey.agents.models._media import is_pdf
 from covey.agents.models._media_notes import with_notes
 from covey.agents.models._model import Model, ModelError, Reply, Request, Schema
@@ -24,8 +24,7 @@ from covey.agents.models._reasoning import AnswerStream, is_unfinished_thought, 
 from covey.agents.models._reservation import Reservation
 from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Amounts
-from covey.runtime.runs._accounts import Claim
-from covey.runtime.runs._steps import Attempt, NoRoom, recorded, step
+from covey.runtime.runs._steps import Attempt, recorded, step
 
 _LONGEST_WAIT = 120.0
 """A provider that asks for a longer wait than this, in seconds, is treated as down."""
@@ -161,25 +160,7 @@ class _Call:
         self._model = model
         if model.rate_limit is None:
             return step(turn.run.steps, turn.accounts, intent, claim, self._complete, ModelFinished)
-        return self._within(model.rate_limit, claim.fixed["tokens"] + claim.most, intent, claim)
-
-    async def _within(self, limit: RateLimit, tokens: int, intent: ModelStarted, claim: Claim) -> ModelFinished:
-        """Make an attempt under `limit`. Never hold a permit while waiting for budget, or the reverse."""
-        turn, steps = self._turn, self._turn.run.steps
-        while True:
-            ticket = await limit.enter(turn.run.uid, tokens)
-            finished = None
-            try:
-                finished = await step(steps, turn.accounts, intent, claim, self._complete, ModelFinished, wait=False)
-                return finished
-            except NoRoom:
-                pass
-            finally:
-                if intent.reserved:
-                    ticket.release((finished.spent if finished else intent.reserved)["tokens"])
-                else:
-                    ticket.refund()
-            await steps.wait_for_room(intent, turn.accounts, claim)
+        return within_limit(turn, model.rate_limit, intent, claim, self._complete)
 
     async def _complete(self, attempt: Attempt) -> ModelFinished:
         model, request, grant = self._model, self._request, attempt.grant

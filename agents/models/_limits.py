@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from covey.runtime._errors import DefinitionError
 
+LONGEST_NAME = 200
+
 
 @dataclass(kw_only=True, eq=False)
 class RateLimit:
@@ -16,13 +18,17 @@ class RateLimit:
 
     An allowance starts full and refills evenly, as providers' do. Runs that wait take turns, one call each, so a large
     fan-out cannot starve a small run. The limit belongs to one process, and to all its threads and event loops.
+    One with a `name` also holds across all the processes that share a store.
     """
 
     requests_per_minute: int | None = None
     tokens_per_minute: int | None = None
     concurrency: int | None = None
+    name: str | None = None
 
     def __post_init__(self) -> None:
+        if self.name is not None and not (isinstance(self.name, str) and 0 < len(self.name) <= LONGEST_NAME):
+            raise DefinitionError(f"RateLimit(name={self.name!r:.80}) must be text of 1 to {LONGEST_NAME} characters.")
         for name in ("requests_per_minute", "tokens_per_minute", "concurrency"):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int | float) and value >= 1):
