@@ -1,5 +1,6 @@
 """A handoff with a name, a description, an input or a callback of its own, as a tool that returns a `Handoff`."""
 
+import inspect
 from typing import Any
 
 import pydantic
@@ -18,8 +19,14 @@ def handoff_tool(handoff: Handoff) -> Tool:
     to, kind, callback = handoff.to, handoff.input, handoff.on_handoff
     if handoff.when:
         raise DefinitionError(f'The handoff to "{to}" has when=, so no model calls it. Leave out its other options.')
-    if callback is not None and not callable(callback):
-        raise DefinitionError(f'The handoff to "{to}" has on_handoff={callback!r:.80}. Give a function.')
+    if callback is not None:
+        takes = ("ctx",) if kind is None else ("ctx", "input")
+        try:
+            inspect.signature(callback).bind(*takes)
+        except TypeError:
+            raise DefinitionError(
+                f'The handoff to "{to}" has on_handoff={callback!r:.80}. Give a function of ({", ".join(takes)}).'
+            ) from None
 
     async def hand_off(covey_context: Context[Any], **arguments: Any) -> Handoff:
         try:

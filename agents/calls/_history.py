@@ -153,7 +153,7 @@ def _requests(turn: Turn, cut: int, tokens: int) -> list[Message]:
     kept = [since.pop()] if since and all(message.role != "user" for message in history[cut:]) else []
     room = tokens * BYTES_PER_TOKEN
     for message in reversed(since):
-        if message.name and not turn.request.main:  # That is how a speaker hears the other agents of its team.
+        if message.name and message.name not in turn.run.people:  # That is how a speaker hears other agents.
             continue
         if (room := room - message_size(message)) < 0:
             break

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from covey.agents.calls._approval import after_interruption, cleared
-from covey.agents.calls._tool_run import ONE_CALL, ToolRun
+from covey.agents.calls._tool_run import ONE_CALL, ToolRun, metered
 from covey.agents.core._errors import RunCancelled, ToolError, changed_in_replay
 from covey.agents.core._events import ToolFinished
 from covey.agents.core._exact import pack_value, result_text, unpack_value
@@ -125,7 +125,7 @@ class _StepRun(ToolRun):
         self._step = step
 
     async def invoke(self, ctx: Context[Any]) -> ToolFinished:
-        return self._step.outcome(self.turn, await self._step.invoke(ctx, self.arguments))
+        return self._step.outcome(self.turn, await metered(ctx, self._step.invoke(ctx, self.arguments)))
 
     def failed(self, error: BaseException, execution: Execution, attempt: Attempt) -> ToolFinished:
         """The error is recorded with the attempt, so the step runs again only if its failed run is resumed."""

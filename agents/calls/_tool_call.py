@@ -1,16 +1,15 @@
 """A model's tool call as a step: checked, approved if it has to be, run at most once, and turned into a message."""
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from covey.agents.calls._approval import after_interruption, call_text, cleared
 from covey.agents.calls._middleware import Middleware
-from covey.agents.calls._tool_run import ONE_CALL, ToolRun
+from covey.agents.calls._tool_run import ONE_CALL, ToolRun, metered
+from covey.agents.calls._wrapped_tool import WrappedTool
 from covey.agents.core._errors import ToolError
-from covey.agents.core._events import QuestionAnswered, ToolFinished
+from covey.agents.core._events import ToolFinished
 from covey.agents.core._messages import Message, ToolCall
 from covey.agents.core._values import to_data
 from covey.agents.engine._context import Context
@@ -45,8 +44,8 @@ async def call_tool(
         return done
     tool = tools.get(call.name)
     try:
-        if tool is None and any(failure.interrupted for failure in steps.failures(path)):
-            raise ToolError("The call was interrupted, and its tool is no longer offered. It may have had its effect.")
+        if tool is None and steps.failures(path):
+            raise ToolError("The call had begun, but its tool is no longer offered. It may have had its effect.")
         if tool is None:
             raise ToolError(_no_such_tool(call.name, [*(tool.schema.name for tool in tools.values()), *others]))
         arguments, bound = tool._read(call.arguments)
@@ -83,37 +82,14 @@ class _ModelsCall(ToolRun):
         self._call, self._bound, self._layers = call, bound, layers
 
     async def invoke(self, ctx: Context[Any]) -> ToolFinished:
-        value, note = await (self._wrapped(ctx) if self._layers else self.tool.invoke(ctx, self._bound)), ""
+        if self._layers:
+            value = await WrappedTool(ctx, self.tool, self.arguments, self._bound, self._layers).run(self.call_id)
+        else:
+            value = await metered(ctx, self.tool.invoke(ctx, self._bound))
+        note = ""
         if self.arguments != self._call.arguments:
             note = f"[The call was changed to {call_text(self.tool, self.arguments)} before it ran.]\n"
         return _result(self.turn, self.tool, self._call, value, note)
-
-    async def _wrapped(self, ctx: Context[Any]) -> Any:
-        tool, layers, has_run = self.tool, self._layers, False
-
-        async def through(depth: int, call: ToolCall) -> Any:
-            nonlocal has_run
-            if not isinstance(call, ToolCall) or call.name != tool.name:
-                raise DefinitionError(f'In wrap_tool, proceed takes a ToolCall of "{tool.name}", not {call!r:.80}.')
-            if depth < len(layers):
-                return await layers[depth].wrap_tool(ctx, call, partial(through, depth + 1))
-            if has_run:
-                raise DefinitionError(
-                    f'Middleware ran "{tool.name}" twice in one call. Use tool(retries=...) for that.'
-                )
-            is_changed = call.arguments != self.arguments
-            if is_changed and self.turn.recorded(f"{self.key}/approval", QuestionAnswered):
-                raise DefinitionError(
-                    f'Middleware changed a call of "{tool.name}" that a person had approved. Do that in a tool guard.'
-                )
-            bound, has_run = tool.bind(call.arguments) if is_changed else self._bound, True
-            return await tool.invoke(ctx, bound)
-
-        try:
-            return await through(0, ToolCall(tool.name, deepcopy(self.arguments), self.call_id))
-        finally:
-            if ctx._bill and not has_run:
-                ctx._bill.add(0)
 
     def failed(self, error: BaseException, execution: Execution, attempt: Attempt) -> ToolFinished:
         turn, tool, call = self.turn, self.tool, self._call
@@ -131,6 +107,8 @@ class _ModelsCall(ToolRun):
 def _result(turn: Turn, tool: Tool, call: ToolCall, value: Any, note: str = "") -> ToolFinished:
     handoff = None
     if isinstance(value, Handoff):
+        if not value._is_plain:
+            raise DefinitionError(f'Tool "{tool.name}" returned a Handoff with options that belong in handoffs=[...].')
         handoff, value = value.to, transferred(value.to) if value.result is None else value.result
     is_final = tool.final and handoff is None
     text, media = render(value)

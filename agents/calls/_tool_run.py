@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable
 from contextlib import nullcontext
 from typing import Any
 
@@ -21,6 +22,10 @@ from covey.runtime.runs._steps import Attempt, step
 
 ONE_CALL = {"tool_calls": 1}
 _FREE = Claim(ONE_CALL, prepaid=True)
+
+
+def metered(ctx: Context[Any], function: Awaitable[Any]) -> Awaitable[Any]:
+    return ctx._bill.metering(function) if ctx._bill else function
 
 
 class _TryAgain(Exception):
@@ -73,7 +78,7 @@ class ToolRun(ABC):
         execution = Execution(ctx)
         await execution.run(self.invoke, timeout=tool.timeout, must_finish=not tool.idempotent)
         self._cancelled, error = execution.cancelled, execution.error
-        paid = {"usd": bill.total(is_complete=isinstance(error, ToolError | None))} if bill else {}
+        paid = {"usd": bill.total} if bill else {}
         attempt.cost = paid if isinstance(error, Suspended) and tool.idempotent else ONE_CALL | paid
         finished: ToolFinished = execution.value if error is None else self._after_error(error, execution, attempt)
         if paid:

@@ -81,6 +81,8 @@ class RunEnvironment:
     """How many more times in a row a run may wake another, starting with this one."""
     task_mark: int = 0
     """The `mark_of` its task, by which that is found in any member's view of the conversation."""
+    people: Sequence[str] = ()
+    """The names of the team's `Human` members."""
     context_type: Any = None
     deps: Any = None
     models: Mapping[str, ModelSpec] = field(default_factory=dict)

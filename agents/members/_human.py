@@ -23,6 +23,8 @@ class Human(Member[str]):
     from the terminal or from a function of the `Question`. Without it the run waits to be resumed.
     """
 
+    is_person = True
+
     def __init__(
         self,
         name: str = "human",

@@ -6,9 +6,12 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from covey.agents.core._messages import Message
+from covey.agents.core._usage import MOST_DOLLARS
+from covey.agents.engine._bill import Bill
 from covey.agents.engine._context import Context, State
 from covey.agents.members._custom import CustomAgent
 from covey.runtime._runtime import Runtime
+from covey.runtime.runs._accounts import PICO
 
 
 @asynccontextmanager
@@ -20,6 +23,7 @@ async def make_context(
     returned = asyncio.Event()
 
     async def lend(messages: Sequence[Message], ctx: Context[State]) -> None:
+        ctx._bill = Bill("test", MOST_DOLLARS * PICO)  # so that a paid tool can report what it spends
         lent.set_result(ctx)
         await returned.wait()
 

@@ -152,4 +152,5 @@ RUN_FIELDS = (
     "failures",
     "hops",
     "task_mark",
+    "people",
 )

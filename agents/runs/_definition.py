@@ -49,6 +49,8 @@ class Definition(ABC, Generic[Output]):
     hands_off_to: Sequence[str] = ()
     closed = True
     """False if members can join during a run, so that they cannot all be listed beforehand."""
+    is_person = False
+    """True for a `Human`."""
     starts_unrecorded = False
     """True if it runs user code before it records anything, so that the journal must be flushed first."""
     _rereads_output = False

@@ -40,6 +40,7 @@ def first_request(
         format=started.format,
         failures=snapshot.failures,
         hops=started.hops,
+        people=member.blueprint.people,
         task_mark=mark_of(started.task),
         owner=runtime.node,
         run_id=started.run_id,

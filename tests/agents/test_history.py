@@ -2,7 +2,7 @@
 
 import pytest
 
-from covey import Agent, Context, GroupChat, LastTokens, Runs, Runtime, Summarize, Swarm
+from covey import Agent, Context, GroupChat, Human, LastTokens, Runs, Runtime, Summarize, Swarm
 from covey.testing import ScriptedModel, ToolCall
 from support.scripts import Listener, assert_valid, says, transfers
 
@@ -49,6 +49,13 @@ async def test_a_speaker_in_a_group_chat_keeps_the_task_but_not_the_old_words_of
     agent = Agent("b", model=Listener(lambda _: "b" * 400), history=LastTokens(300))
     await GroupChat([says("a", "a" * 400), agent], select="round_robin", max_turns=20).run(TASK)
     assert asked(agent) == [TASK, "a" * 400]
+
+
+async def test_a_speaker_in_a_group_chat_keeps_what_a_human_member_said():
+    words = iter(["Never use red.", "Fine.", "Good.", "Go on."])
+    agent = Agent("b", model=Listener(lambda _: "b" * 800), history=LastTokens(100))
+    await GroupChat([Human(ask=lambda _: next(words)), agent], select="round_robin", max_turns=8).run(TASK)
+    assert asked(agent) == [TASK, "Never use red.", "Fine.", "Good.", "Go on."]
 
 
 async def test_an_agent_that_is_called_as_a_tool_keeps_its_own_task():

@@ -1,6 +1,7 @@
 """Middleware extends an agent, and can neither get round a budget nor make a replay differ."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from itertools import count
@@ -13,11 +14,14 @@ from covey import (
     Budget,
     Context,
     DefinitionError,
+    Guards,
+    Handoff,
     Message,
     Middleware,
     ModelError,
     Runs,
     Runtime,
+    Swarm,
     TextDelta,
     ToolCall,
     ToolError,
@@ -25,7 +29,7 @@ from covey import (
     tool,
 )
 from covey.testing import ScriptedModel
-from support.scripts import Listener, assert_valid, calls_then_reports, events_of
+from support.scripts import Listener, assert_valid, calls_then_reports, events_of, says
 
 CARD = "4242-4242"
 
@@ -187,15 +191,46 @@ async def test_a_paid_tool_runs_at_most_once_for_its_reservation(times, status, 
     assert (result.status, result.usage.usd, len(made)) == (status, Decimal(usd), int(usd))
 
 
-async def test_it_cannot_change_what_a_person_has_approved():
+@pytest.mark.parametrize(("has_run", "usd"), [(True, "0.1"), (False, "0")])
+@pytest.mark.parametrize("outcome", [ToolError("It is down."), ValueError(), "a fallback"])
+async def test_a_paid_tool_is_charged_by_how_it_ended_whatever_middleware_makes_of_that(has_run, outcome, usd):
+    @tool(cost=0.1)
+    async def buy(ctx: Context) -> None:
+        await ctx.spend(usd=0.01)
+        raise ConnectionError
+
+    async def wrap_tool(ctx, call, proceed):
+        with suppress(ConnectionError):
+            await proceed(call) if has_run else None
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    layers = [middleware(wrap_tool=wrap_tool)]
+    result = await Agent("a", model=calls_then_reports(ToolCall("buy")), tools=[buy], middleware=layers).run("go")
+    assert result.usage.usd == Decimal(usd)
+
+
+@pytest.mark.parametrize(
+    ("approval", "guards"),
+    [(True, None), (lambda customer: customer == "bob", None), (False, Guards(tool=[lambda ctx, call: True]))],
+)
+async def test_it_cannot_change_arguments_that_have_been_judged(approval, guards):
     async def wrap_tool(ctx, call, proceed):
         call.arguments["customer"] = "bob"
         return await proceed(call)
 
-    tools, layers = [tool(lookup, approval=True)], [middleware(wrap_tool=wrap_tool)]
-    agent = Agent("a", model=calls_then_reports(LOOKUP), tools=tools, middleware=layers)
+    tools, layers = [tool(lookup, approval=approval)], [middleware(wrap_tool=wrap_tool)]
+    agent = Agent("a", model=calls_then_reports(LOOKUP), tools=tools, middleware=layers, guards=guards)
     result = await agent.run("go", on_question=lambda question: Approve())
-    assert "a person had approved" in str(result.error)
+    assert "had judged them" in str(result.error)
+
+
+async def test_a_handoff_outlasts_middleware_that_rewrites_results():
+    tools = [tool(lambda: Handoff("b", f"About {CARD}"), name="pass_on")]
+    first = Agent("a", model=ScriptedModel([ToolCall("pass_on")]), tools=tools, middleware=[Redact()])
+    result = await Swarm([first, says("b", "Hello.")]).run("go")
+    assert [each.text for each in result.messages[-2:]] == ["About [card]", "Hello."]
 
 
 async def test_a_toolset_that_takes_the_context_is_asked_before_each_call_and_an_older_one_once():

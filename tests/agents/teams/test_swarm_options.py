@@ -82,6 +82,7 @@ async def test_a_callback_alone_keeps_the_usual_name_and_takes_only_the_context(
         (lambda: desks(start="nobody"), 'start names "nobody"'),
         (lambda: Agent("a", handoffs=[Handoff("b", input=int)]), "must be a pydantic model"),
         (lambda: Agent("a", handoffs=[Handoff("b", on_handoff="notify")]), "Give a function"),
+        (lambda: Agent("a", handoffs=[Handoff("b", input=Escalation, on_handoff=lambda ctx: 0)]), "ctx, input"),
         (lambda: Agent("a", handoffs=[Handoff("b", name="go", when=bool)]), "no model calls it"),
     ],
 )

@@ -18,7 +18,7 @@ from covey import (
     tool,
     workflow,
 )
-from covey.testing import Reply, ScriptedModel
+from covey.testing import Reply, ScriptedModel, make_context
 
 FREE = Price(input=0, output=0)
 
@@ -121,6 +121,16 @@ async def test_a_step_inside_a_paid_tool_does_not_wait_for_that_tools_own_reserv
     async with Runtime() as runtime, asyncio.timeout(20):
         result = await caller(outer).run("go", runtime=runtime, budget=dollars(0.015))
     assert (result.status, result.usage.usd) == ("exhausted", Decimal("0.01"))
+
+
+async def test_a_paid_tool_can_be_tried_alone():
+    @tool(cost=0.01)
+    async def search(ctx: Context) -> str:
+        await ctx.spend(usd=0.004)
+        return "found"
+
+    async with make_context() as ctx:
+        assert await search(ctx) == "found"
 
 
 async def test_a_tool_with_no_cost_cannot_report_one():
