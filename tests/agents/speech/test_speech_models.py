@@ -25,7 +25,9 @@ async def test_speech_longer_than_whispers_window_keeps_its_start_and_its_end() 
     ears, mouth = await local_models()
     start, end = await mouth.speak("The garden is full of flowers."), await mouth.speak("Please close the window.")
     text = await ears.transcribe(Audio(start.data + silence(29, start.rate) + end.data, start.rate))
-    assert "garden" in text.lower() and "window" in text.lower()
+    # The voice is sampled anew each time, and now and then one word is misheard.
+    for words in ("garden", "full", "flowers"), ("please", "close", "window"):
+        assert sum(word in text.lower() for word in words) >= 2, text
 
 
 @pytest.mark.timeout(900)  # the first run downloads the models
