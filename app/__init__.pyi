@@ -44,6 +44,7 @@ from .agents.core._questions import Question as Question
 from .agents.core._questions import Reject as Reject
 from .agents.core._questions import Retry as Retry
 from .agents.core._questions import TakeOver as TakeOver
+from .agents.core._stored_files import FileChanged as FileChanged
 from .agents.core._usage import Usage as Usage
 from .agents.engine._context import Context as Context
 from .agents.engine._guards import Block as Block
@@ -71,7 +72,12 @@ from .agents.members._router import Router as Router
 from .agents.members._workflow import Workflow as Workflow
 from .agents.members._workflow import workflow as workflow
 from .agents.messaging._ref import AgentRef as AgentRef
+from .agents.middleware._background_agents import BackgroundAgents as BackgroundAgents
+from .agents.middleware._budget import BudgetNotice as BudgetNotice
+from .agents.middleware._budget import WrapUp as WrapUp
+from .agents.middleware._compaction import Compaction as Compaction
 from .agents.middleware._tool_search import ToolSearch as ToolSearch
+from .agents.middleware._workspace import Workspace as Workspace
 from .agents.models._anthropic import AnthropicModel as AnthropicModel
 from .agents.models._azure import AzureOpenAIModel as AzureOpenAIModel
 from .agents.models._cache import ResponseCache as ResponseCache

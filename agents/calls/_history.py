@@ -8,9 +8,10 @@ from typing import Any
 from covey.agents.calls._model_call import call_model, checked_max_tokens
 from covey.agents.core._conversation_keys import conversation_key
 from covey.agents.core._events import Noted
-from covey.agents.core._messages import Message, mark_of, mended
+from covey.agents.core._messages import Message, mended
 from covey.agents.core._transcript import Transcript, message_size, text_size
 from covey.agents.core._values import to_text
+from covey.agents.engine._task_messages import is_from_a_person, task_at
 from covey.agents.engine._turn import Turn
 from covey.agents.models._pool import ModelSpec
 from covey.runtime._errors import DefinitionError
@@ -21,6 +22,7 @@ from covey.runtime._run_record import tag
 BYTES_PER_TOKEN = 4
 """The usual rate for English. Unlike a budget, a window need not be exact, so an estimate will do."""
 SUMMARIES = "summaries"
+SUMMARY_HEADING = "Summary of the conversation so far:\n"
 
 
 class HistoryPolicy(ABC):
@@ -75,7 +77,7 @@ class Summarize(HistoryPolicy):
         start, summary = await self._latest(turn)
         outgrown = sum(map(message_size, history[start:])) > self.tokens * BYTES_PER_TOKEN
         if outgrown and (cut := _cut(history, self.keep)) > start:
-            lines = [summary, *map(_line, history[start:cut])]
+            lines = [summary, *map(as_line, history[start:cut])]
             # The length is asked for in words, since a model that reasons would spend so low a cap on reasoning.
             room = max(256, (self.tokens - self.keep) // 2)
             instructions = f"{self.instructions}\nUse at most {room * 3 // 4} words."
@@ -90,7 +92,7 @@ class Summarize(HistoryPolicy):
                 await self._keep(turn, key, {"cut": cut, "start": history.digest(cut).hex(), "text": summary})
         if not start:
             return history
-        opening = Message("user", f"Summary of the conversation so far:\n{summary}")
+        opening = Message("user", SUMMARY_HEADING + summary)
         return Transcript([opening, *_requests(turn, start, self.tokens), *history[start:]])
 
     async def _latest(self, turn: Turn) -> tuple[int, str]:
@@ -147,33 +149,22 @@ def _requests(turn: Turn, cut: int, tokens: int) -> list[Message]:
     long chat with a `Human` cannot outgrow the model's window.
     """
     history = turn.history
-    if (task_at := _task_at(turn)) >= cut:
+    if (task := task_at(turn)) >= cut:
         return []
-    since = [message for message in history[task_at + 1 : cut] if message.role == "user"]
+    since = [message for message in history[task + 1 : cut] if message.role == "user"]
     kept = [since.pop()] if since and all(message.role != "user" for message in history[cut:]) else []
     room = tokens * BYTES_PER_TOKEN
     for message in reversed(since):
-        if message.name and message.name not in turn.run.people:  # That is how a speaker hears other agents.
+        if not is_from_a_person(turn, message):
             continue
         if (room := room - message_size(message)) < 0:
             break
         if message not in kept[-1:]:
             kept.append(message)
-    return [history[task_at], *reversed(kept)]
+    return [history[task], *reversed(kept)]
 
 
-def _task_at(turn: Turn) -> int:
-    """The place of the run's task. A member that was not shown it has the last user's message that it was given."""
-    history, latest = turn.history, None
-    for at in reversed(range(min(len(turn.request.history), len(history)))):
-        if (message := history[at]).role == "user":
-            if mark_of(message) == turn.run.task_mark:
-                return at
-            latest = at if latest is None else latest
-    return len(history) if latest is None else latest
-
-
-def _line(message: Message) -> str:
+def as_line(message: Message) -> str:
     calls = "".join(f" [calls {call.name} {to_text(call.arguments)}]" for call in message.calls)
     return f"{message.name or message.role}: {message.text}{calls}"
 
@@ -182,7 +173,7 @@ def _is_of(summary: dict[str, Any], history: Transcript) -> bool:
     """Whether `history` starts with the messages that were summarised. Format 1 has a `digest` of their text."""
     if "start" in summary:
         return bool(summary["start"] == history.digest(summary["cut"]).hex())
-    text = "\n".join(map(_line, history[: summary["cut"]]))
+    text = "\n".join(map(as_line, history[: summary["cut"]]))
     return bool(summary["digest"] == blake2b(text.encode(errors="replace"), digest_size=16).hexdigest())
 
 

@@ -4,8 +4,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from covey.agents.calls._model_call import worst_case
+from covey.agents.core._budget import Budget
 from covey.agents.core._messages import Message, ToolCall
+from covey.agents.core._transcript import Transcript
+from covey.agents.core._usage import Usage, usage_of
 from covey.agents.engine._context import Context
+from covey.agents.engine._participant import Participant
 from covey.agents.models._model import Schema
 from covey.agents.models._pool import ModelSpec
 from covey.agents.tools._tool import Toolset
@@ -13,7 +18,10 @@ from covey.agents.tools._tool import Toolset
 
 @dataclass(slots=True)
 class ModelCall:
-    """What an agent is about to ask of a model. Make a changed one with `dataclasses.replace`."""
+    """What an agent is about to ask of a model. Make a changed one with `dataclasses.replace`.
+
+    `tool_budget` limits the reply's tool calls together. One that does not fit gets an error, and the run goes on.
+    """
 
     model: ModelSpec | None
     instructions: str
@@ -21,14 +29,25 @@ class ModelCall:
     tools: Sequence[Schema]
     max_tokens: int | None
     settings: Mapping[str, Any]
+    tool_budget: Budget | None = None
+
+    def worst_case(self, ctx: Context[Any]) -> Usage:
+        """What one attempt at this call would reserve in the budget, on its first model."""
+        messages = self.messages if isinstance(self.messages, Transcript) else Transcript(self.messages)
+        prompt = messages.instructed(self.instructions)
+        return usage_of(worst_case(ctx._turn, self.model, prompt, self.tools, self.max_tokens, self.settings))
 
 
 class Middleware(Toolset):
     """Extends an agent. A subclass overrides the methods that it needs, those of `Toolset` included.
 
     What comes of each is recorded, so a resumed run does not use it again for a call that has finished. One instance
-    serves all the agent's runs, on any node, so it should keep a run's state in the context and not in itself.
+    serves all the agent's runs, on any node, so it should keep a run's state in `ctx.files` and not in itself.
     """
+
+    members: Sequence[Participant[Any]] = ()
+    """The agents and teams that it gives work to. They are checked before a run, and may work in `ctx.background`."""
+    _is_workspace = False
 
     async def instructions(self, ctx: Context[Any]) -> str:
         """A paragraph to add to the agent's own instructions."""
@@ -53,3 +72,7 @@ class Middleware(Toolset):
         `proceed` runs the tool, at most once, and returns its whole value or raises its error.
         """
         return await proceed(call)
+
+    async def after_tool(self, ctx: Context[Any], call: ToolCall, text: str) -> str:
+        """The text that the model reads in place of `text`, which is the whole of a result that is no error."""
+        return text

@@ -104,6 +104,23 @@ async def call_model(
     raise ModelError(f"Every model failed. {reasons}") from last
 
 
+def worst_case(
+    turn: Turn,
+    model: ModelSpec | None,
+    messages: Transcript,
+    tools: Sequence[Schema],
+    max_tokens: int | None,
+    settings: Mapping[str, Any],
+) -> Amounts:
+    first = turn.run.runtime.service(ModelPool).for_agent(turn.member.name, model, turn.run.models)[0]
+    request = Request(messages, tools, max_tokens or first.default_max_tokens, None, settings)
+    return (
+        Reservation(first, first._billing(settings), first.input_bound(request))
+        .claim(request.max_tokens)
+        .amounts(request.max_tokens)
+    )
+
+
 class _Call:
     """The attempts at one step. The model, request and reservation are those of the attempt in progress."""
 

@@ -1,7 +1,8 @@
 """A model's tool call as a step: checked, approved if it has to be, run at most once, and turned into a message."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from covey.agents.calls._approval import after_interruption, call_text, cleared
@@ -16,9 +17,9 @@ from covey.agents.engine._context import Context
 from covey.agents.engine._execution import Execution
 from covey.agents.engine._handoff import Handoff, transferred
 from covey.agents.engine._turn import Turn
-from covey.agents.tools._results import render
+from covey.agents.tools._results import cut, render
 from covey.agents.tools._tool import Tool
-from covey.runtime._errors import DefinitionError, did_you_mean
+from covey.runtime._errors import BudgetExceeded, DefinitionError, did_you_mean
 from covey.runtime._log import get_logger
 from covey.runtime.runs._steps import Attempt, recorded
 
@@ -57,12 +58,28 @@ async def call_tool(
         answer = None if tool.idempotent else await after_interruption(turn, key, tool, arguments)
         if answer is None:
             return await _ModelsCall(turn, key, tool, call, arguments, bound, layers).run()
-        finished = _result(turn, tool, call, answer.result)
+        finished = await _result(turn, tool, call, answer.result)
         finished.spent = {}
     except ToolError as error:
         finished = _error(turn, tool.name if tool else call.name, call, str(error))
     await turn.record(key, finished)
     return finished
+
+
+async def within_tool_budget(turn: Turn, key: str, call: ToolCall, calling: Awaitable[ToolFinished]) -> ToolFinished:
+    """The result of a call that has a budget which `turn` has not. Running out of that one is only the call's error."""
+    try:
+        return await calling
+    except BudgetExceeded as error:
+        if turn.is_fatal(error):
+            raise
+        had_begun = (
+            " It had begun, and may have had some effect." if turn.run.steps.failures(f"{turn.path}/{key}") else ""
+        )
+        refusal = _error(turn, call.name, call, f"Too little budget is left for this call ({error.limit}).{had_begun}")
+    refusal.spent = {}
+    turn.finish(key, refusal)
+    return refusal
 
 
 class _ModelsCall(ToolRun):
@@ -89,7 +106,14 @@ class _ModelsCall(ToolRun):
         note = ""
         if self.arguments != self._call.arguments:
             note = f"[The call was changed to {call_text(self.tool, self.arguments)} before it ran.]\n"
-        return _result(self.turn, self.tool, self._call, value, note)
+        as_read = partial(self._as_read, ctx) if self._layers else None
+        return await _result(self.turn, self.tool, self._call, value, note, as_read)
+
+    async def _as_read(self, ctx: Context[Any], text: str) -> str:
+        for layer in reversed(self._layers):
+            if not isinstance(text := await layer.after_tool(ctx, self._call, text), str):
+                raise DefinitionError(f"{type(layer).__name__}.after_tool must return text, not {text!r:.80}.")
+        return text
 
     def failed(self, error: BaseException, execution: Execution, attempt: Attempt) -> ToolFinished:
         turn, tool, call = self.turn, self.tool, self._call
@@ -104,7 +128,14 @@ class _ModelsCall(ToolRun):
         return _error(turn, tool.name, call, "The tool was cancelled. It may still have had its effect.")
 
 
-def _result(turn: Turn, tool: Tool, call: ToolCall, value: Any, note: str = "") -> ToolFinished:
+async def _result(
+    turn: Turn,
+    tool: Tool,
+    call: ToolCall,
+    value: Any,
+    note: str = "",
+    as_read: Callable[[str], Awaitable[str]] | None = None,
+) -> ToolFinished:
     handoff = None
     if isinstance(value, Handoff):
         if not value._is_plain:
@@ -112,6 +143,7 @@ def _result(turn: Turn, tool: Tool, call: ToolCall, value: Any, note: str = "") 
         handoff, value = value.to, transferred(value.to) if value.result is None else value.result
     is_final = tool.final and handoff is None
     text, media = render(value)
+    text = cut(await as_read(text) if as_read else text)
     message = Message(
         "tool", note + (UNTRUSTED + text if tool.untrusted else text), call.name, (), call.id, False, media
     )
@@ -128,7 +160,7 @@ def _result(turn: Turn, tool: Tool, call: ToolCall, value: Any, note: str = "") 
 
 
 def _error(turn: Turn, name: str, call: ToolCall, why: str, untrusted: bool = False) -> ToolFinished:
-    text = render(UNTRUSTED + why if untrusted else why)[0]
+    text = cut(UNTRUSTED + why if untrusted else why)
     message = Message("tool", text, call.name, call_id=call.id, is_error=True)
     return ToolFinished(agent=turn.member.name, tool=name, message=message, untrusted=untrusted, spent=ONE_CALL)
 

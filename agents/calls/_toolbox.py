@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from covey.agents.calls._middleware import Middleware
-from covey.agents.calls._tool_call import call_tool
+from covey.agents.calls._tool_call import call_tool, within_tool_budget
+from covey.agents.core._budget import Budget
 from covey.agents.core._events import ToolFinished
 from covey.agents.core._messages import Message, ToolCall
 from covey.agents.engine._concurrency import gather, raise_first
@@ -57,8 +58,10 @@ class Toolbox:
             return self._schemas
         return (*self._schemas, *[transfer_tool(to, targets.get(to, "")) for to in self._handoffs])
 
-    async def answer(self, turn: Turn, step: int, reply: Message) -> Handoff | ToolFinished | None:
-        """Run the calls of `reply` concurrently, and add it and their results to the turn.
+    async def answer(
+        self, turn: Turn, step: int, reply: Message, budget: Budget | None
+    ) -> Handoff | ToolFinished | None:
+        """Run the calls of `reply` concurrently, within `budget`, and add it and their results to the turn.
 
         Returns its first handoff, or else the first result of a `final` tool, if it has either.
         """
@@ -68,7 +71,7 @@ class Toolbox:
             reply = replace(reply, calls=tuple(call for call in reply.calls if call not in surplus))
         turn.say(reply)
         work = {f"{step}/tool/{at}": call for at, call in enumerate(reply.calls) if call.name not in transfers}
-        finished = await self._run(turn, work) if work else {}
+        finished = await self._run(turn, work, turn.limited(f"{step}/tool", budget) if budget else turn) if work else {}
         to = None
         for call in reply.calls:
             to = to or (finished[call.id].handoff if call.id in finished else transfers[call.name])
@@ -77,11 +80,14 @@ class Toolbox:
             turn.say(done.message if done else Message("tool", transferred(str(to)), call.name, call_id=call.id))
         return Handoff(to) if to else next((done for done in finished.values() if done.is_final), None)
 
-    async def _run(self, turn: Turn, work: dict[str, ToolCall]) -> dict[str, ToolFinished]:
+    async def _run(self, turn: Turn, work: dict[str, ToolCall], paying: Turn) -> dict[str, ToolFinished]:
         """Return the results by call id. On an error, add the finished ones to the turn."""
         jobs = [
-            call_tool(turn, key, call, self._by_name, self._transfer_names, self._layers) for key, call in work.items()
+            call_tool(paying, key, call, self._by_name, self._transfer_names, self._layers)
+            for key, call in work.items()
         ]
+        if paying is not turn:
+            jobs = [within_tool_budget(turn, *item, job) for item, job in zip(work.items(), jobs, strict=True)]
         try:
             if len(jobs) == 1:
                 done = await jobs[0]

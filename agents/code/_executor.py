@@ -11,6 +11,7 @@ from covey.agents.code._blocks import CodeBlock, find_code
 from covey.agents.code._choice import resolve_sandbox
 from covey.agents.code._sandbox import DEFAULT_TIMEOUT, Sandbox, check_timeout
 from covey.agents.code._scratch import ScratchFolders
+from covey.agents.code._workspace_folder import has_workspace, run_in_workspace
 from covey.agents.core._budget import Budget
 from covey.agents.core._errors import ToolError
 from covey.agents.core._messages import Message, ToolCall
@@ -30,7 +31,8 @@ class CodeExecutor(Member[str]):
     """Runs the Python and shell blocks of the newest message that has any, and answers with the result of each.
 
     Each block is a call of the tool `run_code`, and it stops at the first that fails. `work_dir` is a folder,
-    or a function from a `Context` to one. Without it, each run or conversation has a temporary folder of its own.
+    or a function from a `Context` to one. Without it, the code works on the run's workspace if it has one, or else in
+    a temporary folder that belongs to the run or conversation.
     """
 
     def __init__(
@@ -113,8 +115,11 @@ class CodeExecutor(Member[str]):
         Args:
             code: The whole program. It must print whatever you want to see.
         """
-        with self._folder(ctx) as work_dir:
-            execution = await self.sandbox.run(code, language, work_dir=work_dir, timeout=self.timeout)
+        if self.work_dir is None and await has_workspace(ctx):
+            execution = await run_in_workspace(ctx, self.sandbox, code, language, self.timeout)
+        else:
+            with self._folder(ctx) as work_dir:
+                execution = await self.sandbox.run(code, language, work_dir=work_dir, timeout=self.timeout)
         if not execution.ok:
             raise ToolError(str(execution))
         return str(execution)

@@ -57,8 +57,15 @@ def read_file(work_dir: str | os.PathLike[str], name: str, *, limit: int = MAX_R
     finally:
         os.close(descriptor)
     if len(data) > limit:
-        raise OSError(f'"{name}" is larger than {limit:,} bytes. Pass a higher `limit` to read it.')
+        raise OSError(f'"{name}" is larger than the limit of {limit:,} bytes.')
     return data
+
+
+def is_file(work_dir: Path, name: str) -> bool:
+    *parents, last = _parts(name)
+    with suppress(OSError), _folder(work_dir, tuple(parents)) as folder:
+        return stat.S_ISREG(os.stat(last, dir_fd=folder, follow_symlinks=False).st_mode)
+    return False
 
 
 def write_file(work_dir: str | os.PathLike[str], name: str, data: bytes) -> None:

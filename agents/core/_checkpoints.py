@@ -22,6 +22,8 @@ CallKind = Literal[
     "subscribe",
     "unsubscribe",
     "model",
+    "files",
+    "background",
 ]
 OUTWARD: tuple[CallKind, ...] = ("start", "enqueue", "publish", "subscribe", "unsubscribe")
 """The kinds of call that have an effect outside their run without beginning a step."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import compress, count, islice
 from operator import getitem, is_not
-from typing import Any
+from typing import Any, AnyStr
 
 from covey.agents.core._copies import is_copy
 from covey.runtime._packing import pack
@@ -60,8 +60,8 @@ def edits_between(old: Any, new: Any, path: Path) -> Iterator[Edit]:
     if type(old) is not type(new) or not is_large(old):
         yield Edit(path, new)
     elif isinstance(old, str):
-        start = len(old) if new.startswith(old) else _shared_text(old, new)
-        end = _shared_text(old[start:][::-1], new[start:][::-1])
+        start = len(old) if new.startswith(old) else shared_start(old, new)
+        end = shared_start(old[start:][::-1], new[start:][::-1])
         yield Edit(path, new[start : len(new) - end], (start, len(old) - end))
     elif isinstance(old, list):
         yield from _list_edits(old, new, path)
@@ -123,7 +123,8 @@ def _shared_items(one: Sequence[Any], other: Sequence[Any]) -> int:
     return next(at for at in range(start, shorter) if not is_same(one[at], other[at]))
 
 
-def _shared_text(one: str, other: str) -> int:
+def shared_start(one: AnyStr, other: AnyStr) -> int:
+    """How many characters or bytes they start with alike."""
     low, high = 0, min(len(one), len(other))
     while low < high:
         middle = (low + high + 1) // 2

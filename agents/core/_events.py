@@ -10,6 +10,7 @@ from covey.agents.core._edits import Edit
 from covey.agents.core._layers import Layer, context_in
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Wait
+from covey.agents.core._stored_files import StoredFile
 from covey.agents.core._usage import Usage, usage_of
 from covey.runtime._events import Event, StepFinished, StepStarted
 from covey.runtime._run_record import Status
@@ -94,6 +95,8 @@ class ConversationJoined(StepFinished):
     layers: tuple[Layer, ...] = ()
     origin: str = ""
     """Tells the conversation from a later one with the same id."""
+    files: tuple[StoredFile, ...] = ()
+    """The workspace, as the earlier runs left it."""
 
 
 @dataclass(kw_only=True)

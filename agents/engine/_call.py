@@ -49,7 +49,7 @@ class Call:
     @property
     def is_free(self) -> bool:
         """Whether it neither spends nor waits, and so may go on while its run is stopping."""
-        return self.signature.kind in ("update", "note", "record")
+        return self.signature.kind in ("update", "note", "record", "files")
 
 
 def stopping_error() -> RunCancelled:

@@ -191,7 +191,7 @@ class CallLog:
 
     def namesake(self, signature: CallSignature) -> Entry | None:
         """The unclaimed record that is most likely the same call with another input."""
-        if signature.kind == "update":  # which has none on record
+        if signature.kind in ("update", "files"):  # The first has no input on record, and other content is a new write.
             return None
         wanted = signature.kind, signature.name, signature.key
         records = [each for each in self.unclaimed.values() if _name(_signature(each)) == wanted]

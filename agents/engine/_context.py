@@ -16,10 +16,14 @@ from covey.agents.core._messages import Message, Task
 from covey.agents.core._usage import picodollars
 from covey.agents.core._values import from_text
 from covey.agents.engine import _messaging, _operations
+from covey.agents.engine._background_calls import Background
 from covey.agents.engine._bill import Bill
+from covey.agents.engine._budget_left import budget_left
 from covey.agents.engine._calls import Calls, checked_name, on_the_loop
+from covey.agents.engine._files import Files
 from covey.agents.engine._progress import Done, Emitter
 from covey.agents.engine._state import StateReader, update
+from covey.agents.engine._task_messages import requests_in
 from covey.runtime._errors import DefinitionError
 
 if TYPE_CHECKING:
@@ -107,6 +111,20 @@ class Context(Generic[State, Deps]):
     def messages(self) -> Sequence[Message]:
         """The conversation as the agent has it."""
         return self._turn.history
+
+    @property
+    def requests(self) -> list[Message]:
+        """The run's task, and what people have said since, among `messages`."""
+        return requests_in(self._turn)
+
+    @property
+    def files(self) -> Files:
+        """The workspace, which all the run's members share."""
+        return Files(self._inner()._calls)
+
+    @property
+    def background(self) -> Background:
+        return Background(self._inner()._calls)
 
     @property
     def untrusted(self) -> bool:
@@ -256,6 +274,10 @@ class Context(Generic[State, Deps]):
             raise DefinitionError("ctx.spend is for a tool whose worst case is reserved. Give it one: tool(cost=0.05).")
         bill.add(picodollars(usd, "What ctx.spend takes"))
         return Done()
+
+    def budget_left(self) -> Coroutine[Any, Any, dict[str, int | Decimal]]:
+        """What is unspent of each limit, such as "usd" or "seconds", in the tightest budget that applies here."""
+        return on_the_loop(budget_left(self._inner()._calls))
 
     def _restarted(self) -> Context[Any]:
         fresh: Context[Any] = Context(self._turn, self._calls.key)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _NOT_RECORDED = Wait("not recorded")
 _OVERDUE = Wait("overdue", until=1.0)
 """A function with an overdue wait is unwound at once, with no time allowed for its other tasks to make calls."""
-_CALLS_OUT = ("record", "update", "note", *OUTWARD)
+_CALLS_OUT = ("record", "update", "note", "files", "background", *OUTWARD)
 """The kinds of call that reach a user's function, or another run, without beginning a step."""
 
 

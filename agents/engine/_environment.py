@@ -6,21 +6,24 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from covey.agents.core._events import ContextUpdated, Interjected, QuestionAnswered, SignalReceived
+from covey.agents.core._file_history import FilesView
 from covey.agents.core._layers import Layer
 from covey.agents.core._questions import Question, Wait
+from covey.agents.core._stored_files import FileChanged
 from covey.agents.core._transcript import Transcript
 from covey.agents.engine._call import Call
 from covey.agents.engine._dry import DryRun
 from covey.agents.models._pool import ModelSpec
-from covey.runtime._events import Event
+from covey.runtime._events import Amounts, Event
 from covey.runtime._runtime import Runtime
+from covey.runtime.runs._accounts import Account
 from covey.runtime.runs._steps import StepLog
 
 E = TypeVar("E", bound=Event)
 
 
 class RunLog(StepLog, Protocol):
-    """The step log, with the rest that only a run's owner keeps: the shared context, and what people have sent."""
+    """The step log, with the rest that only a run's owner keeps: the shared context, files, and what people sent."""
 
     context: Any
     """The shared context as plain data, which is replaced and never changed in place."""
@@ -30,7 +33,7 @@ class RunLog(StepLog, Protocol):
     untrusted: bool
     """Whether the run has read text that outsiders can write."""
     has_signals: bool
-    """Whether people have ever sent the run anything. Most never do, and it then need not look."""
+    """Whether people have sent the run anything, or it has background tasks. If not, it need not look for messages."""
 
     async def update(self, change: ContextUpdated, version: int, after: dict[str, Any] | None = None) -> bool:
         """Record a change to the context, unless it is no longer at `version`. `after` is its result, if known."""
@@ -49,6 +52,17 @@ class RunLog(StepLog, Protocol):
 
     async def find(self, kind: type[E]) -> list[E]:
         """The run's events of one class, so far."""
+
+    async def list_files(self, folder: str, version: int | None) -> FilesView:
+        """A folder of the workspace as it was at a `version`, or as it is."""
+
+    async def read_file(self, name: str, version: int | None) -> FilesView: ...
+
+    async def change_file(self, change: FileChanged, based_on: int | None) -> None:
+        """Record a file's whole new content, unless it has changed since the version that this is `based_on`."""
+
+    async def unspent(self, accounts: Sequence[Account]) -> Amounts:
+        """For each quantity that these accounts limit, the least that any of them has left."""
 
 
 class PreparedStep(Protocol):
@@ -83,6 +97,10 @@ class RunEnvironment:
     """The `mark_of` its task, by which that is found in any member's view of the conversation."""
     people: Sequence[str] = ()
     """The names of the team's `Human` members."""
+    has_workspace: bool = False
+    """Whether an agent of the team has a `Workspace`."""
+    deadlines: dict[str, float] = field(default_factory=dict)
+    """When each account that limits `seconds` runs out, by its name."""
     context_type: Any = None
     deps: Any = None
     models: Mapping[str, ModelSpec] = field(default_factory=dict)

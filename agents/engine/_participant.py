@@ -24,6 +24,7 @@ class Participant(Protocol[Output]):
     guards: Guards | None
     starts_unrecorded: bool
     is_workflow: bool
+    _has_workspace: bool
 
     @property
     def members(self) -> Sequence[Participant[Any]]: ...

@@ -58,8 +58,9 @@ async def _act_in_time(turn: Turn, accounts: tuple[Account, ...]) -> Any:
     timed = [account for account in accounts if "seconds" in account.limits]
     if (account := min(timed, key=lambda account: account.limits["seconds"], default=None)) is None:
         return await _act(turn)
+    turn.run.deadlines[account.name] = turn.run.now() + (seconds := account.limits["seconds"] / 1000)
     try:
-        async with asyncio.timeout(seconds := account.limits["seconds"] / 1000) as clock:
+        async with asyncio.timeout(seconds) as clock:
             output = await _act(turn)
     except TimeoutError:
         if not clock.expired():

@@ -130,7 +130,7 @@ class TurnRequest:
     for_user: bool = True
     """Whether its text is meant for the user."""
     main: bool = True
-    """Whether it writes the run's own transcript, and so is where a person's message belongs."""
+    """Whether it writes the transcript of the run or of a background task, and so takes the messages sent to that."""
     closing: bool = False
     """True for a person's last chance to reply before the team ends."""
     targets: Mapping[str, str] | None = None

@@ -6,13 +6,14 @@ from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
 
-from covey.agents.core._budget import Budget
+from covey.agents.core._budget import Budget, accounts_of
 from covey.agents.core._events import Noted, QuestionAnswered, TextDelta, TurnStarted
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Answer, Kind, Question, Suspended, read_answer, write_answer
 from covey.agents.core._transcript import Transcript
 from covey.agents.core._values import to_data
 from covey.agents.engine._actor import send_turn
+from covey.agents.engine._background import BackgroundTurns
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._context import Context
 from covey.agents.engine._dry import not_recorded
@@ -39,7 +40,18 @@ class Turn:
     A member may set `history` and `last_agent`, which become part of its result. It only reads the rest.
     """
 
-    __slots__ = ("_given", "_hired", "accounts", "history", "last_agent", "member", "path", "request", "run")
+    __slots__ = (
+        "_given",
+        "_hired",
+        "accounts",
+        "background",
+        "history",
+        "last_agent",
+        "member",
+        "path",
+        "request",
+        "run",
+    )
 
     def __init__(self, request: TurnRequest, accounts: tuple[Account, ...]) -> None:
         self.request, self.member, self.run = request, request.member, request.run
@@ -47,6 +59,7 @@ class Turn:
         self.history, self.last_agent = request.history, request.member.name
         self._given: dict[str, int] = {}
         self._hired: set[str] = set()
+        self.background: BackgroundTurns | None = None
 
     def say(self, *messages: Message) -> None:
         self.history = self.history.plus(messages)
@@ -191,16 +204,26 @@ class Turn:
                 self.last_agent = result.last_agent
 
     async def delegate(
-        self, member: Participant[Any], history: Iterable[Message], key: str, budget: Budget | None, **changes: Any
+        self,
+        member: Participant[Any],
+        history: Iterable[Message],
+        key: str,
+        budget: Budget | None,
+        *,
+        is_steered: bool = False,
+        **changes: Any,
     ) -> TurnResult:
         """Run a member for `ctx.run`, outside the main transcript, with its own budget for this call alone.
 
-        `changes` replace fields of the run's environment, such as `deps`.
+        `changes` replace fields of the run's environment, such as `deps`. One that `is_steered` is a background task,
+        which takes messages as the run's main line does.
         """
         place = f"{key}/{member.slug}"
         request = self._request(member, place, f"{place}/0", Transcript(history), budget)
         request.position, request.run = f"{self.path}/{place}", replace(self.run, **changes) if changes else self.run
-        request.for_user = request.main = False
+        request.for_user, request.main = False, is_steered
+        if is_steered:
+            request.guarded_by, request.defers_signals = None, False
         self._admit(request, place)
         return await self._send(request, place)
 
@@ -210,6 +233,14 @@ class Turn:
         position = f"{own.position}/{ANY_TURN}/{place}" if own.depth else f"{own.position}/{place}/{ANY_TURN}"
         inner = _TurnBelow(replace(own, path=f"{self.path}/{key}", position=position, history=history), self.accounts)
         inner._hired = self._hired
+        return inner
+
+    def limited(self, key: str, budget: Budget) -> "Turn":
+        """This turn with one more budget, for its steps below `key`. Like a default, it needs no known price."""
+        own, *named = accounts_of(budget, f"{self.path}/{key}", depth=self.request.depth)
+        # It comes first, so that it is the one to refuse a step that the others would refuse too.
+        inner = Turn(self.request, (replace(own, defaults=tuple(own.limits)), *self.accounts, *named))
+        inner.path, inner.history, inner.background = self.path, self.history, self.background
         return inner
 
     def _admit(self, request: TurnRequest, place: str) -> None:

@@ -1,7 +1,7 @@
 """An agent: a model, its instructions and its tools."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -17,11 +17,13 @@ from covey.agents.calls._model_call import Counted, call_model, checked_max_toke
 from covey.agents.calls._output import OutputFormat
 from covey.agents.calls._toolbox import Toolbox
 from covey.agents.calls._wrapped_model import recorded_reply, wrapped_reply
+from covey.agents.core._budget import Budget, read_budget, write_budget
 from covey.agents.core._errors import OutputError
 from covey.agents.core._events import ModelFinished, TextReset
 from covey.agents.core._messages import Message, mended
 from covey.agents.core._transcript import Transcript
 from covey.agents.core._values import from_data, to_text
+from covey.agents.engine._background import BackgroundTurns
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._context import Context
 from covey.agents.engine._handoff import Handoff, seen_by
@@ -29,9 +31,11 @@ from covey.agents.engine._signals import receive_signals
 from covey.agents.engine._turn import Turn
 from covey.agents.members._member import Member, MemberOptions
 from covey.agents.models._pool import ModelSpec
+from covey.agents.runs._definition import Definition
 from covey.agents.runs._result import Output
 from covey.agents.tools._tool import Toolset, as_tool, overrides
 from covey.runtime._errors import DefinitionError
+from covey.runtime._events import Decided
 
 Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
 
@@ -109,14 +113,27 @@ class Agent(Member[Output]):
         self._listed_each_turn = [each for each in sources if not overrides(each, Toolset.tools_for)]
         self._layers = [each for each in sources if isinstance(each, Middleware)]
         self._around_model = [each for each in self._layers if overrides(each, Middleware.wrap_model)]
-        around_tools = [each for each in self._layers if overrides(each, Middleware.wrap_tool)]
+        tool_hooks = Middleware.wrap_tool, Middleware.after_tool
+        around_tools = [each for each in self._layers if any(overrides(each, hook) for hook in tool_hooks)]
+        self._helpers = [each for layer in self._layers for each in layer.members if isinstance(each, Definition)]
+        self._has_workspace = any(layer._is_workspace for layer in self._layers)
         transfers = [each.to for each in self.handoffs if each._is_plain and not each.when]
         own_transfers = [handoff_tool(each) for each in self.handoffs if not each._is_plain]
         self._toolbox = Toolbox(name, [*self.tools, *own_transfers], transfers, around_tools)
         self._format = None if output is None or output is str else OutputFormat(name, output)
         self._later_settings = {field: value for field, value in self.settings.items() if field != "tool_choice"}
 
-    async def act(self, turn: Turn) -> Any:
+    @property
+    def _inner(self) -> list[Definition[Any]]:
+        return [*super()._inner, *self._helpers]
+
+    def act(self, turn: Turn) -> Coroutine[Any, Any, Any]:
+        if not self._helpers:
+            return self._converse(turn)
+        turn.background = BackgroundTurns(turn, self._helpers)
+        return turn.background.around(self._converse(turn))
+
+    async def _converse(self, turn: Turn) -> Any:
         toolbox = for_turn = self._toolbox
         if self._listed_each_turn and not turn.run.steps.offline:
             toolbox = for_turn = await toolbox.joined_by(self._listed_each_turn)
@@ -131,11 +148,14 @@ class Agent(Member[Output]):
             if self._conditions and (to := await self._due_handoff(turn, step)):
                 return Handoff(to)
             replayed = recorded_reply(turn, f"{step}/model")
+            if turn.background and _needs_tools(turn, step, replayed):
+                turn.background.go_on()
             if self._listed_each_call and _needs_tools(turn, step, replayed):
                 toolbox = await for_turn.joined_by(self._listed_each_call, turn.context(f"{step}/tools"))
             reply = replayed or await self._reply(turn, step, toolbox, counted)
             if reply.message.calls:
-                if (ending := await toolbox.answer(turn, step, reply.message)) is None:
+                budget = _tool_budget(turn, step) if self._layers else None
+                if (ending := await toolbox.answer(turn, step, reply.message, budget)) is None:
                     continue
                 return ending if isinstance(ending, Handoff) else self._answer_with(turn, step, ending.answer)
             turn.say(reply.message)
@@ -171,11 +191,16 @@ class Agent(Member[Output]):
         messages, tools = seen_by(self.name, messages, targets), toolbox.schemas(targets)
         settings = self._later_settings if step else self.settings
         call = ModelCall(self.model, instructions, messages, tools, self.max_tokens, settings)
+        key = f"{step}/model"
         if self._layers:
             call = await self._extended(turn.context(f"{step}/middleware"), call)
         if self._around_model:
-            return await wrapped_reply(turn, f"{step}/model", self._around_model, call, partial(self._send, turn, None))
-        return await self._send(turn, counted, f"{step}/model", call)
+            reply = await wrapped_reply(turn, key, self._around_model, call, partial(self._send, turn, None))
+        else:
+            reply = await self._send(turn, counted, key, call)
+        if call.tool_budget and reply.message.calls:
+            turn.settle(f"{step}/tool_budget", write_budget(call.tool_budget))
+        return reply
 
     async def _extended(self, ctx: Context[Any], call: ModelCall) -> ModelCall:
         paragraphs = [call.instructions, *[await layer.instructions(ctx) for layer in self._layers]]
@@ -214,6 +239,11 @@ class Agent(Member[Output]):
             return None
         due: str | None = await turn.decide(f"{step}/when", first_due)
         return due
+
+
+def _tool_budget(turn: Turn, step: int) -> Budget | None:
+    decided = turn.recorded(f"{step}/tool_budget", Decided)
+    return read_budget(decided.value) if decided else None
 
 
 def _needs_tools(turn: Turn, step: int, replayed: ModelFinished | None) -> bool:

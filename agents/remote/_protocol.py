@@ -7,8 +7,10 @@ so once that is revoked a worker that was only slow can start nothing more. Even
 from dataclasses import dataclass
 from typing import Any
 
+from covey.agents.core._file_history import FilesView
 from covey.agents.core._questions import Question, Wait
 from covey.agents.engine._request import RunState
+from covey.runtime._events import Amounts
 from covey.runtime.runs._accounts import Account, Claim, Grant
 
 
@@ -105,6 +107,29 @@ class Find(Request):
 
 
 @dataclass(slots=True)
+class ListFiles(Request):
+    folder: str
+    at: int | None
+
+
+@dataclass(slots=True)
+class ReadFile(Request):
+    name: str
+    at: int | None
+
+
+@dataclass(slots=True)
+class ChangeFile(Request):
+    change: bytes
+    based_on: int | None
+
+
+@dataclass(slots=True)
+class Unspent(Request):
+    accounts: tuple[Account, ...]
+
+
+@dataclass(slots=True)
 class Response(RunState):
     """The answer to any request. `context` is left out if the worker has it, or lacks only its own update."""
 
@@ -112,6 +137,10 @@ class Response(RunState):
     token: str = ""
     error: dict[str, Any] | None = None
     member_version: str = ""
+    files: FilesView | None = None
+    refusal: dict[str, Any] | None = None
+    """The `OSError` of a change to a file that could not be made."""
+    unspent: Amounts | None = None
 
 
 @dataclass(slots=True)
@@ -153,4 +182,6 @@ RUN_FIELDS = (
     "hops",
     "task_mark",
     "people",
+    "has_workspace",
+    "deadlines",
 )

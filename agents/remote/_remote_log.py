@@ -12,14 +12,17 @@ from covey.agents.core._events import (
     ToolFinished,
     apply_update,
 )
+from covey.agents.core._exact_errors import unpack_error
+from covey.agents.core._file_history import FilesView
 from covey.agents.core._questions import Question, Wait
+from covey.agents.core._stored_files import FileChanged
 from covey.agents.engine._environment import E
 from covey.agents.engine._request import Delegation, RunState
 from covey.agents.remote import _protocol as protocol
 from covey.agents.remote._service import KIND, RunService
 from covey.runtime._error_data import rebuild_error
 from covey.runtime._errors import ActorStopped, LeaseLost, NodeLost, NotHosted
-from covey.runtime._events import Event, StepFailed, StepFinished, StepStarted, decode_events, encode_events
+from covey.runtime._events import Amounts, Event, StepFailed, StepFinished, StepStarted, decode_events, encode_events
 from covey.runtime._runtime import Runtime
 from covey.runtime.runs._accounts import Account, Claim, Grant, spendable
 from covey.runtime.runs._journal import StepIndex
@@ -111,6 +114,19 @@ class RemoteLog(StepIndex):
     async def find(self, kind: type[E]) -> list[E]:
         return [event for event in self._events(await self._ask(protocol.Find, kind.type)) if isinstance(event, kind)]
 
+    async def list_files(self, folder: str, version: int | None) -> FilesView:
+        return _present((await self._ask(protocol.ListFiles, folder, version)).files)
+
+    async def read_file(self, name: str, version: int | None) -> FilesView:
+        return _present((await self._ask(protocol.ReadFile, name, version)).files)
+
+    async def change_file(self, change: FileChanged, based_on: int | None) -> None:
+        if refusal := (await self._ask(protocol.ChangeFile, encode_events([change]), based_on)).refusal:
+            raise unpack_error(refusal)
+
+    async def unspent(self, accounts: Sequence[Account]) -> Amounts:
+        return (await self._ask(protocol.Unspent, tuple(accounts))).unspent or {}
+
     async def flush(self) -> None:
         await self._ask(protocol.Flush)
 
@@ -158,3 +174,8 @@ class RemoteLog(StepIndex):
     def _index(self, event: Event) -> None:
         super()._index(event)
         self.untrusted |= isinstance(event, ToolFinished) and event.untrusted
+
+
+def _present(view: FilesView | None) -> FilesView:
+    assert view is not None
+    return view

@@ -3,12 +3,14 @@
 import asyncio
 import os
 from collections.abc import Awaitable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import anyio
 
 from covey.agents.core._events import ContextUpdated
+from covey.agents.core._exact_errors import pack_error
+from covey.agents.core._stored_files import FileChanged
 from covey.agents.remote import _protocol as protocol
 from covey.agents.remote._history import Offers
 from covey.agents.remote._pins import pinned_version
@@ -80,7 +82,7 @@ class RunService(Actor, concurrency=1_000_000):
         delegation = self._delegations[response.token] = _Delegated(driver, request.path + "/")
         if driver.journal.events[-1].path != request.path:  # else the turn has only just been given
             ends = (event for event in driver.journal.events if isinstance(event, StepFinished | StepFailed))
-            response.events = encode_events(end for end in ends if end.path.startswith(delegation.below))
+            response.events = encode_events(_light(end) for end in ends if end.path.startswith(delegation.below))
         if request.member:
             response.member_version = pinned_version(driver.steps, request.member, request.offered)
         return delegation
@@ -120,6 +122,19 @@ class RunService(Actor, concurrency=1_000_000):
                 await steps.flush()
             case protocol.Find():
                 response.events = encode_events(event for event in steps.journal.events if event.type == request.type)
+            case protocol.ListFiles():
+                response.files = await steps.list_files(request.folder, request.at)
+            case protocol.ReadFile():
+                response.files = await steps.read_file(request.name, request.at)
+            case protocol.ChangeFile():
+                try:
+                    await steps.change_file(file := _one(request.change, FileChanged), request.based_on)
+                except OSError as error:
+                    response.refusal = pack_error(error)
+                if changed := steps.outcome(file.path):
+                    response.events = encode_events([_light(changed)])
+            case protocol.Unspent():
+                response.unspent = await steps.unspent(request.accounts)
             case protocol.Revoke():
                 await self._revoke(delegation)
                 steps.abandon(delegation.below, request.why)
@@ -158,6 +173,11 @@ def _accept(steps: OwnerLog, event: Event) -> None:
     elif isinstance(event, StepFinished) and not steps.outcome(event.path):
         event.spent = {}  # giving up on it charged its reservation
         steps.finish(event)
+
+
+def _light(end: Event) -> Event:
+    """A worker needs to know that a file was changed, but asks for its content only when it reads it."""
+    return replace(end, edit=None) if isinstance(end, FileChanged) else end
 
 
 def _one(data: bytes, kind: type[Event]) -> Any:

@@ -40,6 +40,7 @@ class Blueprint:
         self.outline = {fact: value for member in reversed(self.everyone) for fact, value in member.outline().items()}
         self._by_name = {member.name: member for member in reversed(self.everyone)}
         self.people = tuple(member.name for member in self.everyone if member.is_person)
+        self.has_workspace = any(member._has_workspace for member in self.everyone)
         self.context_type = self._context_type()
         self.follows_host = root.shape() == ELSEWHERE and not root._version
         """True for a `Remote` that stands for any version of its member."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from covey.agents.core._events import ConversationJoined
+from covey.agents.core._file_history import FileHistory
 from covey.agents.core._layers import layers_for
 from covey.agents.core._messages import Message
 from covey.agents.core._values import adapter_for
@@ -25,6 +26,8 @@ class Contribution:
     """None if it is stored as `layers`."""
     layers: list[Any]
     replaces_layers: bool
+    files: dict[str, bytes | None]
+    """Those that it has changed in this turn. None stands for one that it has deleted."""
     own_tags: list[str]
     passed_tags: list[str]
     """Those of the labels that another run passed on with its message."""
@@ -42,6 +45,7 @@ def contribution(snapshot: RunSnapshot) -> Contribution | None:
     else:
         parts = {turn.runs: _stored(snapshot.messages)}
     layers = layers_for(snapshot.context, first.layers)
+    files = FileHistory(snapshot.events)
     return Contribution(
         number=turn.runs,
         parts=parts,
@@ -50,6 +54,7 @@ def contribution(snapshot: RunSnapshot) -> Contribution | None:
         context=None if layers else snapshot.context,
         layers=[apart_if_large(each.data, each.apart_from) for each in layers],
         replaces_layers=bool(layers or first.layers) or turn is not first,
+        files={name: files.read(name).data for name in sorted(snapshot.changed_files)},
         own_tags=tags_for(None, own_labels(started.labels, started.passed_on)),
         passed_tags=tags_for(None, started.passed_on),
     )

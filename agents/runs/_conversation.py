@@ -3,7 +3,7 @@
 Its records all start with its key. That alone holds its state, with the queue of runs, of which the first is the active
 one. The key and a number hold the messages of one past run, and the key and a tag say that such a run had that label.
 If the label was passed on to it, that record lists the numbers of such runs.
-The key and `#context` hold the layers of a context that is too large for the state.
+The key and `#context` hold the layers of a context that is too large for the state, and `#file/` its workspace.
 Every change is idempotent, so whoever finds that a run has ended without leaving can leave for it.
 
 A run that steps aside leaves whenever it stops, and queues again when it goes on. Each turn counts as a past run.
@@ -26,6 +26,7 @@ from covey.agents.core._recent import Recent
 from covey.agents.core._transcript import Transcript, bytes_held
 from covey.agents.core._values import adapter_for
 from covey.agents.runs._contribution import Contribution, contribution
+from covey.agents.runs._conversation_files import ConversationFiles
 from covey.agents.runs._late_messages import NOT_YET
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import RunConflict
@@ -57,6 +58,7 @@ class Conversation:
         self._records, self.scope, self.id, self._recent = records, scope, id, recent or Recent()
         self._key = conversation_key(scope, id)
         self._layers_key = f"{self._key}#context"
+        self.files = ConversationFiles(records, SPACE, self._key)
 
     async def enter(
         self,
@@ -137,6 +139,8 @@ class Conversation:
                     documents.update(kept | {key: [*(documents[key] or ()), new.number] for key in indexes})
                     state.update(runs=new.number + 1, last=run_id, speaker=new.speaker, updated=now)
                     state.update(context=new.context, has_layers=bool(new.layers))
+                    if new.files:
+                        state["has_files"] = True
             return list(state["queue"])
 
         return await self._records.change(SPACE, [self._key, *kept, *indexes], edit)
@@ -158,6 +162,7 @@ class Conversation:
         """The records that it sets, and the keys of those that list its part."""
         records: dict[str, Any] = {self._part(number): messages for number, messages in new.parts.items()}
         records |= {f"{self._key}#{mark(tag)}": True for tag in new.own_tags}
+        records |= self.files.records_for(new.files, new.number)
         if new.replaces_layers:
             records[self._layers_key] = new.layers or None
         return records, [f"{self._key}#{mark(tag, passed_on=True)}" for tag in new.passed_tags]
@@ -172,6 +177,7 @@ class Conversation:
         index = f"{self._key}#{mark(tag, passed_on=True)}"
         while numbers := await self._records.get(SPACE, index):
             await self._records.change(SUMMARIES, await self._records.keys(SUMMARIES, self._key), _delete_all)
+            await self._records.change(SPACE, await self.files.keys_from(set(numbers)), _delete_all)
             parts = [self._part(number) for number in set(numbers)]
             await self._records.change(SPACE, [self._key, index, *parts], partial(self._empty, index, numbers))
 

@@ -53,6 +53,7 @@ class Definition(ABC, Generic[Output]):
     """True for a `Human`."""
     starts_unrecorded = False
     """True if it runs user code before it records anything, so that the journal must be flushed first."""
+    _has_workspace = False
     _rereads_output = False
     """True if even a run that is never resumed gets its output by way of stored data."""
 

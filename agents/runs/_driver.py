@@ -208,6 +208,7 @@ class Driver:
         if (limit := self._accounts[0].limits.get("seconds")) is not None:
             if (left := limit / 1000 - self._seconds) <= 0:
                 raise self._out_of_time()
+            request.run.deadlines[self._accounts[0].name] = request.run.now() + left
             timer = loop.call_later(left, lambda: self.stop(self._out_of_time()))
         try:
             while True:

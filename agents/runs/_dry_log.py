@@ -14,7 +14,9 @@ from covey.agents.core._events import (
     ToolStarted,
     TurnStarted,
 )
+from covey.agents.core._file_history import FileHistory, FilesView
 from covey.agents.core._questions import Question, Wait
+from covey.agents.core._stored_files import FileChanged
 from covey.agents.engine._call import Call
 from covey.agents.engine._dry import DryRun, not_recorded
 from covey.agents.engine._environment import E
@@ -23,7 +25,7 @@ from covey.agents.runs._blueprint import everyone_in
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.agents.tools._tool import Tool
-from covey.runtime._events import Event, StepFailed, StepFinished, StepStarted
+from covey.runtime._events import Amounts, Event, StepFailed, StepFinished, StepStarted
 from covey.runtime.runs._accounts import Account, Claim, Grant
 from covey.runtime.runs._journal import StepIndex
 from covey.runtime.runs._path import StepPath
@@ -39,7 +41,8 @@ class DryLog(StepIndex):
         super().__init__()
         self.dry, self.events = DryRun([team]), list(snapshot.events)
         self.context, self.version = snapshot.context, 0
-        self.untrusted, self.has_signals = snapshot.untrusted, bool(snapshot.notes_taken)
+        self.untrusted, self.has_signals = snapshot.untrusted, bool(snapshot.notes_taken) or snapshot.has_background
+        self._files = FileHistory(self.events)
         self.member_steps: set[str] = set()
         """The paths of the calls of `ctx.step` whose tool is a member."""
         for event in snapshot.events:
@@ -91,6 +94,18 @@ class DryLog(StepIndex):
 
     async def find(self, kind: type[E]) -> list[E]:
         return [event for event in self.events if isinstance(event, kind)]
+
+    async def list_files(self, folder: str, version: int | None) -> FilesView:
+        return self._files.listing(folder, version)
+
+    async def read_file(self, name: str, version: int | None) -> FilesView:
+        return self._files.read(name, version)
+
+    async def change_file(self, change: FileChanged, based_on: int | None) -> None:
+        raise not_recorded()
+
+    async def unspent(self, accounts: Sequence[Account]) -> Amounts:
+        raise not_recorded()
 
     def emit(self, event: Event) -> None:
         pass

@@ -41,6 +41,7 @@ def first_request(
         failures=snapshot.failures,
         hops=started.hops,
         people=member.blueprint.people,
+        has_workspace=member.blueprint.has_workspace,
         task_mark=mark_of(started.task),
         owner=runtime.node,
         run_id=started.run_id,

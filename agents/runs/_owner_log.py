@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from covey.agents.core._background_events import BackgroundStarted
 from covey.agents.core._context_updates import unsettled_defaults
 from covey.agents.core._events import (
     ContextUpdated,
@@ -18,13 +19,16 @@ from covey.agents.core._events import (
     WaitEnded,
     apply_update,
 )
+from covey.agents.core._file_history import FileHistory, FilesView
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Suspended, Wait
+from covey.agents.core._stored_files import FileChanged
 from covey.agents.engine._environment import E
 from covey.agents.runs._signal_queues import SIGNAL_EVENTS, SignalQueues
 from covey.agents.runs._signals import NOTE, SIGNAL, answer_key, post_default
 from covey.agents.runs._snapshot import RunSnapshot
-from covey.runtime._events import StepFailed, StepFinished
+from covey.agents.runs._steering import Steering
+from covey.runtime._events import Amounts, StepFailed, StepFinished
 from covey.runtime._runtime import Runtime
 from covey.runtime.runs._accounts import Account
 from covey.runtime.runs._journal import Journal
@@ -47,7 +51,10 @@ class OwnerLog(LocalStepLog):
         self.asked = snapshot.asked
         self.signals: dict[str, Any] = {}
         self._store, self._bus = runtime.store, runtime.system.bus
-        self._notes_taken, self.has_signals = snapshot.notes_taken, bool(snapshot.notes_taken)
+        self._notes_taken, self.has_signals = (
+            snapshot.notes_taken,
+            bool(snapshot.notes_taken) or snapshot.has_background,
+        )
 
     def receive(self, signals: Iterable[tuple[str, Any]]) -> None:
         for key, signal in signals:
@@ -61,6 +68,8 @@ class OwnerLog(LocalStepLog):
         LocalStepLog.finish(self, end)
         if type(end) is ToolFinished and end.untrusted:
             self.untrusted = True
+        elif type(end) is BackgroundStarted:
+            self.has_signals = True
         elif type(end) in SIGNAL_EVENTS:
             self._queues.apply(end)
             if type(end) is WaitEnded and end.reason == "cancelled":
@@ -111,6 +120,10 @@ class OwnerLog(LocalStepLog):
             return note
         if self.outcome(f"{before}/checkpoint/0"):  # Middleware is in the middle of that step.
             return None
+        if (unread := self._steering.unread(before)) is not None:  # People's messages are not for a background task.
+            if unread:
+                self.finish(note := Interjected(path=path, count=0, messages=tuple(unread)))
+            return note
         if not (notes := [signal for key, signal in self.signals.items() if key.startswith(NOTE)][self._notes_taken :]):
             return None
         self._notes_taken += len(notes)
@@ -158,3 +171,24 @@ class OwnerLog(LocalStepLog):
 
     async def find(self, kind: type[E]) -> list[E]:
         return [event for event in self.journal.events if isinstance(event, kind)]
+
+    async def list_files(self, folder: str, version: int | None) -> FilesView:
+        return self._files.listing(folder, version)
+
+    async def read_file(self, name: str, version: int | None) -> FilesView:
+        return self._files.read(name, version)
+
+    async def change_file(self, change: FileChanged, based_on: int | None) -> None:
+        if not self.outcome(change.path) and (admitted := self._files.admit(change, based_on)):
+            self.finish(admitted)
+
+    async def unspent(self, accounts: Sequence[Account]) -> Amounts:
+        return await self.ledger.unspent(accounts)
+
+    @cached_property
+    def _files(self) -> FileHistory:
+        return FileHistory(self.journal.events)
+
+    @cached_property
+    def _steering(self) -> Steering:
+        return Steering(self.journal.events)

@@ -116,6 +116,8 @@ async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot
     if snapshot.joined:
         await _join_again(driver, joined)
         return await conversation.before(snapshot.joined, state)
+    if state.get("has_files"):
+        joined.files = await conversation.files.read()
     snapshot.joined = joined
     driver.steps.finish(joined)
     if context is not None:

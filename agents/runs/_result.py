@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 from covey.agents.core._contexts import read_context
 from covey.agents.core._errors import RunWaiting
 from covey.agents.core._events import ModelFinished, ModelStarted, RunEnded
+from covey.agents.core._file_history import FileHistory
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Wait
 from covey.agents.core._usage import Usage, usage_of
@@ -72,6 +73,11 @@ class Result(Generic[Output, State]):
         """The shared context as the run left it. It is plain data if its type is not known here."""
         kind, data = self._context
         return cast("State", None if data is None else read_context(kind, data))
+
+    @cached_property
+    def files(self) -> dict[str, bytes]:
+        """The workspace as the run left it: each file's content, by its path."""
+        return FileHistory(self._events).contents()
 
     @cached_property
     def usage(self) -> Usage:

@@ -1,9 +1,10 @@
 """What a run's events add up to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from covey.agents.core._background_events import BackgroundStarted
 from covey.agents.core._budget import Budget, read_budget
 from covey.agents.core._events import (
     ContextUpdated,
@@ -20,8 +21,9 @@ from covey.agents.core._events import (
     joined_context,
 )
 from covey.agents.core._messages import Message
+from covey.agents.core._stored_files import FileChanged
 from covey.runtime._events import Event, StepFinished
-from covey.runtime.runs._path import StepPath
+from covey.runtime.runs._path import BACKGROUND, StepPath
 
 
 @dataclass(slots=True)
@@ -40,6 +42,10 @@ class RunSnapshot:
     """Its messages at the end of the turn before that one."""
     seconds: float = 0.0
     notes_taken: int = 0
+    has_background: bool = False
+    """Whether an agent has started a background task, to which it may send messages."""
+    changed_files: set[str] = field(default_factory=set)
+    """The names of those that it has changed in its latest turn in the conversation."""
     untrusted: bool = False
     failures: int = 0
     losses: int = 0
@@ -69,11 +75,15 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
             snapshot.untrusted |= event.untrusted
         elif isinstance(event, Interjected):
             snapshot.notes_taken += event.count
+        elif isinstance(event, BackgroundStarted):
+            snapshot.has_background = True
+        elif isinstance(event, FileChanged):
+            snapshot.changed_files.add(event.name)
         elif isinstance(event, QuestionAsked):
             snapshot.asked[event.question.id] = event
         elif isinstance(event, ConversationJoined):
             snapshot.joined, snapshot.turn, since = snapshot.joined or event, event, event.time
-            snapshot.context = joined_context(event, snapshot.context)
+            snapshot.context, snapshot.changed_files = joined_context(event, snapshot.context), set()
         elif isinstance(event, RunResumed | RunEnded):
             snapshot.seconds, since = event.seconds, event.time
         if isinstance(event, RunResumed):
@@ -89,9 +99,9 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
 
 
 def ran_a_workflow(events: Sequence[Event]) -> bool:
-    """Whether a workflow has had a turn, other than as a tool, so that the team's acting again would repeat it."""
+    """Whether a workflow has had a turn, other than by a tool, so that the team's acting again would repeat it."""
     replies = (event for event in events if isinstance(event, Replied) and event.is_workflow)
-    return any("tool" not in StepPath.parse(reply.path)[1:] for reply in replies)
+    return any({"tool", BACKGROUND}.isdisjoint(StepPath.parse(reply.path)[1:]) for reply in replies)
 
 
 def abridge(messages: Sequence[Message], events: Sequence[Event]) -> list[int | Message]:

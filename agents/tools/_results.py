@@ -13,14 +13,14 @@ MAX_CHARACTERS = 50_000
 
 
 def render(value: object) -> tuple[str, tuple[Media, ...]]:
-    """Text of at most `MAX_CHARACTERS` and a notice, and the media in `value` or in its top-level list."""
+    """Its whole text, and the media in `value` or in its top-level list."""
     if isinstance(value, Iterator):
         value = list(islice(value, MAX_CHARACTERS))  # enough to pass the limit, even if it never ends
     if isinstance(value, Media):
         value = [value]
     if isinstance(value, list | tuple) and (media := tuple(item for item in value if isinstance(item, Media))):
-        return _cut("\n".join(map(_text, value))), media
-    return _cut(_text(value)), ()
+        return "\n".join(map(_text, value)), media
+    return _text(value), ()
 
 
 def _text(value: object) -> str:
@@ -48,7 +48,8 @@ def _decoded(data: bytes) -> str:
         return binary
 
 
-def _cut(text: str) -> str:
+def cut(text: str) -> str:
+    """At most `MAX_CHARACTERS` and a notice, as valid Unicode."""
     if len(text) > MAX_CHARACTERS:
         text = f"{text[:MAX_CHARACTERS]}\n[Cut: these are the first {MAX_CHARACTERS:,} of {len(text):,} characters.]"
     return text if text.isascii() else text.encode(errors="replace").decode()

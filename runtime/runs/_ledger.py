@@ -49,6 +49,16 @@ class Ledger:
                     balance.spend(cost)
         return balance
 
+    async def unspent(self, accounts: Sequence[Account]) -> Amounts:
+        """For each quantity that `accounts` limit, the least that any has left. What is reserved counts as left."""
+        least: Amounts = {}
+        for account in accounts:
+            balance = await self._shared.get(account.name) if account.shared else self.balance(account)
+            limits, spent = (balance.account.limits, balance.spent) if balance else (account.limits, {})
+            for quantity, limit in limits.items():
+                least[quantity] = min(least.get(quantity, limit), limit - spent.get(quantity, 0))
+        return least
+
     def reserve_now(self, key: str, accounts: Sequence[Account], claim: Claim) -> Grant | None:
         """The fast path of `reserve`. None unless the whole claim fits and the store is not needed."""
         own, named = self._look_up(accounts)

@@ -6,6 +6,8 @@ ANY_TURN = "*"
 """In a pattern, the segment that stands for any turn's number. No member can have it as a name."""
 AGAIN = "again:"
 """The start of the segment below which a member acts once more within one turn."""
+BACKGROUND = "background"
+"""The segment below which an agent's turn has its background tasks, by number."""
 
 
 class StepPath(tuple[str, ...]):

@@ -1,0 +1,181 @@
+"""Giving a model the run's files, and keeping large tool results there."""
+
+import asyncio
+import mimetypes
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from covey.agents.calls._middleware import Middleware
+from covey.agents.core._errors import ToolError
+from covey.agents.core._file_names import RESULTS, STATE, checked_path
+from covey.agents.core._messages import Media, ToolCall
+from covey.agents.core._tool_names import safe_name
+from covey.agents.engine._context import Context
+from covey.agents.tools._results import MAX_CHARACTERS
+from covey.agents.tools._tool import Tool, tool
+from covey.runtime._errors import DefinitionError
+
+_LEAST_PAGE, _LARGEST_PAGE = 500, MAX_CHARACTERS - 2000
+_AROUND_A_MATCH, _MOST_MATCHES = 100, 50
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_MARKS = {"pending": " ", "in_progress": "~", "done": "x"}
+
+
+class Todo(BaseModel):
+    text: str = Field(max_length=500)
+    status: Literal["pending", "in_progress", "done"] = "pending"
+
+
+class Workspace(Middleware):
+    """Tools to list, read, search, write, edit and delete the files of `ctx.files`, and to keep a to-do list.
+
+    A model reads at most `page` characters at a time. Any tool's result that is longer is saved whole as a file, and
+    the model gets its name and its start.
+    """
+
+    _is_workspace = True
+
+    def __init__(self, *, page: int = 20_000, todos: bool = True) -> None:
+        if type(page) is not int or not _LEAST_PAGE <= page <= _LARGEST_PAGE:
+            raise DefinitionError(f"Workspace has page={page!r}. Give {_LEAST_PAGE} to {_LARGEST_PAGE:,} characters.")
+        self._page = page
+        reading = [tool(each, idempotent=True) for each in (self.list_files, self.read_file, self.search_files)]
+        writing = [tool(each, idempotent=True) for each in (self.write_file, self.edit_file, self.delete_file)]
+        writing += [tool(self.write_todos, idempotent=True)] if todos else []
+        self._tools = [*reading, *writing]
+        self._wary_tools = [*(tool(each, untrusted=True) for each in reading), *writing]
+
+    async def tools_for(self, ctx: Context[Any]) -> Sequence[Tool]:
+        """Once the run has read outside text, any file may hold some."""
+        return self._wary_tools if ctx.untrusted else self._tools
+
+    async def after_tool(self, ctx: Context[Any], call: ToolCall, text: str) -> str:
+        if len(text) <= self._page or any(each.name == call.name for each in self._tools):
+            return text
+        path, start = f"{RESULTS}{safe_name(call.name)}-{ctx.call_key[:10]}.txt", text[: self._page // 10]
+        try:
+            await ctx.files.write(path, text)
+        except OSError as error:
+            return f"[Only the start of {len(text):,} characters is here. {error}]\n{text[: self._page]}"
+        return f"[Saved whole as {path}, {len(text):,} characters. Use search_files or read_file. It starts:]\n{start}"
+
+    async def list_files(self, ctx: Context[Any], folder: str = "") -> str:
+        """List the files in your workspace, with their sizes."""
+        with _told_to_the_model(folder):
+            sizes = await ctx.files.list(folder)
+        own_first = sorted(sizes, key=lambda name: name.startswith(RESULTS))
+        return self._lines((f"{name} ({sizes[name]:,} bytes)" for name in own_first), "folder") or "There are no files."
+
+    async def read_file(self, ctx: Context[Any], path: str, offset: int = 0) -> str | Media:
+        """Read a file of your workspace. A long one comes in parts.
+
+        Args:
+            offset: The number of characters to skip.
+        """
+        with _told_to_the_model(path):
+            data = await ctx.files.read(path)
+        if (text := _text_of(data)) is None:
+            kind = mimetypes.guess_type(path)[0] or ""
+            return Media(data, kind, path) if kind in _IMAGES else f"[{len(data):,} bytes of binary data]"
+        if not 0 <= offset <= len(text):
+            raise ToolError(f"The offset must be from 0 to {len(text)}, which is the length of the file.")
+        if (end := offset + self._page) >= len(text):
+            return text[offset:] or "(empty)"
+        return f"[Characters {offset} to {end} of {len(text)}. Read on with offset={end}.]\n{text[offset:end]}"
+
+    async def search_files(self, ctx: Context[Any], text: str, path: str = "") -> str:
+        """Find a word or phrase in your workspace's files, in any case. Each match comes with its offset.
+
+        Args:
+            path: A file or folder to search in. By default, all files.
+        """
+        if not text:
+            raise ToolError("Give some text to search for.")
+        with _told_to_the_model(path):
+            files = await ctx.files.read_all(path)
+        found = await asyncio.to_thread(self._lines, _matches(files, text), "file or a longer phrase", _MOST_MATCHES)
+        return found or f"No match in {len(files)} files."
+
+    async def write_file(self, ctx: Context[Any], path: str, text: str, append: bool = False) -> str:
+        """Create or replace a file in your workspace.
+
+        Args:
+            append: Add the text to the end of the file, and keep what it has.
+        """
+        data = text.encode(errors="replace")
+        with _told_to_the_model(path):
+            await (ctx.files.update(path, lambda old: (old or b"") + data) if append else ctx.files.write(path, data))
+        return f"Wrote {len(text):,} characters to {path}."
+
+    async def edit_file(self, ctx: Context[Any], path: str, old: str, new: str) -> str:
+        """Replace a piece of a file in your workspace.
+
+        Args:
+            old: The exact text to replace. It must occur only once in the file.
+        """
+
+        def edited(content: bytes | None) -> bytes:
+            if content is None:
+                raise ToolError(f'There is no file "{path}". Create it with write_file.')
+            if (count := content.count(piece := old.encode(errors="replace")) if old else 0) != 1:
+                fix = "Add the text around it." if count else "Read the file, and copy the text exactly."
+                raise ToolError(f"That text occurs {count} times in {path}, and must occur once. {fix}")
+            return content.replace(piece, new.encode(errors="replace"))
+
+        with _told_to_the_model(path):
+            await ctx.files.update(path, edited)
+        return f"Edited {path}."
+
+    async def delete_file(self, ctx: Context[Any], path: str) -> str:
+        """Delete a file of your workspace."""
+        with _told_to_the_model(path):
+            await ctx.files.delete(path)
+        return f"Deleted {path}."
+
+    async def write_todos(self, ctx: Context[Any], todos: list[Todo]) -> str:
+        """Replace your to-do list, which is kept as todo.md. Use it to plan long work and to show how far you are."""
+        if len(todos) > 100:
+            raise ToolError("A to-do list has at most 100 items.")
+        with _told_to_the_model():
+            await ctx.files.write("todo.md", "".join(f"- [{_MARKS[each.status]}] {each.text}\n" for each in todos))
+        await ctx.emit("todos", [each.model_dump() for each in todos])
+        return f"{sum(each.status == 'done' for each in todos)} of {len(todos)} are done."
+
+    def _lines(self, lines: Iterable[str], narrower: str, most: int | None = None) -> str:
+        """As many as fit on a page."""
+        shown, room = list[str](), self._page
+        for line in lines:
+            if shown and ((room := room - len(line) - 1) < len(shown[0]) or len(shown) == most):
+                return "\n".join([*shown, f"[There are more. Give a {narrower}.]"])
+            shown.append(line)
+        return "\n".join(shown)
+
+    def __repr__(self) -> str:
+        return "Workspace()"
+
+
+@contextmanager
+def _told_to_the_model(path: str = "") -> Iterator[None]:
+    """What is wrong with a path or a file is the model's to put right."""
+    try:
+        if path.strip("./") and f"{checked_path(path)}/".startswith(STATE):
+            raise PermissionError(f"The folder {STATE} is reserved. Use another name.")
+        yield
+    except OSError as error:
+        raise ToolError(str(error)) from None
+
+
+def _text_of(data: bytes) -> str | None:
+    return None if b"\0" in data else data.decode(errors="replace")
+
+
+def _matches(files: Mapping[str, bytes], phrase: str) -> Iterator[str]:
+    pattern = re.compile(re.escape(phrase), re.IGNORECASE)
+    for name, data in files.items():
+        for match in pattern.finditer(text := _text_of(data) or ""):
+            around = text[max(0, match.start() - _AROUND_A_MATCH) : match.start() + 2 * _AROUND_A_MATCH]
+            yield f"{name}, offset {match.start()}: {' '.join(around.split())}"

@@ -1,0 +1,45 @@
+"""The routes that give a run's files to its caller."""
+
+from urllib.parse import quote
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from covey.agents.core._file_history import FileHistory
+from covey.agents.core._file_names import RESULTS
+from covey.server._access import caller_of
+from covey.server._http import Refused, reply
+from covey.server._service import Service, key_of
+
+
+class FileRoutes:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def routes(self) -> list[BaseRoute]:
+        return [Route("/runs/{id}/files", self.listing), Route("/runs/{id}/files/{path:path}", self.download)]
+
+    async def listing(self, request: Request) -> Response:
+        _, sizes = await self._files(request)
+        return reply({"files": [{"path": path, "size": size} for path, size in sizes.items()]})
+
+    async def download(self, request: Request) -> Response:
+        """A model wrote it, so a browser must never take it for a page of this site."""
+        files, sizes = await self._files(request)
+        if (path := request.path_params["path"]) not in sizes:
+            raise Refused(404, "unknown_file", "The run has no such file.")
+        headers = {
+            "content-disposition": f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2], safe='')}",
+            "x-content-type-options": "nosniff",
+            "cache-control": "no-store",
+        }
+        return Response(files.read(path).data, media_type="application/octet-stream", headers=headers)
+
+    async def _files(self, request: Request) -> tuple[FileHistory, dict[str, int]]:
+        """The workspace, and the sizes of the files that this caller may see. Tools' results are for trusted ones."""
+        caller = caller_of(request)
+        run = await self._service.find(caller, request.path_params["id"])
+        files = FileHistory((await self._service.manager.snapshot(key_of(run))).events)
+        sizes = files.listing("").sizes
+        return files, {path: size for path, size in sizes.items() if caller.trusted or not path.startswith(RESULTS)}
