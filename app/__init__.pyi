@@ -46,7 +46,10 @@ from .agents.core._questions import Retry as Retry
 from .agents.core._questions import TakeOver as TakeOver
 from .agents.core._stored_files import FileChanged as FileChanged
 from .agents.core._usage import Usage as Usage
+from .agents.engine._background import BackgroundTask as BackgroundTask
+from .agents.engine._background_calls import Background as Background
 from .agents.engine._context import Context as Context
+from .agents.engine._files import Files as Files
 from .agents.engine._guards import Block as Block
 from .agents.engine._guards import Blocked as Blocked
 from .agents.engine._guards import Guards as Guards

@@ -66,6 +66,13 @@ def test_the_first_program_of_a_page_prints_what_it_shows(page, tmp_path):
     assert run("first.py", tmp_path, {}) == output
 
 
+def test_the_first_program_on_long_work_runs(tmp_path):
+    (tmp_path / "first.py").write_text(blocks(ROOT / "docs" / "long-work.md")[0][1])
+    script = [ToolCall("read_log", {"day": 1}), ToolCall("write_file", {"path": "report.md", "text": "None."}), "No."]
+    with Provider(script) as server:
+        assert run("first.py", tmp_path, server.env) == "No.\n" and (tmp_path / "report.md").read_text() == "None."
+
+
 def test_the_tutorial_runs_from_top_to_bottom(tmp_path):
     printed = {}
     with Provider(support_desk) as server, ExitStack() as stack:

@@ -34,8 +34,10 @@ class BackgroundAgents(Middleware):
         if len(self._by_name) < len(members):
             raise DefinitionError("BackgroundAgents has two members of one name. Give each its own.")
         self._budget, self._limit = budget, limit
-        functions = self.start_task, self.check_tasks, self.message_task, self.cancel_task, self.collect_tasks
-        self._tools = [tool(each, idempotent=True, timeout=None) for each in functions]
+        functions = self._start_task, self._check_tasks, self._message_task, self._cancel_task, self._collect_tasks
+        self._tools = [
+            tool(each, name=each.__name__.removeprefix("_"), idempotent=True, timeout=None) for each in functions
+        ]
 
     async def tools(self) -> Sequence[Tool]:
         return self._tools
@@ -47,7 +49,7 @@ class BackgroundAgents(Middleware):
             f"Collect what you need from them before you answer, since your answer cancels them.{listing}"
         )
 
-    async def start_task(self, ctx: Context[Any], agent: str, task: str) -> str:
+    async def _start_task(self, ctx: Context[Any], agent: str, task: str) -> str:
         """Have an agent start a task in the background. You get the task's number at once.
 
         Args:
@@ -65,22 +67,22 @@ class BackgroundAgents(Middleware):
             raise ToolError(f"{self._limit} tasks are open, which is the most. Collect or cancel one first.")
         return f"Started task {number}."
 
-    async def check_tasks(self, ctx: Context[Any]) -> str:
+    async def _check_tasks(self, ctx: Context[Any]) -> str:
         """See how your background tasks stand, without waiting."""
         return "\n".join(map(_heading, ctx.background.tasks)) or "No task has been started."
 
-    async def message_task(self, ctx: Context[Any], number: int, text: str) -> str:
+    async def _message_task(self, ctx: Context[Any], number: int, text: str) -> str:
         """Send a correction or more information to a background task that is under way."""
         with _told_to_the_model():
             is_open = await ctx.background.say(number, text)
         return "It will read that before its next step." if is_open else "It has ended. Start a new task instead."
 
-    async def cancel_task(self, ctx: Context[Any], number: int) -> str:
+    async def _cancel_task(self, ctx: Context[Any], number: int) -> str:
         """Stop a background task that you no longer need."""
         with _told_to_the_model():
             return _heading(await ctx.background.cancel(number))
 
-    async def collect_tasks(self, ctx: Context[Any], numbers: list[int], seconds: float | None = None) -> str:
+    async def _collect_tasks(self, ctx: Context[Any], numbers: list[int], seconds: float | None = None) -> str:
         """Wait for background tasks to end, and get their results.
 
         Args:

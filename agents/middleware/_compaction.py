@@ -13,7 +13,7 @@ from covey.agents.core._messages import Message
 from covey.agents.core._transcript import Transcript, text_size
 from covey.agents.engine._context import Context
 from covey.agents.members._agent import Agent
-from covey.agents.middleware._shortening import BYTES_PER_TOKEN, fitted, shortened, size_of
+from covey.agents.middleware._shortening import BYTES_PER_TOKEN, FRAMING, fitted, shortened, size_of, with_results_cut
 from covey.agents.models._pool import ModelSpec
 from covey.runtime._errors import DefinitionError
 from covey.runtime._run_record import tag
@@ -51,7 +51,7 @@ class Compaction(Middleware):
     async def before_model(self, ctx: Context[Any], call: ModelCall) -> ModelCall:
         messages = call.messages if isinstance(call.messages, Transcript) else Transcript(call.messages)
         room = self._room(call)
-        if messages.size <= room and (not messages.media or size_of(messages) <= room):
+        if messages.size <= room and size_of(messages) <= room:
             return call
         # An agent can have several conversations in one run, as when it is another's tool.
         path = f"{STATE}compaction/{tag(ctx.agent, messages.digest(1).hex())[:24]}.json"
@@ -71,7 +71,7 @@ class Compaction(Middleware):
 
     def _room(self, call: ModelCall) -> int:
         """The bytes that are left for messages."""
-        fixed = text_size(call.instructions) + sum(each.size for each in call.tools)
+        fixed = text_size(call.instructions) + sum(FRAMING + each.size for each in call.tools)
         reply = call.max_tokens or self._window // 8
         if (room := (self._window - reply) * BYTES_PER_TOKEN - fixed) < _LEAST_ROOM * BYTES_PER_TOKEN:
             raise DefinitionError(
@@ -89,7 +89,7 @@ class Compaction(Middleware):
         instructions = f"{self._instructions}\nUse at most {longest // 10} words."
         model, max_tokens = (self._model, None) if self._model else (call.model, call.max_tokens)
         writer = Agent(ctx.agent, model=model, instructions=instructions, max_tokens=max_tokens)
-        lines = map(as_line, _with_results_dropped(old, progress))
+        lines = map(as_line, with_results_cut(_with_results_dropped(old, progress), room - longest))
         for number, part in enumerate(_parts("\n".join(lines), room - longest)):
             record = f"{summary}\n{part}".strip()
             written = await ctx.run(writer, record, key=f"summary {progress.cut}-{len(old)}.{number}")

@@ -11,12 +11,14 @@ BYTES_PER_TOKEN = 3
 """Less than the four of English prose, so that code, JSON and other languages stay inside a window too."""
 KEPT = 300
 """Characters that are left of a result, enough to name the file that it was saved as."""
+FRAMING = 64
+"""What a provider puts around a tool's definition, or a call of it."""
 _MEDIA = 1500 * BYTES_PER_TOKEN
 """About what a picture counts as."""
 
 
 def size_of(messages: Iterable[Message]) -> int:
-    return sum(message_size(message) + _MEDIA * len(message.media) for message in messages)
+    return sum(message_size(each) + FRAMING * len(each.calls) + _MEDIA * len(each.media) for each in messages)
 
 
 def shortened(message: Message, characters: int = KEPT) -> Message:
@@ -26,16 +28,21 @@ def shortened(message: Message, characters: int = KEPT) -> Message:
     return replace(message, text=f"{message.text[:characters]}\n[The rest was dropped to save room.]", media=())
 
 
+def with_results_cut(messages: Sequence[Message], room: int) -> list[Message]:
+    """`messages` with the longest results cut to one length: the most that fits in `room`, or else `KEPT`."""
+    if size_of(messages) <= room:
+        return list(messages)
+    lengths = range(KEPT, max(KEPT, *(len(message.text) for message in messages)) + 1)
+    too_long = bisect_left(lengths, True, key=lambda most: size_of(shortened(each, most) for each in messages) > room)
+    return [shortened(message, lengths[max(0, too_long - 1)]) for message in messages]
+
+
 def fitted(messages: Sequence[Message], room: int, kept: Collection[Message]) -> list[Message]:
     """`messages` in `room`, if that can be done. The longest results are cut first, and then the oldest messages go.
 
     Those that are `kept` stay, and so does the last reply with all that follows it.
     """
-    if size_of(messages) <= room:
-        return list(messages)
-    lengths = range(KEPT, max(KEPT, *(len(message.text) for message in messages)) + 1)
-    too_long = bisect_left(lengths, True, key=lambda most: size_of(shortened(each, most) for each in messages) > room)
-    short = [shortened(message, lengths[max(0, too_long - 1)]) for message in messages]
+    short = with_results_cut(messages, room)
     last = max((at for at, message in enumerate(short) if message.role == "assistant"), default=0)
     excess, start = size_of(short) - room, 0
     while start < last and (excess > 0 or short[start].role == "tool"):

@@ -3,7 +3,7 @@
 import asyncio
 import mimetypes
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -43,9 +43,9 @@ class Workspace(Middleware):
         if type(page) is not int or not _LEAST_PAGE <= page <= _LARGEST_PAGE:
             raise DefinitionError(f"Workspace has page={page!r}. Give {_LEAST_PAGE} to {_LARGEST_PAGE:,} characters.")
         self._page = page
-        reading = [tool(each, idempotent=True) for each in (self.list_files, self.read_file, self.search_files)]
-        writing = [tool(each, idempotent=True) for each in (self.write_file, self.edit_file, self.delete_file)]
-        writing += [tool(self.write_todos, idempotent=True)] if todos else []
+        reading = _as_tools(self._list_files, self._read_file, self._search_files)
+        writing = _as_tools(self._write_file, self._edit_file, self._delete_file)
+        writing += _as_tools(self._write_todos) if todos else []
         self._tools = [*reading, *writing]
         self._wary_tools = [*(tool(each, untrusted=True) for each in reading), *writing]
 
@@ -63,14 +63,14 @@ class Workspace(Middleware):
             return f"[Only the start of {len(text):,} characters is here. {error}]\n{text[: self._page]}"
         return f"[Saved whole as {path}, {len(text):,} characters. Use search_files or read_file. It starts:]\n{start}"
 
-    async def list_files(self, ctx: Context[Any], folder: str = "") -> str:
+    async def _list_files(self, ctx: Context[Any], folder: str = "") -> str:
         """List the files in your workspace, with their sizes."""
         with _told_to_the_model(folder):
             sizes = await ctx.files.list(folder)
         own_first = sorted(sizes, key=lambda name: name.startswith(RESULTS))
         return self._lines((f"{name} ({sizes[name]:,} bytes)" for name in own_first), "folder") or "There are no files."
 
-    async def read_file(self, ctx: Context[Any], path: str, offset: int = 0) -> str | Media:
+    async def _read_file(self, ctx: Context[Any], path: str, offset: int = 0) -> str | Media:
         """Read a file of your workspace. A long one comes in parts.
 
         Args:
@@ -87,7 +87,7 @@ class Workspace(Middleware):
             return text[offset:] or "(empty)"
         return f"[Characters {offset} to {end} of {len(text)}. Read on with offset={end}.]\n{text[offset:end]}"
 
-    async def search_files(self, ctx: Context[Any], text: str, path: str = "") -> str:
+    async def _search_files(self, ctx: Context[Any], text: str, path: str = "") -> str:
         """Find a word or phrase in your workspace's files, in any case. Each match comes with its offset.
 
         Args:
@@ -100,7 +100,7 @@ class Workspace(Middleware):
         found = await asyncio.to_thread(self._lines, _matches(files, text), "file or a longer phrase", _MOST_MATCHES)
         return found or f"No match in {len(files)} files."
 
-    async def write_file(self, ctx: Context[Any], path: str, text: str, append: bool = False) -> str:
+    async def _write_file(self, ctx: Context[Any], path: str, text: str, append: bool = False) -> str:
         """Create or replace a file in your workspace.
 
         Args:
@@ -111,7 +111,7 @@ class Workspace(Middleware):
             await (ctx.files.update(path, lambda old: (old or b"") + data) if append else ctx.files.write(path, data))
         return f"Wrote {len(text):,} characters to {path}."
 
-    async def edit_file(self, ctx: Context[Any], path: str, old: str, new: str) -> str:
+    async def _edit_file(self, ctx: Context[Any], path: str, old: str, new: str) -> str:
         """Replace a piece of a file in your workspace.
 
         Args:
@@ -130,13 +130,13 @@ class Workspace(Middleware):
             await ctx.files.update(path, edited)
         return f"Edited {path}."
 
-    async def delete_file(self, ctx: Context[Any], path: str) -> str:
+    async def _delete_file(self, ctx: Context[Any], path: str) -> str:
         """Delete a file of your workspace."""
         with _told_to_the_model(path):
             await ctx.files.delete(path)
         return f"Deleted {path}."
 
-    async def write_todos(self, ctx: Context[Any], todos: list[Todo]) -> str:
+    async def _write_todos(self, ctx: Context[Any], todos: list[Todo]) -> str:
         """Replace your to-do list, which is kept as todo.md. Use it to plan long work and to show how far you are."""
         if len(todos) > 100:
             raise ToolError("A to-do list has at most 100 items.")
@@ -156,6 +156,11 @@ class Workspace(Middleware):
 
     def __repr__(self) -> str:
         return "Workspace()"
+
+
+def _as_tools(*methods: Callable[..., Any]) -> list[Tool]:
+    """Each may be called again after a crash, because a change to a file is recorded and so made once."""
+    return [tool(each, name=each.__name__.removeprefix("_"), idempotent=True) for each in methods]
 
 
 @contextmanager

@@ -24,7 +24,7 @@ from covey.agents.core._events import (
 from covey.agents.core._questions import Suspended
 from covey.runtime._events import Amounts, Decided, Event, StepFailed, StepFinished, StepStarted
 from covey.runtime.runs._accounts import add
-from covey.runtime.runs._path import StepPath, slug
+from covey.runtime.runs._path import BACKGROUND, StepPath, slug
 
 Kind = Literal["run", "turn", "stage", "model", "tool"]
 
@@ -210,7 +210,8 @@ class Timeline:
             if found := self.open.get(prefix):
                 span = found
             elif prefix in self._turns:
-                self._teams.add(span.path)
+                if not _is_by_middleware(prefix[len(span.path) :]):
+                    self._teams.add(span.path)
                 span = self._new("turn", self._turns[prefix], prefix, span, event)
             elif depth == stage_ends:
                 self._teams.add(span.path)
@@ -235,3 +236,10 @@ class Timeline:
         self.open.pop(span.path, None)
         span.team = span.path in self._teams
         self.on_span(span)
+
+
+def _is_by_middleware(key: tuple[str, ...]) -> bool:
+    """Whether the turn at this key of another is a summary or a background task, which do not make an agent a team."""
+    return len(key) > 2 and (
+        (key[0] == BACKGROUND and key[1].isdecimal()) or (key[0].isdecimal() and key[1] == "middleware")
+    )

@@ -8,6 +8,7 @@ TEAMS = ("swarm", "pipeline", "parallel", "chat", "debate", "review")
 FUNCTIONS = ("workflow", "custom")
 GROUPS = ("gather", "task_group", "anyio_group", "as_completed", "semaphore")
 STEPS = ("idempotent", "once", "approval", "retried")
+LONG_WORK_STEPS = {"idempotent": ("paid", "filed"), "once": ("paid_once",)}
 CALLS = {"step": 7, "ticket": 1, "record": 1, "ask": 1.5, "sleep": 1, "wait_for": 2.5, "update": 1.5, "state": 1}
 CALLS |= {"emit": 1}
 BLOCKS = dict.fromkeys(GROUPS, 1.0) | {"race": 2, "timeout": 1.5, "catch": 1.5, "finally": 2, "nested_step": 0.7}
@@ -74,8 +75,20 @@ class Plan:
         return f"{self.root}\nbudgets: {self.limits}"
 
 
-def generate(seed: int) -> Plan:
-    return _Generator(random.Random(f"{seed}/plan")).plan()
+def generate(seed: int, *, long_work: bool = True) -> Plan:
+    plan = _Generator(random.Random(f"{seed}/plan")).plan()
+    if long_work:
+        _add_long_work(plan, random.Random(f"{seed}/long work"))
+    return plan
+
+
+def _add_long_work(plan: Plan, source: random.Random) -> None:
+    """Have some steps cost money or keep files, and some agents give a task to the background in place of a tool."""
+    for part in plan.sites.values():
+        if part.kind == "step" and part.variant in LONG_WORK_STEPS and source.random() < 0.5:
+            part.variant = source.choice(LONG_WORK_STEPS[part.variant])
+        elif part.kind == "agent" and (helpers := [each for each in part.parts if each.kind == "as_tool"]):
+            helpers[0].variant = "background" if source.random() < 0.6 else ""
 
 
 class _Generator:

@@ -2,6 +2,7 @@
 
 from covey import (
     Agent,
+    BackgroundAgents,
     Budget,
     Context,
     CustomAgent,
@@ -99,13 +100,10 @@ class Program:
             if not await self.world.call_model(part, value, usage.input_tokens + 2 * usage.output_tokens):
                 raise ModelError("Overloaded.", retryable=True, retry_after=0.01)
             if tools and not any(message.calls and message.name == part.name for message in request.messages):
-                calls = [
-                    ToolCall(
-                        made.name, {"task": value} if each.kind == "as_tool" else {"site": each.site, "value": value}
-                    )
-                    for each, made in zip(part.parts, tools, strict=True)
-                ]
-                return Reply(calls=calls, usage=usage)
+                return Reply(calls=[_call(*each, value) for each in zip(part.parts, tools, strict=True)], usage=usage)
+            own = [call.name for message in request.messages if message.name == part.name for call in message.calls]
+            if "start_task" in own and "collect_tasks" not in own:
+                return Reply(value, [ToolCall("collect_tasks", {"numbers": [1]})], usage)
             calls = [ToolCall(f"transfer_to_{name}") for name in options.get("handoffs", ())]
             return Reply("APPROVED" if part.variant == "approves" else value, calls, usage)
 
@@ -115,6 +113,14 @@ class Program:
         )
 
     def _tool(self, part: Part):
+        if part.variant == "background":
+            return BackgroundAgents([self._member(part.parts[0])])
         if part.kind == "as_tool":
             return self._member(part.parts[0]).as_tool()
         return nested_step if part.kind == "nested_step" else TOOLS[part.variant]
+
+
+def _call(part: Part, tool, value: str) -> ToolCall:
+    if part.variant == "background":
+        return ToolCall("start_task", {"agent": part.parts[0].name, "task": value})
+    return ToolCall(tool.name, {"task": value} if part.kind == "as_tool" else {"site": part.site, "value": value})

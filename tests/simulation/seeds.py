@@ -61,10 +61,11 @@ class Outcome:
         return "\n".join([f"Seed {self.seed} {verdict}.", *self.failures[:5], str(self.plan), *faults, replay])
 
 
-def simulate(seed: int) -> Outcome:
-    outcome = Outcome(seed, plan := generate(seed))
+def simulate(seed: int, *, long_work: bool = True) -> Outcome:
+    outcome = Outcome(seed, plan := generate(seed, long_work=long_work))
     outcome.counts.update({part.kind for part in plan.sites.values()})
     outcome.counts.update({f"{part.variant} step" for part in plan.of_kind("step")})
+    outcome.counts.update({"background task" for part in plan.of_kind("as_tool") if part.variant})
     disturbed = _Simulation(outcome, None)
     if outcome.failures or disturbed.was_cancelled:
         return outcome

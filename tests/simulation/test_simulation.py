@@ -42,7 +42,7 @@ def test_every_seed_passes_and_together_they_try_everything():
     "seed", [7909, 12869, 15775, 23220, 28066, 28472, 34667, 36353, 38147, 40031, 41220, 44234, 46957, 60039, 88335]
 )
 def test_a_seed_with_a_rare_interleaving_passes(seed):
-    outcome = simulate(seed)
+    outcome = simulate(seed, long_work=False)  # which would change the interleaving
     assert not outcome.failures, outcome.report()
 
 

@@ -3,6 +3,10 @@
 from pydantic import BaseModel
 
 from covey import Context, tool
+from simulation.values import mix
+
+FEE = 70
+"""Millionths of a dollar."""
 
 
 class State(BaseModel):
@@ -16,6 +20,20 @@ class Payment(BaseModel):
 async def work(ctx: Context, site: int, value: str) -> str:
     """Have an effect on the world."""
     return await ctx.deps.world.call_tool(site, value)
+
+
+async def paid_work(ctx: Context, site: int, value: str) -> str:
+    """The vendor bills for it at once, and the tool learns how much only when it is done."""
+    result = await ctx.deps.world.call_tool(site, value, usd=FEE)
+    await ctx.spend(usd=f"{FEE}e-6")
+    return result
+
+
+async def filed_work(ctx: Context, site: int, value: str) -> str:
+    """Its result shows whether its file was changed exactly once."""
+    await ctx.files.update(f"site{site}", lambda old: (old or b"") + value.encode())
+    await ctx.deps.world.call_tool(site, value)
+    return mix(site, await ctx.files.read(f"site{site}"))
 
 
 @tool(idempotent=True)
@@ -34,6 +52,9 @@ async def nested_step(ctx: Context, site: int, value: str) -> str:
 TOOLS = {
     "idempotent": tool(work, name="idempotent", idempotent=True),
     "once": tool(work, name="once"),
+    "paid": tool(paid_work, name="paid", idempotent=True, cost="100e-6"),
+    "paid_once": tool(paid_work, name="paid_once", cost="100e-6"),
+    "filed": tool(filed_work, name="filed", idempotent=True),
     "approval": tool(work, name="approval", approval=True),
     "retried": tool(work, name="retried", retries=2),
     "fails": tool(work, name="fails"),

@@ -59,14 +59,14 @@ class World:
         await self._work(part, {"model_calls": 1, "usd": usd})
         return part.variant != "retried" or self.started[part.site] > 1
 
-    async def call_tool(self, site: int, value: str) -> str:
+    async def call_tool(self, site: int, value: str, usd: int = 0) -> str:
         part = self.plan.sites[site]
         self.agree(value)
         if (first := self.inputs.setdefault(site, value)) != value:
             self.fail("step ran with two inputs", f"site {site} was given {first}, and later {value}")
         if value.startswith(CUT_SHORT) and not part.scope.is_optional:
             self.fail("step ran because of a wait", f"nothing in the program cuts the block at site {site} short")
-        await self._work(part, {"tool_calls": 1})
+        await self._work(part, {"tool_calls": 1, "usd": usd})
         if part.variant == "fails":
             raise Refused(mix(site, value))
         if part.variant == "outage" and not self.is_repaired:

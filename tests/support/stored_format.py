@@ -16,8 +16,10 @@ from pydantic import BaseModel
 from covey import (
     Actor,
     Agent,
+    BackgroundAgents,
     Backlogs,
     Budget,
+    Compaction,
     Context,
     CustomAgent,
     Debate,
@@ -29,12 +31,15 @@ from covey import (
     Review,
     Runtime,
     Swarm,
+    Workspace,
+    WrapUp,
     handler,
     tool,
     workflow,
 )
 from covey.runtime.stores import _schema
 from covey.testing import Reply, ScriptedModel, ToolCall
+from support.long_work import call, confirm, playing
 from support.stores import opened
 
 SAMPLES = Path(__file__).parents[1] / "runtime" / "stores" / "formats"
@@ -168,6 +173,24 @@ async def write_mail(runtime: Runtime) -> None:
         await asyncio.sleep(0.01)
 
 
+def long_worker() -> Agent:
+    """It edits a file, outgrows its window, and then waits for a background task that needs a person."""
+
+    def skim() -> str:
+        return "x" * 9000
+
+    helper = Agent(
+        "helper",
+        model=ScriptedModel(lambda each: "Checked." if each.messages.called else call("confirm")),
+        tools=[confirm],
+    )
+    steps = [call("write_file", path="log", text="entry " * 100, append=True), *[call("skim")] * 3]
+    steps += [call("start_task", agent="helper", task="Check."), call("message_task", number=1, text="Twice.")]
+    model = playing(*steps, call("collect_tasks", numbers=[1]))
+    tools = [skim, Workspace(), BackgroundAgents([helper])]
+    return Agent("worker", model=model, tools=tools, middleware=[Compaction(10_000), WrapUp()])
+
+
 async def write_sample(path: Path) -> None:
     """A finished run in a conversation under a named budget, runs that wait for approval and input, and a workflow.
 
@@ -186,6 +209,10 @@ async def write_sample(path: Path) -> None:
         await take_notes.run("Again", **large)
         await take_notes.run("wait", run_id="notes", **large)
         await write_mail(runtime)
+        long = {"runtime": runtime, "scope": "long", "conversation": "work"}
+        writes = playing(call("write_file", path="log", text="first " * 100))
+        await Agent("worker", model=writes, tools=[Workspace()]).run("Begin", **long)
+        await long_worker().run("Go on", run_id="work", **long)
     assert [each.status for each in (finished, waiting, patterns, order)] == ["completed", *["waiting"] * 3]
 
 

@@ -82,7 +82,7 @@ async def test_no_message_is_left_out_before_a_summary_has_had_it():
 @pytest.mark.parametrize("options", [{"size": 50_000, "at_once": 5}, {"summary": "word " * 9000}, {"summary": " "}])
 async def test_it_fits_even_if_results_or_summaries_are_unruly(options):
     work = Work(40, **options)
-    assert (await work.agent().run(TASK)).output == "done"
+    assert (await work.agent().run(TASK)).output == "done" and len(work.summaries) <= 40
     work.assert_all_fit()
 
 

@@ -9,6 +9,7 @@ from support.stored_format import (
     PHOTO,
     SAMPLES,
     every_pattern,
+    long_worker,
     order_workflow,
     restore,
     support_team,
@@ -62,6 +63,15 @@ async def test_a_stored_run_carries_on_where_it_was_left(name, shared_store_url,
         noted = await take_notes.resume("notes", runtime=runtime, scope="large")
         assert (noted.output, noted.messages[0].media) == (12, (PHOTO,))
         assert noted.context.actions == [digit * 5000 for digit in "012"]
+
+        worker, long = long_worker(), {"runtime": runtime, "scope": "long"}
+        (question,) = (await worker.resume("work", **long)).pending
+        worked = await worker.resume("work", answers={question.id: Approve()}, **long)
+        assert (worked.output, worked.files) == ("done", {"log": b"first " * 100 + b"entry " * 100})
+        [heard] = worker.model.heard
+        assert heard[-1].text.startswith("Task 1 (helper): completed.") and any(
+            "dropped" in each.text for each in heard
+        )
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in SAMPLES.glob("*.db"))[1:])

@@ -1,0 +1,69 @@
+"""Research a question in a folder of documents, and deliver the report as a file. If it is killed, run it again.
+
+Usage: python examples/research.py [FOLDER [QUESTION]]
+
+It needs a model that can work with tools for many steps. The default, SmolLM3-3B, manages a few short documents.
+"""
+
+import asyncio
+import hashlib
+import os
+import sys
+from pathlib import Path
+
+from covey import Agent, Budget, Compaction, LocalModel, Runtime, ToolError, ToolFinished, Workspace, WrapUp, tool
+
+MODEL = os.environ.get("COVEY_MODEL") or LocalModel("HuggingFaceTB/SmolLM3-3B", bits=4)
+FOLDER = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).with_name("research_documents")
+QUESTION = sys.argv[2] if sys.argv[2:] else "Why was the ferry late in March, and what was done about it?"
+DOCUMENTS = {
+    path.relative_to(FOLDER).as_posix(): path for path in sorted(FOLDER.rglob("*")) if path.suffix in (".txt", ".md")
+}
+
+
+@tool(idempotent=True)
+def list_documents() -> list[str]:
+    """Get the names of the documents."""
+    return list(DOCUMENTS)
+
+
+@tool(idempotent=True, untrusted=True)
+def read_document(name: str) -> str:
+    """Read one of the documents."""
+    if name not in DOCUMENTS:
+        raise ToolError("There is no such document. Use list_documents.")
+    return DOCUMENTS[name].read_text(encoding="utf-8", errors="replace")
+
+
+researcher = Agent(
+    "researcher",
+    model=MODEL,
+    instructions=(
+        "Answer the question from the documents. First call list_documents, then read_document for each of them. "
+        "Then call write_file to save your answer as report.md, naming the documents that it rests on."
+    ),
+    tools=[list_documents, read_document, Workspace(todos=False)],
+    middleware=[Compaction(32_000), WrapUp()],
+    max_tokens=2000,
+)
+
+
+async def main() -> None:
+    # The same question gets the same id, so a second start goes on with the first one's run.
+    run_id = hashlib.sha256(f"{FOLDER.resolve()} {QUESTION}".encode()).hexdigest()[:16]
+    budget = Budget(tokens=20_000_000, seconds=4 * 3600)
+    async with Runtime(store="sqlite:///research.db", lease=3) as rt:
+        run = await researcher.start(QUESTION, runtime=rt, run_id=run_id, budget=budget)
+        async for event in run:
+            if isinstance(event, ToolFinished):
+                print(f"{event.tool}: {len(event.result):,} characters", flush=True)
+    print(run.result.output)
+    if report := run.result.files.get("report.md"):
+        Path("report.md").write_bytes(report)
+        print(f"Wrote report.md after {run.result.usage.tool_calls} tool calls.")
+
+
+if DOCUMENTS:
+    asyncio.run(main())
+else:
+    sys.exit(f"There are no .txt or .md files in {FOLDER}.")
