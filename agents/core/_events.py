@@ -134,6 +134,18 @@ class ModelFinished(StepFinished):
 
 
 @dataclass(kw_only=True)
+class ChargeStarted(StepStarted):
+    """An attempt at a call to a priced embedder or speech `model` is about to be made, and its cost is reserved."""
+
+    model: str
+
+
+@dataclass(kw_only=True)
+class ChargeFinished(StepFinished):
+    """What that call cost. Its vectors, sound or text are not stored."""
+
+
+@dataclass(kw_only=True)
 class Replied(StepFinished):
     """What a `CustomAgent` or a workflow answered.
 

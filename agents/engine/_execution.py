@@ -8,6 +8,7 @@ from typing import Any
 from covey.agents.core._questions import Suspended
 from covey.agents.engine._context import Context, calling_tool
 from covey.agents.engine._pace import NEVER, OutOfStep
+from covey.agents.engine._payer import RunPayer
 from covey.runtime.actors._envelope import detached, outlast
 
 
@@ -77,7 +78,8 @@ class Execution:
         calling_tool.set(self._ctx)
         self._ctx._calls.begin()
         try:
-            self.value = await function(self._ctx)
+            async with RunPayer(self._ctx._turn, self._ctx._calls.key):
+                self.value = await function(self._ctx)
         except (Exception, Suspended, OutOfStep) as error:
             self.error = error
 

@@ -19,6 +19,7 @@ from covey.agents.engine._context import Context
 from covey.agents.engine._dry import not_recorded
 from covey.agents.engine._environment import E
 from covey.agents.engine._participant import Participant
+from covey.agents.engine._payer import RunPayer
 from covey.agents.engine._request import TurnRequest, TurnResult
 from covey.agents.engine._signals import guarding, receive_signals
 from covey.agents.engine._versions import keep_version
@@ -116,7 +117,9 @@ class Turn:
         if (decided := self.recorded(key, Decided)) is None:
             if self.run.dry:
                 raise not_recorded()
-            decided = self.settle(key, to_data(await resolved(choose()), f'What "{self.member.name}" returned'))
+            async with RunPayer(self, key):
+                chosen = await resolved(choose())
+            decided = self.settle(key, to_data(chosen, f'What "{self.member.name}" returned'))
         return decided.value
 
     async def note(self, key: str, topic: str, compute: Callable[[], Any]) -> Any:
@@ -124,7 +127,8 @@ class Turn:
         if (noted := self.recorded(key, Noted)) is None:
             if self.run.dry:
                 raise not_recorded()
-            value = to_data(await resolved(compute()), f"A note on {topic}")
+            async with RunPayer(self, key):
+                value = to_data(await resolved(compute()), f"A note on {topic}")
             self.finish(key, noted := Noted(topic=topic, value=value))
         return noted.value
 

@@ -27,6 +27,7 @@ from covey.agents.engine._background import BackgroundTurns
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._context import Context
 from covey.agents.engine._handoff import Handoff, seen_by
+from covey.agents.engine._payer import RunPayer
 from covey.agents.engine._signals import receive_signals
 from covey.agents.engine._turn import Turn
 from covey.agents.members._member import Member, MemberOptions
@@ -136,7 +137,8 @@ class Agent(Member[Output]):
     async def _converse(self, turn: Turn) -> Any:
         toolbox = for_turn = self._toolbox
         if self._listed_each_turn and not turn.run.steps.offline:
-            toolbox = for_turn = await toolbox.joined_by(self._listed_each_turn)
+            async with RunPayer(turn, "tools"):
+                toolbox = for_turn = await toolbox.joined_by(self._listed_each_turn)
         counted, rejections, since = Counted(), 0, monotonic()
         for step in count():
             if step and monotonic() > since + _STREAK:
@@ -151,7 +153,8 @@ class Agent(Member[Output]):
             if turn.background and _needs_tools(turn, step, replayed):
                 turn.background.go_on()
             if self._listed_each_call and _needs_tools(turn, step, replayed):
-                toolbox = await for_turn.joined_by(self._listed_each_call, turn.context(f"{step}/tools"))
+                async with RunPayer(turn, f"{step}/tools"):
+                    toolbox = await for_turn.joined_by(self._listed_each_call, turn.context(f"{step}/tools"))
             reply = replayed or await self._reply(turn, step, toolbox, counted)
             if reply.message.calls:
                 budget = _tool_budget(turn, step) if self._layers else None
@@ -185,7 +188,8 @@ class Agent(Member[Output]):
     async def _reply(self, turn: Turn, step: int, toolbox: Toolbox, counted: Counted) -> ModelFinished:
         instructions = self.instructions
         if not isinstance(instructions, str):
-            instructions = await resolved(instructions(turn.context(f"{step}/instructions")))
+            async with RunPayer(turn, f"{step}/instructions"):
+                instructions = await resolved(instructions(turn.context(f"{step}/instructions")))
         messages = await self.history.window(turn, str(step), self.model) if self.history else turn.history
         targets = turn.request.targets or {}
         messages, tools = seen_by(self.name, messages, targets), toolbox.schemas(targets)
@@ -193,7 +197,8 @@ class Agent(Member[Output]):
         call = ModelCall(self.model, instructions, messages, tools, self.max_tokens, settings)
         key = f"{step}/model"
         if self._layers:
-            call = await self._extended(turn.context(f"{step}/middleware"), call)
+            async with RunPayer(turn, f"{step}/middleware"):
+                call = await self._extended(turn.context(f"{step}/middleware"), call)
         if self._around_model:
             reply = await wrapped_reply(turn, key, self._around_model, call, partial(self._send, turn, None))
         else:

@@ -65,7 +65,7 @@ def backoff(attempt: int, retry_after: float | None = None) -> float:
 
 
 async def with_retries(call: Callable[[], Awaitable[T]], retries: int, longest_wait: float) -> T:
-    """Retry a call that is not a step of a run, such as an embedding, while its error is retryable."""
+    """Retry a call to an embedder or a speech model while its error is retryable."""
     attempt = 0
     while True:
         try:

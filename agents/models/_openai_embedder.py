@@ -4,14 +4,19 @@ import base64
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Unpack
 
 from covey.agents.core._transcript import text_size
+from covey.agents.core._usage import Usage
 from covey.agents.models._breaker import with_retries
-from covey.agents.models._embedder import Embedder
+from covey.agents.models._charge import Charge, payer
+from covey.agents.models._embedder import Embedder, charge_for
 from covey.agents.models._endpoint import Address, Json, MalformedResponse, OpenAIEndpoint
 from covey.agents.models._model import ModelError
+from covey.agents.models._price import Price
+from covey.agents.models._price_list import listed_price
+from covey.runtime._errors import DefinitionError, MissingExtra
 
 # OpenAI takes 2,048 texts and 300,000 tokens in a request, and Gemini 100 texts.
 _BATCH_TEXTS, _BATCH_BYTES = 100, 250_000
@@ -19,18 +24,42 @@ _LONGEST_WAIT = 60
 
 
 class OpenAIEmbedder(Embedder):
-    """Takes the same address and key arguments as `OpenAIModel`. Its calls are not counted in a run's budget."""
+    """Takes the same address and key arguments as `OpenAIModel`. Without `price`, it looks up the published one."""
+
+    _charges_each_request = True
+    _price: Price | None = None
 
     def __init__(
-        self, name: str, *, dimensions: int | None = None, retries: int = 3, **address: Unpack[Address]
+        self,
+        name: str,
+        *,
+        dimensions: int | None = None,
+        retries: int = 3,
+        price: Price | None = None,
+        **address: Unpack[Address],
     ) -> None:
+        if not isinstance(price, Price | None):
+            raise DefinitionError(
+                f'Embedder "{name}" has price={price!r:.80}. '
+                "Give Price(input=..., output=0), in dollars per million tokens."
+            )
         # Stored vectors are labelled with the name, and those of two sizes cannot be compared.
         self.name = name if dimensions is None else f"{name}@{dimensions}"
         self._body: Json = {"model": name, "encoding_format": "base64"}
         if dimensions is not None:
             self._body["dimensions"] = dimensions
         self._retries = retries
+        if price is not None:
+            self._price = price
         self._endpoint = OpenAIEndpoint(f'Embedder "{name}"', **address)
+
+    @property
+    def price(self) -> Price | None:
+        return self._price or _listed(self._body["model"], self._endpoint.access.address)
+
+    @price.setter
+    def price(self, price: Price | None) -> None:
+        self._price = price
 
     def check(self) -> None:
         self._endpoint.check()
@@ -43,8 +72,15 @@ class OpenAIEmbedder(Embedder):
         return vectors
 
     async def _attempt(self, batch: list[str]) -> list[list[float]]:
+        if (who := payer.get()) and (charge := charge_for(self, batch)):
+            return await who.pay(charge, partial(self._request, batch, charge))
+        return await self._request(batch, None)
+
+    async def _request(self, batch: list[str], charge: Charge | None) -> list[list[float]]:
         try:
             response = await self._endpoint.post("/embeddings", self._body | {"input": batch})
+            if charge and (usage := _reported(response)):
+                charge.report(usage)
             items = sorted(response["data"], key=lambda item: item.get("index") or 0)
             return [_unit(item["embedding"]) for item, _ in zip(items, batch, strict=True)]
         except (MalformedResponse, LookupError, TypeError, ValueError, AttributeError, struct.error) as error:
@@ -52,6 +88,21 @@ class OpenAIEmbedder(Embedder):
 
     def __repr__(self) -> str:
         return f"OpenAIEmbedder({self.name!r})"
+
+
+@lru_cache(maxsize=256)
+def _listed(model: str, address: str) -> Price | None:
+    try:
+        return listed_price(model, provider="openai", url=address, settings={})
+    except ImportError:
+        raise MissingExtra(f'Looking up the price of "{model}"', "openai") from None
+
+
+def _reported(response: Json) -> Usage | None:
+    """Some servers leave the count out, or always send 0."""
+    usage = response.get("usage")
+    tokens = (usage.get("prompt_tokens") or usage.get("total_tokens")) if isinstance(usage, dict) else None
+    return Usage(input_tokens=tokens) if type(tokens) is int and tokens > 0 else None
 
 
 def _batches(texts: Sequence[str]) -> Iterator[list[str]]:

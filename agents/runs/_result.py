@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 from covey.agents.core._contexts import read_context
 from covey.agents.core._errors import RunWaiting
-from covey.agents.core._events import ModelFinished, ModelStarted, RunEnded
+from covey.agents.core._events import ChargeStarted, ModelFinished, ModelStarted, RunEnded
 from covey.agents.core._file_history import FileHistory
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Wait
@@ -112,8 +112,8 @@ def usage_in(events: Sequence[Event]) -> Usage:
     by_model: dict[str, Amounts] = defaultdict(dict)
     for step, cost in charges(events):
         add(spent, cost)
-        if "model_calls" in cost or "tool_calls" in cost:
+        if "model_calls" in cost or "tool_calls" in cost or isinstance(step, ChargeStarted):
             add(by_agent[step.agent], cost)
-        if isinstance(step, ModelStarted):
+        if isinstance(step, ModelStarted | ChargeStarted):
             add(by_model[step.model], cost)
     return usage_of(spent, *({name: usage_of(cost) for name, cost in part.items()} for part in (by_agent, by_model)))

@@ -3,14 +3,22 @@
 import math
 from abc import ABC, abstractmethod
 from decimal import Decimal
+from typing import Any
 
+from covey.agents.models._charge import Charge, charge_calls_of
 from covey.agents.models._price import Dollars, amount_of
 from covey.agents.speech._audio import Audio
 from covey.runtime._errors import DefinitionError
+from covey.runtime.runs._accounts import PICO
 
 
 class SpeechModel:
-    """A transcriber or a speaker. Its price may be unknown. A `Voice` repeats a transient failure `retries` times."""
+    """A transcriber or a speaker. Its price may be unknown. A `Voice` repeats a transient failure `retries` times.
+
+    If it has a price, each call within a run is reserved and charged at its `cost`.
+    """
+
+    _price: Decimal | None = None
 
     def __init__(self, name: str, price: Dollars | None, retries: int) -> None:
         self.name, self.retries = name, retries
@@ -28,6 +36,10 @@ class SpeechModel:
 class Transcriber(SpeechModel, ABC):
     """Speech to text."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        charge_calls_of(cls, "transcribe", charge_for)
+
     def __init__(self, name: str, *, usd_per_minute: Dollars | None = None, retries: int = 0) -> None:
         super().__init__(name, usd_per_minute, retries)
 
@@ -43,6 +55,10 @@ class Transcriber(SpeechModel, ABC):
 class Speaker(SpeechModel, ABC):
     """Text to speech."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        charge_calls_of(cls, "speak", charge_for)
+
     def __init__(self, name: str, *, usd_per_million_characters: Dollars | None = None, retries: int = 0) -> None:
         super().__init__(name, usd_per_million_characters, retries)
 
@@ -52,3 +68,8 @@ class Speaker(SpeechModel, ABC):
     def cost(self, text: str) -> Decimal | None:
         """The cost in dollars, or None if there is no price."""
         return None if self._price is None else self._price * len(text) / 1_000_000
+
+
+def charge_for(model: Transcriber | Speaker, given: Any) -> Charge | None:
+    """The charge for the sound or the text that `model` is `given`. None if that is free, or has no known price."""
+    return Charge(model.name, math.ceil(usd * PICO)) if (usd := model.cost(given)) else None

@@ -1,22 +1,19 @@
 """A server's pair of speech models, and charging their calls to budgets."""
 
-import math
 from collections.abc import Awaitable, Callable
-from decimal import Decimal
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
 from covey.agents.core._budget import Budget, accounts_of
 from covey.agents.models._breaker import with_retries
-from covey.agents.models._model import ModelError
 from covey.agents.speech._audio import Audio
 from covey.agents.speech._local import LocalSpeaker, LocalTranscriber
-from covey.agents.speech._models import Speaker, SpeechModel, Transcriber
+from covey.agents.speech._models import Speaker, Transcriber, charge_for
 from covey.agents.speech._openai import OpenAISpeaker, OpenAITranscriber
 from covey.runtime._errors import DefinitionError
 from covey.runtime._runtime import Runtime
-from covey.runtime.runs._accounts import PICO, Claim
+from covey.runtime.runs._accounts import Claim
 from covey.runtime.runs._ledger import Ledger
 from covey.runtime.runs._shared import SharedBudgets
 
@@ -54,7 +51,7 @@ class Voice:
 class BudgetedVoice:
     """A voice whose calls are reserved in the named budgets that `budget` draws on, before they are made.
 
-    They come before and after a run, so the run's own limits and usage leave them out.
+    They come before and after a run, so no run pays their `Charge`, and its own limits and usage leave them out.
     """
 
     def __init__(self, voice: Voice, runtime: Runtime, budget: Budget | None) -> None:
@@ -64,31 +61,31 @@ class BudgetedVoice:
 
     async def transcribe(self, audio: Audio) -> str:
         model = self._voice.transcriber
-        return await self._retrying(model, model.cost(audio), lambda: model.transcribe(audio))
+        return await self._retrying(model, audio, partial(model.transcribe, audio))
 
     async def speak(self, text: str) -> Audio:
         model = self._voice.speaker
-        return await self._retrying(model, model.cost(text), lambda: model.speak(text))
+        return await self._retrying(model, text, partial(model.speak, text))
 
-    async def _retrying(self, model: SpeechModel, usd: Decimal | None, call: Callable[[], Awaitable[T]]) -> T:
-        attempt = partial(self._paying, model, usd, call) if self._accounts and usd != 0 else call
+    async def _retrying(self, model: Transcriber | Speaker, given: Any, call: Callable[[], Awaitable[T]]) -> T:
+        attempt = partial(self._paying, model, given, call) if self._accounts and model.cost(given) != 0 else call
         return await with_retries(attempt, model.retries, _LONGEST_WAIT)
 
-    async def _paying(self, model: SpeechModel, usd: Decimal | None, call: Callable[[], Awaitable[T]]) -> T:
-        spent = {} if usd is None else {"usd": math.ceil(usd * PICO)}
-        key, claim = str(next(self._keys)), Claim(spent)
-        if usd is None:
-            option = "usd_per_minute" if isinstance(model, Transcriber) else "usd_per_million_characters"
-            claim.unknown["usd"] = f'The budget limits usd, but "{model.name}" has no price. Give it {option}=....'
-        await self._ledger.reserve(key, self._accounts, claim, model.name)
+    async def _paying(self, model: Transcriber | Speaker, given: Any, call: Callable[[], Awaitable[T]]) -> T:
+        key, charge = str(next(self._keys)), charge_for(model, given)
+        await self._ledger.reserve(key, self._accounts, Claim(charge.spent) if charge else _unpriced(model), model.name)
         try:
-            return await call()
-        except ModelError as error:
-            spent = spent if error.billed else {}
-            raise
+            return await (charge.metering(call) if charge else call())
         finally:
-            self._ledger.settle(key, spent)
+            self._ledger.settle(key, charge.spent if charge else {})
             await self._ledger.flush()
+
+
+def _unpriced(model: Transcriber | Speaker) -> Claim:
+    """A claim that any limit in dollars refuses."""
+    option = "usd_per_minute" if isinstance(model, Transcriber) else "usd_per_million_characters"
+    refusal = f'The budget limits usd, but "{model.name}" has no price. Give it {option}=....'
+    return Claim({}, unknown={"usd": refusal})
 
 
 def _resolved(spec: object, kind: type, local: Callable[[str], Any], hosted: Callable[[str], Any]) -> Any:

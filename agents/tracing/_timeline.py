@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from covey.agents.core._events import (
+    ChargeStarted,
     HandedOff,
     ModelFinished,
     ModelStarted,
@@ -103,6 +104,7 @@ class Timeline:
         self.open: dict[StepPath, Span] = {}
         self._root: Span | None = None
         self._calls: dict[str, Span] = {}  # those with no outcome yet, by their events' path
+        self._charges: set[str] = set()  # the paths of calls to embedders and speech models, which have no span
         self._turns: dict[StepPath, str] = {}
         self._teams: set[StepPath] = set()
         self._roles: dict[tuple[StepPath, str], str] = {}
@@ -128,6 +130,8 @@ class Timeline:
         elif isinstance(event, StepFailed) and StepPath.parse(event.path) not in self.open:
             if call := self._calls.pop(event.path, None):  # A new owner records the end of a call that was cut off.
                 call.outcome = event
+            elif event.path in self._charges:
+                self._innermost(self._root, StepPath.parse(event.path), event).charge(event.spent)
         else:
             self._place(self._root, event)
 
@@ -171,6 +175,8 @@ class Timeline:
             span.charge(event.spent)
         if isinstance(event, ModelFinished | ToolFinished | StepFailed):
             self._end_call(span, event)
+        elif isinstance(event, ChargeStarted):
+            self._charges.add(event.path)
         elif isinstance(event, TurnStarted):
             self._latest_turns[event.agent] = span
             if (stage := span.parent) and stage.kind == "stage" and stage.parent:

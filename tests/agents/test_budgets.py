@@ -12,6 +12,8 @@ from covey import (
     Budgets,
     Context,
     DefinitionError,
+    Embedder,
+    Guards,
     ModelError,
     Parallel,
     Pipeline,
@@ -192,6 +194,7 @@ class Chaos(ScriptedModel):
     def __init__(self, rng):
         super().__init__(self.respond, price=PRICE)
         self.rng, self.tokens, self.picodollars, self.calls, self.flying, self.peak = rng, 0, 0, 0, 0, 0
+        self.embedder = ChaoticEmbedder(self)
 
     async def complete(self, request, on_text=None):
         rng = self.rng
@@ -222,9 +225,43 @@ class Chaos(ScriptedModel):
             await ctx.spend(usd=Decimal(thousandths) / 1000)
         for _ in range(rng.choice([0, 1, 40])):
             await asyncio.sleep(0)
+        if rng.random() < 0.4:
+            await self.embedder.look_up(ctx)
         if rng.random() < 0.2:
             raise rng.choice([ToolError, ConnectionError])("no results")
         return await ctx.run(Agent("reader", model=self, max_tokens=300), task) if rng.random() < 0.3 else "found"
+
+
+class ChaoticEmbedder(Embedder):
+    """It bills to the provider's books, and is as slow and as unreliable."""
+
+    name, price = "chaotic", Price(input=50, output=0)
+
+    def __init__(self, provider):
+        self.provider, self.calls = provider, 0
+
+    async def embed(self, texts):
+        rng = self.provider.rng
+        if rng.random() < 0.05:
+            raise ModelError("refused", billed=False)
+        usage = Usage(rng.choice([1, self.input_bound(texts)]))
+        self.provider.picodollars, self.calls = self.provider.picodollars + self.price.cost(usage), self.calls + 1
+        for _ in range(rng.choice([0, 1, 40])):
+            await asyncio.sleep(0)
+        if rng.random() < 0.05:
+            error = ModelError("cut off")
+            error.usage = rng.choice([usage, None])
+            raise error
+        return [[1.0] for _ in texts]
+
+    async def look_up(self, ctx: Context, task: str = "") -> None:
+        """Several calls at once, so that one's failure leaves the others in flight."""
+        rng = self.provider.rng
+        await asyncio.gather(*(self.embed(["x" * rng.randrange(60)]) for _ in range(rng.randint(1, 3))))
+
+    async def instructions(self, ctx):
+        await self.look_up(ctx)
+        return ""
 
 
 def random_team(rng, model, depth, names):
@@ -233,7 +270,10 @@ def random_team(rng, model, depth, names):
     agent = {"model": model, "max_tokens": rng.choice([20, 300])}
     if depth == 0:
         paid = [tool(model.search, cost=0.004, idempotent=rng.random() < 0.5)] if rng.random() < 0.4 else []
-        return Agent(name, budget=budget, tools=paid, **agent)
+        embedder = model.embedder
+        uses = [{"instructions": embedder.instructions}, {"guards": Guards(input=[embedder.look_up])}, {}, {}]
+        tools = [*paid, *rng.choice([[embedder.look_up], []])]
+        return Agent(name, budget=budget, tools=tools, **agent, **rng.choice(uses))
     members = [random_team(rng, model, rng.randrange(depth), names) for _ in range(rng.randint(2, 4))]
     match rng.randrange(4):
         case 0:
@@ -247,7 +287,7 @@ def random_team(rng, model, depth, names):
 
 @pytest.mark.parametrize("seeds", [range(start, start + 50) for start in range(0, 200, 50)], ids=str)
 async def test_random_trees_never_pass_a_limit_leak_a_reservation_or_deadlock(seeds):
-    statuses = set()
+    statuses, embedded = set(), 0
     for seed in seeds:
         rng = random.Random(seed)
         model = Chaos(rng)
@@ -277,8 +317,8 @@ async def test_random_trees_never_pass_a_limit_leak_a_reservation_or_deadlock(se
             for each in run._driver.steps.ledger._balances.values():
                 assert each.free == {q: n - each.spent.get(q, 0) for q, n in each.account.limits.items()}, seed
             assert not run._driver.journal.in_flight, seed
-        statuses |= {result.status for result in results}
-    assert statuses >= {"completed", "exhausted", "cancelled"}
+        statuses, embedded = statuses | {result.status for result in results}, embedded + model.embedder.calls
+    assert statuses >= {"completed", "exhausted", "cancelled"} and embedded
 
 
 async def test_a_named_budget_needs_a_runtime_and_may_share_an_agents_name():

@@ -6,9 +6,24 @@ import signal
 
 from pydantic import BaseModel
 
-from covey import Agent, Budget, Context, CustomAgent, Done, Parallel, Pipeline, Remote, Retry, Runtime, Swarm, tool
+from covey import (
+    Agent,
+    Budget,
+    Context,
+    CustomAgent,
+    Done,
+    Parallel,
+    Pipeline,
+    Price,
+    Remote,
+    Retry,
+    Runtime,
+    Swarm,
+    tool,
+)
 from covey.testing import Reply, ScriptedModel, ToolCall
 from support.effects import effects, note, noting
+from support.memories import PaidEmbedder
 
 
 class Books(BaseModel):
@@ -105,3 +120,14 @@ def crash_in_the_second_function(store, remote):
             assert (await team.run("go", runtime=runtime, run_id="r")).output == "two"
 
     asyncio.run(main())
+
+
+def crash_in_every_embedding(store):
+    class Deadly(PaidEmbedder):
+        async def embed(self, texts):
+            note("embedded")
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    model = ScriptedModel(["never"], price=Price(input=0, output=0))
+    agent = Agent("a", model=model, instructions=lambda ctx: Deadly().embed(["tea"]))
+    agent.run_sync("go", runtime=Runtime(store=store), run_id="loop", budget=Budget(usd=0.025))

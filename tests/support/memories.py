@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from covey import Embedder
+from covey import Embedder, Price
 
 REAL_EMBEDDER = "local:Xenova/all-MiniLM-L6-v2"
 
@@ -28,6 +28,15 @@ class WordEmbedder(Embedder):
             vector[zlib.crc32(word.encode()) % self.dimensions] += 1
         length = math.hypot(*vector)
         return [value / length for value in vector]
+
+
+class PaidEmbedder(WordEmbedder):
+    """A cent for each text."""
+
+    price = Price(input=10_000, output=0)
+
+    def input_bound(self, texts: Sequence[str]) -> int:
+        return len(texts)
 
 
 def write_pdf(path: Path, *pages: str, password: str | None = None) -> None:

@@ -22,6 +22,7 @@ from covey.captain import Observer
 from covey.otel import instrument
 from covey.testing import ScriptedModel, ToolCall
 from support.every_team import TASK, TEAMS, Cast
+from support.memories import PaidEmbedder
 from support.providers import Failure, Provider
 from support.serving import Held, support
 
@@ -74,6 +75,19 @@ def calling(name: str, **arguments: Any) -> ScriptedModel:
 async def refund(runtime: Runtime) -> Any:
     waiting = await support.run("a refund, card 4242", runtime=runtime)
     return await support.resume(waiting.id, runtime=runtime, answers={waiting.pending[0].id: Approve()}, by="ana")
+
+
+async def test_embeddings_count_in_the_cost_of_the_span_that_made_them_even_if_they_fail(seen: Seen) -> None:
+    class Broken(PaidEmbedder):
+        async def embed(self, texts: Any) -> Any:
+            raise ConnectionError
+
+    async def search() -> None:
+        await PaidEmbedder().embed(["tea"])
+        await Broken().embed(["tea"])
+
+    await Agent("a", model=calling("search"), tools=[search]).run("go")
+    assert [span.attributes["covey.usd"] for span in seen.named("invoke_agent a")] == [0.02]
 
 
 async def test_a_handoff_and_a_wait_make_one_trace(seen: Seen, store_url: str) -> None:
