@@ -79,6 +79,7 @@ from .agents.middleware._background_agents import BackgroundAgents as Background
 from .agents.middleware._budget import BudgetNotice as BudgetNotice
 from .agents.middleware._budget import WrapUp as WrapUp
 from .agents.middleware._compaction import Compaction as Compaction
+from .agents.middleware._skills import Skills as Skills
 from .agents.middleware._tool_search import ToolSearch as ToolSearch
 from .agents.middleware._workspace import Workspace as Workspace
 from .agents.models._anthropic import AnthropicModel as AnthropicModel
