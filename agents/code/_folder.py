@@ -57,7 +57,7 @@ def read_file(work_dir: str | os.PathLike[str], name: str, *, limit: int = MAX_R
     finally:
         os.close(descriptor)
     if len(data) > limit:
-        raise OSError(f'"{name}" is larger than the limit of {limit:,} bytes.')
+        raise OSError(f'"{name}" is larger than {limit:,} bytes, which is the limit.')
     return data
 
 

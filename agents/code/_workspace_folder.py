@@ -1,7 +1,7 @@
 """Running code on a run's workspace, which is copied to a work folder and back."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +28,7 @@ async def has_workspace(ctx: Context[Any]) -> bool:
     )
 
 
-async def run_in_workspace(
+async def run_on_a_copy(
     ctx: Context[Any],
     sandbox: Sandbox,
     code: str,
@@ -36,20 +36,25 @@ async def run_in_workspace(
     timeout: float,
     lent: Mapping[str, bytes] | None = None,
 ) -> Execution:
-    """Each call has a folder of its own, and stores what it changed. `lent` files are there too, and never stored."""
-    before, lent = await ctx.files.read_all(), lent or {}
+    """Run code in a fresh folder. If the run has a workspace, that is copied there, and what changes is stored.
+
+    `lent` files are there too. Nothing in their top folders is stored or reported.
+    """
+    is_kept, lent = await has_workspace(ctx), lent or {}
+    before, apart = await ctx.files.read_all() if is_kept else {}, tuple({f"{name.split('/')[0]}/" for name in lent})
     scratch = TemporaryDirectory(prefix="covey-work-", ignore_cleanup_errors=True)
     try:
         folder = Path(scratch.name)
         await asyncio.to_thread(_fill, folder, {**before, **lent})
         execution = await sandbox.run(code, language, work_dir=folder, timeout=timeout)
-        problems = await _keep(ctx, folder, before, [name for name in execution.files if name not in lent])
+        changed = tuple(name for name in execution.files if not name.startswith(apart))
+        problems = await _keep(ctx, folder, before, changed) if is_kept else []
     finally:
         with anyio.CancelScope(shield=True), suppress(RecursionError):  # as in `Sandbox.run`
             await anyio.to_thread.run_sync(scratch.cleanup)
     if len(problems) > _MOST_PROBLEMS:
         problems[_MOST_PROBLEMS:] = [f"[Nor were {len(problems) - _MOST_PROBLEMS} more files.]"]
-    return replace(execution, output="\n".join([execution.output, *problems]))
+    return replace(execution, files=changed, output="\n".join([execution.output, *problems]))
 
 
 def _fill(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -57,7 +62,7 @@ def _fill(folder: Path, files: Mapping[str, bytes]) -> None:
         write_file(folder, name, data)
 
 
-async def _keep(ctx: Context[Any], folder: Path, before: Mapping[str, bytes], changed: list[str]) -> list[str]:
+async def _keep(ctx: Context[Any], folder: Path, before: Mapping[str, bytes], changed: Sequence[str]) -> list[str]:
     """Store what the code has changed. Return a note on each file that the workspace could not take."""
     gone = await asyncio.to_thread(lambda: [name for name in before if not is_file(folder, name)])
     for name in gone:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from covey.agents.code._blocks import LANGUAGES, Language
-from covey.agents.code._folder import MAX_READ, read_file, snapshot, write_file
+from covey.agents.code._folder import MAX_READ, read_file, snapshot
 from covey.agents.memory._decoding import Unreadable, decode
 from covey.agents.middleware._front_matter import InvalidSkill, parse_skill
 from covey.runtime._errors import DefinitionError
@@ -40,9 +40,8 @@ class Skill:
         except Unreadable:
             raise InvalidSkill("It is not text, or not in an encoding that is known. Save text as UTF-8.") from None
 
-    def copy_to(self, work_dir: Path, below: str) -> None:
-        for name in self.files:
-            write_file(work_dir, f"{below}/{name}", read_file(self.folder, name))
+    def contents(self, below: str) -> dict[str, bytes]:
+        return {f"{below}/{name}": read_file(self.folder, name) for name in self.files}
 
     def _language(self, name: str) -> Language | None:
         if suffix := PurePosixPath(name).suffix:

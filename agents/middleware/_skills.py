@@ -3,18 +3,15 @@
 import math
 import os
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import anyio
 
 from covey.agents.calls._middleware import Middleware
 from covey.agents.code._choice import resolve_sandbox
-from covey.agents.code._execution import Execution
 from covey.agents.code._sandbox import DEFAULT_TIMEOUT, Sandbox, check_timeout
+from covey.agents.code._workspace_folder import run_on_a_copy
 from covey.agents.core._errors import ToolError
 from covey.agents.core._transcript import text_size
 from covey.agents.engine._context import Context
@@ -23,7 +20,9 @@ from covey.agents.middleware._skill_folder import MAIN, Skill, load_skills
 from covey.agents.tools._tool import ApprovalRule, Tool, tool
 from covey.runtime._errors import DefinitionError, did_you_mean
 
-PART, LONGEST_ARGUMENTS = 40_000, 100_000
+PART = 18_000
+"""Characters that are read at a time. It is less than a workspace's page, so that a part is not saved as a file."""
+LONGEST_ARGUMENTS = 100_000
 _COPIES = ".skills"
 _BRIEF = "You have these skills. When a task fits one, call read_skill first, and follow the instructions it gives."
 _LAUNCHER = """\
@@ -108,7 +107,7 @@ class Skills(Middleware):
             raise ToolError(f'"{name}" cannot be read. {getattr(error, "strerror", None) or error}') from None
         return _part_of(text or "The file is empty.", part)
 
-    async def _run_script(self, skill: str, script: str, arguments: tuple[str, ...] = ()) -> str:
+    async def _run_script(self, ctx: Context[Any], skill: str, script: str, arguments: tuple[str, ...] = ()) -> str:
         """Run one of a skill's scripts, and get its exit code and what it printed.
 
         Args:
@@ -121,22 +120,12 @@ class Skills(Middleware):
         if sum(text_size(each) + 1 for each in arguments) > LONGEST_ARGUMENTS or "\0" in "".join(arguments):
             raise ToolError(f"Arguments may have {LONGEST_ARGUMENTS:,} bytes in all, and no NUL character.")
         values = (home, list(found.scripts), found.scripts[name] == "python", [f"{home}/{name}", *arguments])
-        execution = await self._run_in_folder(found, home, _LAUNCHER.format(ascii(values)))
-        made = tuple(each for each in execution.files if not each.startswith(f"{_COPIES}/"))
-        report = str(replace(execution, files=made))
+        copies = await anyio.to_thread.run_sync(found.contents, home)
+        launcher = _LAUNCHER.format(ascii(values))
+        execution = await run_on_a_copy(ctx, self._sandbox, launcher, "python", self._timeout, copies)
         if not execution.ok:
-            raise ToolError(report)
-        return report
-
-    async def _run_in_folder(self, skill: Skill, home: str, code: str) -> Execution:
-        """Run `code` in a fresh work folder, which has a copy of the skill at `home`."""
-        folder = TemporaryDirectory(prefix="covey-skill-", ignore_cleanup_errors=True)
-        try:
-            await anyio.to_thread.run_sync(skill.copy_to, Path(folder.name), home)
-            return await self._sandbox.run(code, work_dir=folder.name, timeout=self._timeout)
-        finally:
-            with anyio.CancelScope(shield=True), suppress(RecursionError):
-                await anyio.to_thread.run_sync(folder.cleanup)
+            raise ToolError(str(execution))
+        return str(execution)
 
     def _skill(self, name: str) -> Skill:
         if name not in self._skills:

@@ -1,5 +1,6 @@
 import asyncio
 import random
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -7,6 +8,7 @@ import pytest
 
 from covey import (
     Agent,
+    BackgroundAgents,
     Budget,
     BudgetExceeded,
     Budgets,
@@ -21,6 +23,7 @@ from covey import (
     Runtime,
     Swarm,
     ToolError,
+    WrapUp,
     tool,
 )
 from covey.runtime.runs._budget_document import BudgetDocument
@@ -215,7 +218,19 @@ class Chaos(ScriptedModel):
 
     def respond(self, request):
         wanted = [each for each in request.tools if self.rng.random() < 0.5]
-        return [ToolCall(each.name, {} if each.name.startswith("transfer") else {"task": "x"}) for each in wanted]
+        return [ToolCall(each.name, self.arguments_for(each.name, request)) for each in wanted]
+
+    def arguments_for(self, name, request):
+        if name == "start_task":
+            return {"agent": self.rng.choice(re.findall(r"^- (\S+)", request.messages[0].text, re.M)), "task": "x"}
+        number = self.rng.randint(1, 2)
+        about_tasks = {
+            "check_tasks": {},
+            "message_task": {"number": number, "text": "x"},
+            "cancel_task": {"number": number + 1},
+            "collect_tasks": {"numbers": [number]},
+        }
+        return about_tasks.get(name, {} if name.startswith("transfer") else {"task": "x"})
 
     async def search(self, ctx: Context, task: str) -> str:
         """A paid service, which may fail after it has billed. It may go on to use an agent."""
@@ -275,19 +290,22 @@ def random_team(rng, model, depth, names):
         tools = [*paid, *rng.choice([[embedder.look_up], []])]
         return Agent(name, budget=budget, tools=tools, **agent, **rng.choice(uses))
     members = [random_team(rng, model, rng.randrange(depth), names) for _ in range(rng.randint(2, 4))]
-    match rng.randrange(4):
+    agent["middleware"] = [WrapUp()] if rng.random() < 0.2 else []
+    match rng.randrange(5):
         case 0:
             return Parallel(members, name=name, budget=budget, until=rng.choice(["all", "first", 2]))
         case 1:
             return Pipeline(members, name=name, budget=budget)
         case 2:
             return Agent(name, budget=budget, tools=[member.as_tool() for member in members], **agent)
+        case 3:
+            return Agent(name, budget=budget, tools=[BackgroundAgents(members)], **agent)
     return Swarm([Agent(f"{name}-door", handoffs=members, **agent), *members], name=name, budget=budget)
 
 
 @pytest.mark.parametrize("seeds", [range(start, start + 50) for start in range(0, 200, 50)], ids=str)
 async def test_random_trees_never_pass_a_limit_leak_a_reservation_or_deadlock(seeds):
-    statuses, embedded = set(), 0
+    statuses, embedded, happened = set(), 0, set()
     for seed in seeds:
         rng = random.Random(seed)
         model = Chaos(rng)
@@ -317,8 +335,10 @@ async def test_random_trees_never_pass_a_limit_leak_a_reservation_or_deadlock(se
             for each in run._driver.steps.ledger._balances.values():
                 assert each.free == {q: n - each.spent.get(q, 0) for q, n in each.account.limits.items()}, seed
             assert not run._driver.journal.in_flight, seed
+            happened |= {event.type for event in run._driver.journal.events}
         statuses, embedded = statuses | {result.status for result in results}, embedded + model.embedder.calls
     assert statuses >= {"completed", "exhausted", "cancelled"} and embedded
+    assert happened >= {"background_started", "steered", "background_ended"}
 
 
 async def test_a_named_budget_needs_a_runtime_and_may_share_an_agents_name():

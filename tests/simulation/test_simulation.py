@@ -17,11 +17,12 @@ from covey.runtime.runs._ledger import Ledger
 from covey.runtime.runs._shared import SharedBudgets
 from covey.runtime.stores._memory_runs import MemoryRuns
 from simulation.faults import FAULTS, NETWORK_FAULTS
-from simulation.plan import BLOCKS, CALLS, FUNCTIONS, STEPS, TEAMS
+from simulation.plan import BLOCKS, CALLS, FUNCTIONS, LONG_WORK_STEPS, STEPS, TEAMS
 from simulation.seeds import simulate
 
 SEEDS = range(300)
 CONSTRUCTS = (*TEAMS, *FUNCTIONS, *CALLS, *BLOCKS, "agent", "remote", "as_tool", *(f"{kind} step" for kind in STEPS))
+CONSTRUCTS += ("background task", *(f"{kind} step" for kinds in LONG_WORK_STEPS.values() for kind in kinds))
 CONSEQUENCES = (
     *("takeover", "lost frame", "early signal", "late signal", "signal set aside"),
     *(f"run {status}" for status in ("waiting", "exhausted", "failed", "cancelled", "completed")),

@@ -1,8 +1,10 @@
 """The tools of generated programs. Their `deps` are the `Program`, and their `site` says which part is calling."""
 
+from functools import partial
+
 from pydantic import BaseModel
 
-from covey import Context, tool
+from covey import Context, Embedder, Price, tool
 from simulation.values import mix
 
 FEE = 70
@@ -27,6 +29,26 @@ async def paid_work(ctx: Context, site: int, value: str) -> str:
     result = await ctx.deps.world.call_tool(site, value, usd=FEE)
     await ctx.spend(usd=f"{FEE}e-6")
     return result
+
+
+class PaidEmbedder(Embedder):
+    name, price = "paid", Price(input=FEE, output=0)
+
+    def __init__(self, bill) -> None:
+        self._bill = bill
+
+    def input_bound(self, texts) -> int:
+        return len(texts)
+
+    async def embed(self, texts) -> list[list[float]]:
+        await self._bill(FEE * len(texts))
+        return [[1.0] for _ in texts]
+
+
+async def embedding_work(ctx: Context, site: int, value: str) -> str:
+    world = ctx.deps.world
+    await PaidEmbedder(partial(world.call_embedder, site)).embed([value])
+    return await world.call_tool(site, value)
 
 
 async def filed_work(ctx: Context, site: int, value: str) -> str:
@@ -54,6 +76,7 @@ TOOLS = {
     "once": tool(work, name="once"),
     "paid": tool(paid_work, name="paid", idempotent=True, cost="100e-6"),
     "paid_once": tool(paid_work, name="paid_once", cost="100e-6"),
+    "embeds": tool(embedding_work, name="embeds", idempotent=True),
     "filed": tool(filed_work, name="filed", idempotent=True),
     "approval": tool(work, name="approval", approval=True),
     "retried": tool(work, name="retried", retries=2),

@@ -77,6 +77,10 @@ class World:
         self.results[site] = mix(site, value)
         return self.results[site]
 
+    async def call_embedder(self, site: int, usd: int) -> None:
+        self.note(f"site {site} embeds")
+        await self._pay(self.plan.sites[site], {"usd": usd})
+
     def fresh(self) -> str:
         return f"{self.source.getrandbits(24):x}"
 
@@ -87,6 +91,9 @@ class World:
     async def _work(self, part: Part, cost: dict[str, int]) -> None:
         self.note(f"site {part.site} runs")
         self.started[part.site] += 1
+        await self._pay(part, cost)
+
+    async def _pay(self, part: Part, cost: dict[str, int]) -> None:
         for account in part.scope.accounts:
             (spent := self.spent[account]).update(cost)
             for quantity, limit in self.limits.get(account, {}).items():

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from covey import Agent, Approve, DefinitionError, Runtime, Skills, TeamFileError, load_team, save_team
+from covey import Agent, Approve, DefinitionError, Runtime, Skills, TeamFileError, Workspace, load_team, save_team
 from covey.code import Bubblewrap, SandboxUnavailable, Subprocess
 from covey.testing import ScriptedModel, ToolCall
+from support.long_work import call, playing
 from support.sandboxes import require
 from support.scripts import Listener, calls_then_reports
 
@@ -64,7 +65,7 @@ async def test_only_names_and_descriptions_are_shown_until_a_skill_is_read(tmp_p
 
 
 async def test_a_long_file_is_read_whole_in_parts(tmp_path):
-    text = " ".join(map(str, range(20_000)))
+    text = " ".join(map(str, range(9000)))
     skills = tea(tmp_path, {"long.txt": text})
     parts = [await use(skills, "read_skill_file", path="long.txt", part=part) for part in range(5)]
     assert "".join(part.partition("\n[This is part")[0] for part in parts[1:4]) == text
@@ -224,3 +225,10 @@ async def test_the_manuals_skill_works(tmp_path):
     skills = Skills(write(tmp_path, {"SKILL.md": main, "scripts/count.py": script}), sandbox="subprocess")
     call = {"skill": "word-count", "script": "scripts/count.py", "arguments": ["to be or not to be"]}
     assert (await use(skills, "run_skill_script", **call)).endswith("6\n")
+
+
+async def test_a_script_works_on_the_runs_files_and_the_skill_is_not_stored_with_them(tmp_path, sandbox):
+    script = "open('loud', 'w').write(open('note').read().upper())\nopen('.skills/tea/cache', 'w')"
+    steps = call("write_file", path="note", text="tea"), call("run_skill_script", skill="tea", script="shout.py")
+    agent = Agent("a", model=playing(*steps), tools=[Workspace(), tea(tmp_path, {"shout.py": script}, sandbox)])
+    assert (await agent.run("go")).files == {"loud": b"TEA", "note": b"tea"}
