@@ -22,6 +22,7 @@ from .agents.core._events import Noted as Noted
 from .agents.core._events import Progress as Progress
 from .agents.core._events import QuestionAnswered as QuestionAnswered
 from .agents.core._events import QuestionAsked as QuestionAsked
+from .agents.core._events import ReasoningDelta as ReasoningDelta
 from .agents.core._events import RunEnded as RunEnded
 from .agents.core._events import RunResumed as RunResumed
 from .agents.core._events import RunStarted as RunStarted
@@ -29,6 +30,7 @@ from .agents.core._events import SignalReceived as SignalReceived
 from .agents.core._events import SignalRejected as SignalRejected
 from .agents.core._events import TextDelta as TextDelta
 from .agents.core._events import TextReset as TextReset
+from .agents.core._events import ToolCallDelta as ToolCallDelta
 from .agents.core._events import ToolFinished as ToolFinished
 from .agents.core._events import ToolStarted as ToolStarted
 from .agents.core._events import TurnStarted as TurnStarted

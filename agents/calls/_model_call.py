@@ -9,7 +9,8 @@ from time import monotonic
 from typing import Any
 
 from covey.agents.calls._rate_limited import within_limit
-from covey.agents.core._events import ModelFinished, ModelStarted, TextDelta, TextReset
+from covey.agents.calls._reply_stream import ReplyStream
+from covey.agents.core._events import ModelFinished, ModelStarted
 from covey.agents.core._messages import Message
 from covey.agents.core._tool_arguments import read_calls
 from covey.agents.core._transcript import Transcript
@@ -20,7 +21,7 @@ from covey.agents.models._media import is_pdf
 from covey.agents.models._media_notes import with_notes
 from covey.agents.models._model import Model, ModelError, Reply, Request, Schema
 from covey.agents.models._pool import ModelPool, ModelSpec
-from covey.agents.models._reasoning import AnswerStream, is_unfinished_thought, separated
+from covey.agents.models._reasoning import is_unfinished_thought, separated
 from covey.agents.models._reservation import Reservation
 from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Amounts
@@ -125,16 +126,17 @@ class _Call:
     """The attempts at one step. The model, request and reservation are those of the attempt in progress."""
 
     def __init__(self, turn: Turn, path: str, for_user: bool, counted: Counted | None, least_cap: int) -> None:
-        self._turn, self._path, self._for_user, self._counted = turn, path, for_user, counted
-        self._least_cap = least_cap
-        self._streamed, self._began = bool(turn.run.steps.failures(path)), monotonic()
+        self._turn, self._path, self._counted = turn, path, counted
+        self._least_cap, self._began = least_cap, monotonic()
+        self._stream = ReplyStream(turn, path, for_user) if turn.request.streaming else None
 
     async def retrying(self, model: Model, request: Request) -> ModelFinished:
         run, self._request = self._turn.run, request
         if model.cache and (reply := await model.cache.get(run.scope, model.cache_name, request)):
             reply = separated(reply)
-            if stream := self._start_text():
-                stream.finish(reply.text)
+            if self._stream:
+                self._stream.begin()
+                self._stream.finish(reply)
             run.steps.finish(finished := replace(self._finished(model, reply, {}), cached=True))
             return finished
         if request.messages.media and any(map(is_pdf, request.messages.media)):
@@ -183,9 +185,10 @@ class _Call:
         model, request, grant = self._model, self._request, attempt.grant
         if grant.units != request.max_tokens:
             request = replace(request, max_tokens=grant.units)
-        stream = self._start_text()
+        if stream := self._stream:
+            stream.begin()
         try:
-            written = await model.complete(request, stream.feed if stream else None)
+            written = await model.complete(request, stream)
         except ModelError as error:
             if error.usage is not None:
                 attempt.cost = self._reservation.settle(error.usage, request.max_tokens)
@@ -199,7 +202,7 @@ class _Call:
                 self._counted.model, self._counted.request = model, request
                 self._counted.overestimate = model.input_bound(request) - reply.usage.input_tokens - _DRIFT
         if stream:
-            stream.finish(reply.text)
+            stream.finish(reply)
         if reply.truncated and grant.shortage:
             if reply.text and self._counted:
                 self._turn.say(Message("assistant", reply.text, self._turn.member.name))
@@ -223,19 +226,3 @@ class _Call:
         return ModelFinished(
             agent=agent, path=self._path, model=model.name, message=message, truncated=reply.truncated, spent=spent
         )
-
-    def _start_text(self) -> AnswerStream | None:
-        """The receiver of an attempt's streamed text, or None. A retry first discards the earlier attempt's text."""
-        if not self._turn.request.streaming:
-            return None
-        if self._streamed:
-            self._reset_text()
-        return AnswerStream(self._add_text, self._reset_text)
-
-    def _add_text(self, text: str) -> None:
-        self._streamed, turn = True, self._turn
-        turn.run.steps.emit(TextDelta(agent=turn.member.name, path=self._path, text=text, for_user=self._for_user))
-
-    def _reset_text(self) -> None:
-        self._streamed, turn = False, self._turn
-        turn.run.steps.emit(TextReset(agent=turn.member.name, path=self._path, for_user=self._for_user))

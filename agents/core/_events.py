@@ -168,10 +168,31 @@ class TextDelta(Event):
 
 
 @dataclass(kw_only=True)
+class ReasoningDelta(Event):
+    """A piece of what a model thinks before it answers. `for_user` is as for the text of the same reply."""
+
+    text: str
+    for_user: bool = True
+
+
+@dataclass(kw_only=True)
+class ToolCallDelta(Event):
+    """A piece of the JSON `arguments` of the call at `index` in a reply. Nothing has validated or allowed it yet."""
+
+    index: int
+    tool: str
+    arguments: str
+    for_user: bool = True
+
+
+@dataclass(kw_only=True)
 class TextReset(Event):
-    """The text of the reply at this path is void: it is about to be written again."""
+    """The text, reasoning and calls streamed at this path are void: the reply is about to be written again."""
 
     for_user: bool = True
+
+
+Delta = TextDelta | ReasoningDelta | ToolCallDelta
 
 
 @dataclass(kw_only=True)

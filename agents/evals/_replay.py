@@ -6,7 +6,7 @@ from typing import Any
 
 from covey.agents.core._budget import Budget, write_budget
 from covey.agents.core._contexts import shown_context
-from covey.agents.core._events import ModelStarted, RunEnded, RunResumed, RunStarted, TextDelta, TextReset
+from covey.agents.core._events import Delta, ModelStarted, RunEnded, RunResumed, RunStarted, TextReset
 from covey.agents.evals._case import Case
 from covey.agents.members._member import Member
 from covey.agents.models._model import ModelError
@@ -36,7 +36,7 @@ async def case_from_run(runtime: Runtime, run_id: str, *, scope: str = "", **fie
     if snapshot.ended is None:
         raise RunConflict(f'Run "{run_id}" is still running. Make a case of it when it has stopped.')
     started = replace(await manager.standalone(snapshot), streaming=False)
-    middle = [event for event in snapshot.events[1:-1] if not isinstance(event, TextDelta | TextReset | RunEnded)]
+    middle = [event for event in snapshot.events[1:-1] if not isinstance(event, Delta | TextReset | RunEnded)]
     events = [started, *middle, replace(snapshot.ended, kept=0, transcript=[])]
     given = {"task": started.task.text, "media": started.task.media, "history": started.history}
     journal = tuple(event.to_dict() for event in events)

@@ -9,8 +9,10 @@ from typing import Any, Literal, Unpack
 from covey.agents.core._messages import Media, Message, ToolCall
 from covey.agents.core._usage import Usage
 from covey.agents.models import _media
+from covey.agents.models._anthropic_stream import MessageStream
 from covey.agents.models._endpoint import AnthropicEndpoint, Json
 from covey.agents.models._hosted import HostedModel, Options, Stream
+from covey.agents.models._listener import Listener
 from covey.agents.models._model import Model, ModelError, Reply, Request, Schema
 from covey.agents.models._reports import count
 from covey.agents.models._strict import is_recursive, schema_instruction, strict
@@ -153,8 +155,8 @@ class AnthropicModel(HostedModel):
             return {"type": "text", "text": _media.as_text(media)}
         raise self._unsupported_media(media)
 
-    def _stream(self, body: Json) -> Stream:
-        return _MessageStream()
+    def _stream(self, body: Json, listener: Listener) -> Stream:
+        return MessageStream(listener)
 
     def _reply(self, response: Json, body: Json) -> Reply:
         stop = response.get("stop_reason")
@@ -188,44 +190,6 @@ class AnthropicModel(HostedModel):
             return None
         thought = count(report.get("output_tokens_details"), "thinking_tokens")
         return Usage(read, count(report, "output_tokens"), cached, written, thought)
-
-
-class _MessageStream:
-    begun = True
-
-    def __init__(self) -> None:
-        self._blocks: dict[int, Json] = {}
-        self._usage: Json = {}
-        self._stop: Json = {}
-        self._ended = False
-
-    def feed(self, event: Json) -> str:
-        match event.get("type"):
-            case "message_start":
-                # Its output count is only that of the first piece.
-                self._usage = (event["message"].get("usage") or {}) | {"output_tokens": None}
-            case "content_block_start":
-                self._blocks[event["index"]] = event["content_block"]
-                return str(event["content_block"].get("text", ""))
-            case "content_block_delta":
-                block, delta = self._blocks[event["index"]], event["delta"]
-                for field in ("text", "thinking", "signature"):
-                    if field in delta:
-                        block[field] = block.get(field, "") + delta[field]
-                if piece := delta.get("partial_json"):
-                    block["input"] = block["input"] + piece if isinstance(block["input"], str) else piece
-                return str(delta.get("text", ""))
-            case "message_delta":
-                self._stop |= {key: value for key, value in event["delta"].items() if value}
-                self._usage |= {key: value for key, value in (event.get("usage") or {}).items() if value is not None}
-            case "message_stop":
-                self._ended = True
-        return ""
-
-    def whole(self) -> Json | None:
-        if not (self._ended and "stop_reason" in self._stop):
-            return None
-        return {**self._stop, "content": list(self._blocks.values()), "usage": self._usage}
 
 
 def _text(text: str) -> list[Json]:

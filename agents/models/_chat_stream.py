@@ -5,12 +5,14 @@ from typing import Any
 
 from covey.agents.core._tool_arguments import is_whole
 from covey.agents.models._endpoint import DONE, Json
+from covey.agents.models._listener import Listener
 
 
 class ChatStream:
     begun = True
 
-    def __init__(self) -> None:
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
         self._texts: dict[str, list[str]] = {"content": [], "refusal": [], "reasoning_content": []}
         self._thoughts: list[str] = []
         self._extra: Json = {}
@@ -34,7 +36,9 @@ class ChatStream:
         for field, pieces in self._texts.items():
             if piece := delta.get(field):
                 pieces.append(text_of(piece))
-        self._thoughts.append(reasoning_of(delta))
+        if thought := reasoning_of(delta):
+            self._thoughts.append(thought)
+            self._listener.reasoning(thought)
         for piece in delta.get("tool_calls") or ():
             self._add_to_call(piece)
         for piece in delta.get("reasoning_details") or ():
@@ -51,7 +55,7 @@ class ChatStream:
             arguments = json.dumps(arguments)
         call = self._continued(index, call_id, name, arguments)
         if call is None:
-            call = {"id": "", "index": index, "function": {"name": "", "arguments": ""}}
+            call = {"id": "", "index": index, "place": len(self._calls), "function": {"name": "", "arguments": ""}}
             self._calls.append(call)
         if index is not None:
             self._by_index[index] = call
@@ -59,6 +63,7 @@ class ChatStream:
         if name and name != call["function"]["name"]:
             call["function"]["name"] += name
         call["function"]["arguments"] += arguments
+        self._listener.arguments(call["place"], call["function"]["name"], arguments)
         if piece.get("extra_content"):
             call["extra_content"] = piece["extra_content"]
 

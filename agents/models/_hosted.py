@@ -15,6 +15,7 @@ from covey.agents.models._cache import ResponseCache
 from covey.agents.models._endpoint import Address, Endpoint, Json, MalformedResponse
 from covey.agents.models._failures import MediaRefused, ReasoningRefused, error_in_reply
 from covey.agents.models._limits import RateLimit
+from covey.agents.models._listener import Listener, listener_of
 from covey.agents.models._model import Model, ModelError, Reply, Request
 from covey.agents.models._price import Billing, Price, unpriced
 from covey.agents.models._price_list import listed_price
@@ -219,7 +220,7 @@ class HostedModel(Model):
         raise self._endpoint.without_key(failure)
 
     async def _post_streaming(self, body: Json, on_text: Callable[[str], None] | None) -> Reply:
-        stream = self._stream(body)
+        stream = self._stream(body, listener_of(on_text))
 
         def on_event(event: Json) -> None:
             try:
@@ -295,8 +296,8 @@ class HostedModel(Model):
     def _body(self, request: Request, settings: Json) -> Json: ...
 
     @abstractmethod
-    def _stream(self, body: Json) -> Stream:
-        """A reader for one stream. It may add to `body` what streaming needs."""
+    def _stream(self, body: Json, listener: Listener) -> Stream:
+        """A reader that tells `listener` of reasoning and calls. It may add to `body` what streaming needs."""
 
     @abstractmethod
     def _reply(self, response: Json, body: Json) -> Reply:

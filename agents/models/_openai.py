@@ -15,6 +15,7 @@ from covey.agents.models._chat_stream import ChatStream, reasoning_of, text_of
 from covey.agents.models._endpoint import Endpoint, Json, OpenAIEndpoint, encode
 from covey.agents.models._failures import GenerationRejected, NeedsResponsesAPI
 from covey.agents.models._hosted import HostedModel, Options, Stream
+from covey.agents.models._listener import Listener
 from covey.agents.models._model import ModelError, Reply, Request
 from covey.agents.models._quirks import quirks_for
 from covey.agents.models._reports import count, detailed
@@ -168,11 +169,11 @@ class OpenAIModel(HostedModel):
             return {"type": "text", "text": _media.as_text(media)}
         raise self._unsupported_media(media)
 
-    def _stream(self, body: Json) -> Stream:
+    def _stream(self, body: Json, listener: Listener) -> Stream:
         wanted = {"include_usage": True} if self._quirks.takes_stream_options else None
         if body.setdefault("stream_options", wanted) is None:
             del body["stream_options"]
-        return ChatStream()
+        return ChatStream(listener)
 
     def _reply(self, response: Json, body: Json) -> Reply:
         choice = response["choices"][0]

@@ -32,16 +32,21 @@ def is_unfinished_thought(reply: Reply) -> bool:
 
 
 class AnswerStream:
-    """Takes a reply's text piece by piece, and passes on only what follows its reasoning.
+    """Takes a reply's text piece by piece, and passes on its reasoning and the answer that follows, each on its own.
 
-    Reasoning with no opening tag looks like an answer until it ends, so `finish` may have to take it back.
+    Reasoning with no opening tag looks like an answer until it ends, so what was `passed` may have to be taken back.
     """
 
-    def __init__(self, on_text: Callable[[str], None], on_reset: Callable[[], None]) -> None:
-        self._on_text, self._on_reset = on_text, on_reset
+    def __init__(self, on_text: Callable[[str], None], on_reasoning: Callable[[str], None]) -> None:
+        self._on_text, self._on_reasoning = on_text, on_reasoning
         self._held = ""
         self._thinking = self._has_thought = False
         self._passed: list[str] = []
+
+    @property
+    def passed(self) -> str:
+        """All that was passed on as the answer."""
+        return "".join(self._passed)
 
     def feed(self, text: str) -> None:
         if not self._passed:
@@ -50,27 +55,24 @@ class AnswerStream:
             self._passed.append(text)
             self._on_text(text)
 
-    def finish(self, answer: str) -> None:
-        """Make what was passed on equal to `answer`, the text of the separated reply."""
-        passed = "".join(self._passed)
-        if not answer.startswith(passed):
-            self._on_reset()
-            passed = ""
-        if rest := answer[len(passed) :]:
-            self._on_text(rest)
-
     def _after_reasoning(self, text: str) -> str:
         """The start of the answer, once that has come. Until then, what may be part of a tag is held."""
         while True:
             if self._thinking:
-                _, closed, rest = text.partition(_CLOSE)
+                thought, closed, rest = text.partition(_CLOSE)
                 if not closed:
-                    self._held = text[-len(_CLOSE) :]
+                    tag = text.rfind("<")
+                    end = tag if tag >= 0 and _CLOSE.startswith(text[tag:]) else len(text)
+                    self._held = text[end:]
+                    self._on_reasoning(text[:end])
                     return ""
+                self._on_reasoning(thought)
                 text, self._thinking, self._has_thought = rest, False, True
             start = text.lstrip()
             if start.startswith(_OPEN):
                 text, self._thinking = start.removeprefix(_OPEN), True
+                if self._has_thought:
+                    self._on_reasoning("\n\n")
             elif _OPEN.startswith(start):
                 self._held = text
                 return ""

@@ -7,8 +7,10 @@ from covey.agents.core._usage import Usage
 from covey.agents.models import _media
 from covey.agents.models._endpoint import Json, OpenAIEndpoint, encode
 from covey.agents.models._hosted import HostedModel, Stream
+from covey.agents.models._listener import Listener
 from covey.agents.models._model import ModelError, Reply, Request
 from covey.agents.models._reports import count, detailed
+from covey.agents.models._responses_stream import ResponseStream
 from covey.agents.models._strict import as_function, json_format
 from covey.agents.models._turns import in_order, normalise, opaque_for
 
@@ -68,8 +70,8 @@ class OpenAIResponsesModel(HostedModel):
             return {"type": "input_text", "text": _media.as_text(media)}
         raise self._unsupported_media(media)
 
-    def _stream(self, body: Json) -> Stream:
-        return _ResponseStream()
+    def _stream(self, body: Json, listener: Listener) -> Stream:
+        return ResponseStream(listener)
 
     def _reply(self, response: Json, body: Json) -> Reply:
         status, reason = response.get("status"), (response.get("incomplete_details") or {}).get("reason")
@@ -107,29 +109,3 @@ class OpenAIResponsesModel(HostedModel):
         reasoning = count(report.get("output_tokens_details"), "reasoning_tokens")
         counts = read, count(report, "output_tokens"), cached, written, reasoning
         return detailed(counts, response, details, self._quirks)
-
-
-class _ResponseStream:
-    def __init__(self) -> None:
-        self.begun = False
-        self._items: list[Json] = []
-        self._response: Json | None = None
-
-    def feed(self, event: Json) -> str:
-        match event.get("type"):
-            case "response.output_item.added":
-                self.begun = True
-            case "response.output_text.delta" | "response.refusal.delta":
-                self.begun = True
-                return str(event["delta"])
-            case "response.output_item.done":
-                self.begun = True
-                self._items.append(event["item"])
-            case "response.completed" | "response.incomplete" | "response.failed":
-                self._response = event["response"] | {"output": event["response"].get("output") or self._items}
-                if self.begun and self._response.get("error"):
-                    del self._response["output"]  # An empty list would say that the model wrote nothing.
-        return ""
-
-    def whole(self) -> Json | None:
-        return self._response

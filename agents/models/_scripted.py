@@ -10,6 +10,7 @@ from covey.agents.core._messages import Media, ToolCall
 from covey.agents.core._usage import Usage
 from covey.agents.models._cache import ResponseCache
 from covey.agents.models._limits import RateLimit
+from covey.agents.models._listener import listener_of
 from covey.agents.models._model import Model, ModelError, Reply, Request
 from covey.agents.models._price import Price
 
@@ -55,6 +56,8 @@ class ScriptedModel(Model):
             reply = Reply(reply.text, reply.calls, usage, reply.truncated, reply.opaque, reply.reasoning)
         elif reply is answer:
             reply = replace(reply)  # A script may return one object many times.
+        if on_text and reply.reasoning and "think>" not in reply.text:
+            listener_of(on_text).reasoning(reply.reasoning)
         if on_text and reply.text:
             step = len(reply.text) // 3 + 1
             for start in range(0, len(reply.text), step):

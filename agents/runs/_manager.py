@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from covey.agents.core._budget import Budget
 from covey.agents.core._errors import RunInterrupted
-from covey.agents.core._events import RunStarted, TextDelta, joined_context
+from covey.agents.core._events import Delta, RunStarted, joined_context
 from covey.agents.core._recent import Recent
 from covey.agents.engine._context import calling_tool
 from covey.agents.runs._conversation import Conversation, Past
@@ -307,5 +307,5 @@ def log_left(key: RunKey, error: Exception) -> None:
 
 def _log_events(events: Sequence[Event]) -> None:
     for event in events:
-        if not isinstance(event, TextDelta):
+        if not isinstance(event, Delta):
             log.debug(event.type, run_id=event.run_id, seq=event.seq, agent=event.agent, path=event.path)

@@ -8,6 +8,7 @@ from typing import Literal
 
 from covey.agents.core._events import (
     ChargeStarted,
+    Delta,
     HandedOff,
     ModelFinished,
     ModelStarted,
@@ -17,7 +18,6 @@ from covey.agents.core._events import (
     RunEnded,
     RunResumed,
     RunStarted,
-    TextDelta,
     ToolFinished,
     ToolStarted,
     TurnStarted,
@@ -60,7 +60,7 @@ class Span:
     team: bool = False
     role: str = ""
     outcome: StepFinished | StepFailed | None = None
-    deltas: list[TextDelta] = field(default_factory=list)
+    deltas: list[Delta] = field(default_factory=list)
     spent: Amounts = field(default_factory=dict)
     tools: dict[str, None] = field(default_factory=dict)
     marks: list[Event] = field(default_factory=list)
@@ -124,7 +124,7 @@ class Timeline:
             return
         elif isinstance(event, RunEnded):
             self._end(self._root, event)
-        elif isinstance(event, TextDelta):
+        elif isinstance(event, Delta):
             if call := self._calls.get(event.path):
                 call.deltas.append(event)
         elif isinstance(event, StepFailed) and StepPath.parse(event.path) not in self.open:

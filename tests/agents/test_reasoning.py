@@ -1,13 +1,15 @@
 """Reasoning that a model leaves in its text is never taken for its answer."""
 
+import asyncio
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from covey import Agent, GroupChat, Message, Model, Reply, ResponseCache, Runtime, Summarize, TextDelta, TextReset
-from covey.agents.models._reasoning import AnswerStream, separated
 from covey.testing import ScriptedModel
+from support.streams import streamed
 
 CASES = [
     ("<think>Be brief.</think>\n\nHello", "Be brief.", "Hello"),
@@ -23,20 +25,20 @@ CASES = [
 ]
 
 
-class LetterByLetter(Model):
-    def __init__(self, text):
-        super().__init__("letters")
-        self.text = text
+class InPieces(Model):
+    def __init__(self, pieces):
+        super().__init__("pieces", retries=0)
+        self.pieces = pieces
 
     async def complete(self, request, on_text=None):
-        for letter in self.text if on_text else ():
-            on_text(letter)
-        return Reply(self.text)
+        for piece in self.pieces if on_text else ():
+            on_text(piece)
+        return Reply("".join(self.pieces))
 
 
 @pytest.mark.parametrize(("text", "reasoning", "answer"), CASES)
 async def test_the_answer_and_the_reasoning_are_kept_apart_streamed_or_not(text, reasoning, answer):
-    agent, shown = Agent("a", model=LetterByLetter(text)), ""
+    agent, shown = Agent("a", model=InPieces(text)), ""
     async with agent.stream("Hi") as run:
         async for event in run:
             if isinstance(event, TextDelta | TextReset):
@@ -46,19 +48,20 @@ async def test_the_answer_and_the_reasoning_are_kept_apart_streamed_or_not(text,
         assert (result.output, result.messages[-1].reasoning) == (answer, reasoning)
 
 
-@settings(derandomize=True, max_examples=300)
+@settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(st.sampled_from(["<think>", "</think>", "<", "/", "think>", "</th", "ink>", " ", "\n", "a"])))
-def test_however_a_reply_is_cut_into_pieces_the_stream_adds_up_to_its_answer(pieces):
-    shown = []
-    stream, answer = AnswerStream(shown.append, shown.clear), separated(Reply("".join(pieces))).text
-    for piece in pieces:
-        stream.feed(piece)
-    stream.finish(answer)
-    assert "".join(shown) == answer
+def test_however_a_reply_is_cut_into_pieces_the_stream_adds_up_to_its_answer_and_its_reasoning(pieces):
+    shown, result = asyncio.run(streamed(Agent("a", model=InPieces(pieces))))
+    if result.status == "completed":
+        assert shown.text == result.output
+        assert shown.reasoning.split() == result.messages[-1].reasoning.split()
+    else:
+        assert "in the middle of its reasoning" in str(result.error)
+        assert shown.text == ""
 
 
-async def test_reasoning_in_tags_is_never_streamed():
-    async with Agent("a", model=LetterByLetter("<think>A secret.</think>Hi")).stream("Hi") as run:
+async def test_reasoning_in_tags_is_never_streamed_as_text():
+    async with Agent("a", model=InPieces("<think>A secret.</think>Hi")).stream("Hi") as run:
         assert [event.text async for event in run if isinstance(event, TextDelta)] == ["H", "i"]
 
 

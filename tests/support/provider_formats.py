@@ -59,7 +59,8 @@ def chat(said: Said) -> Json:
 def chat_stream(said: Said) -> list[Json]:
     whole = chat(said)
     message, finish = whole["choices"][0]["message"], whole["choices"][0]["finish_reason"]
-    deltas: list[Json] = [{"role": "assistant"}, *({"content": piece} for piece in _pieces(said.text))]
+    deltas: list[Json] = [{"role": "assistant"}, *({"reasoning": piece} for piece in _pieces(said.thought))]
+    deltas += [{"content": piece} for piece in _pieces(said.text)]
     for index, call in enumerate(message.get("tool_calls", ())):
         deltas.append({"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]})
         for piece in _pieces(call["function"]["arguments"]):
@@ -116,6 +117,11 @@ def responses_stream(said: Said) -> list[Json]:
     whole = responses(said)
     events = [{"type": "response.created", "response": whole | {"status": "in_progress", "output": [], "usage": None}}]
     for index, item in enumerate(whole["output"]):
+        events.append({"type": "response.output_item.added", "output_index": index, "item": item})
+        for piece in _pieces(said.thought) if item["type"] == "reasoning" else ():
+            events.append({"type": "response.reasoning_summary_text.delta", "output_index": index, "delta": piece})
+        for piece in _pieces(item.get("arguments", "")):
+            events.append({"type": "response.function_call_arguments.delta", "output_index": index, "delta": piece})
         for piece in _pieces(said.text) if item["type"] == "message" else ():
             events.append({"type": "response.output_text.delta", "output_index": index, "delta": piece})
         events.append({"type": "response.output_item.done", "output_index": index, "item": item})

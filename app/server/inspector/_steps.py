@@ -138,7 +138,7 @@ def _call(step: Step, span: Span, requested: dict[str, Any]) -> Step:
             step.text, step.error = ("", shown(outcome.result)) if outcome.is_error else (shown(outcome.result), "")
             step.notes = _attachments(outcome.message)
         case _:
-            step.text = shown("".join(delta.text for delta in span.deltas))
+            step.text = shown("".join(delta.text for delta in span.deltas if isinstance(delta, TextDelta)))
             step.error = shown(outcome.error) if isinstance(outcome, StepFailed) else ""
     if outcome:
         step.tokens, step.usd = outcome.spent.get("tokens", 0), float(dollars(outcome.spent.get("usd", 0)))
