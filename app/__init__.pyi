@@ -83,6 +83,7 @@ from .agents.middleware._budget import WrapUp as WrapUp
 from .agents.middleware._compaction import Compaction as Compaction
 from .agents.middleware._skills import Skills as Skills
 from .agents.middleware._tool_search import ToolSearch as ToolSearch
+from .agents.middleware._web_search import WebSearch as WebSearch
 from .agents.middleware._workspace import Workspace as Workspace
 from .agents.models._anthropic import AnthropicModel as AnthropicModel
 from .agents.models._azure import AzureOpenAIModel as AzureOpenAIModel

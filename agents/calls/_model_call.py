@@ -25,6 +25,7 @@ from covey.agents.models._reasoning import is_unfinished_thought, separated
 from covey.agents.models._reservation import Reservation
 from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Amounts
+from covey.runtime.runs._accounts import spendable
 from covey.runtime.runs._steps import Attempt, recorded, step
 
 _LONGEST_WAIT = 120.0
@@ -107,19 +108,24 @@ async def call_model(
 
 def worst_case(
     turn: Turn,
-    model: ModelSpec | None,
+    model_spec: ModelSpec | None,
     messages: Transcript,
-    tools: Sequence[Schema],
-    max_tokens: int | None,
-    settings: Mapping[str, Any],
+    tools: Sequence[Schema] = (),
+    max_tokens: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    output: Schema | None = None,
 ) -> Amounts:
-    first = turn.run.runtime.service(ModelPool).for_agent(turn.member.name, model, turn.run.models)[0]
-    request = Request(messages, tools, max_tokens or first.default_max_tokens, None, settings)
-    return (
-        Reservation(first, first._billing(settings), first.input_bound(request))
-        .claim(request.max_tokens)
-        .amounts(request.max_tokens)
-    )
+    """What the first of the models would reserve for this call, if no limit lowered its `max_tokens`.
+
+    `messages` begin with the instructions. There is no "usd" if the price is not known. Raises `ModelError` if the
+    model cannot take some media.
+    """
+    model = turn.run.runtime.service(ModelPool).for_agent(turn.member.name, model_spec, turn.run.models)[0]
+    request = Request(messages, tools, max_tokens or model.default_max_tokens, output, settings or {})
+    reservation = Reservation(model, model._billing(request.settings), model.input_bound(request), request)
+    claim = reservation.claim(request.max_tokens)
+    return spendable(claim.amounts(claim.most))
 
 
 class _Call:
@@ -132,6 +138,8 @@ class _Call:
 
     async def retrying(self, model: Model, request: Request) -> ModelFinished:
         run, self._request = self._turn.run, request
+        if request.search and (reason := model._why_no_search()):
+            raise ModelError(f'Model "{model.name}" cannot use WebSearch: {reason}.', billed=False)
         if model.cache and (reply := await model.cache.get(run.scope, model.cache_name, request)):
             reply = separated(reply)
             if self._stream:
@@ -173,7 +181,7 @@ class _Call:
     def _attempt(self, model: Model) -> Awaitable[ModelFinished]:
         turn, request = self._turn, self._request
         bound = self._counted.bound(model, request) if self._counted else model.input_bound(request)
-        reservation = self._reservation = Reservation(model, model._billing(request.settings), bound)
+        reservation = self._reservation = Reservation(model, model._billing(request.settings), bound, request)
         claim = reservation.claim(request.max_tokens, self._least_cap)
         intent = ModelStarted(agent=turn.member.name, path=self._path, model=model.name, provider=model.provider)
         self._model = model
@@ -196,16 +204,20 @@ class _Call:
                 attempt.cost = {}
             raise
         reply = separated(written)
+        if reply.sources or (reply.usage and reply.usage.searches):
+            reply = replace(reply, untrusted=True)
         if reply.usage is not None:
             attempt.cost = self._reservation.settle(reply.usage, request.max_tokens)
-            if self._counted and model.repeatable_counts and not reply.usage.estimated and reply.usage.input_tokens:
+            # After a search, the count is the sum of several readings.
+            is_exact = reply.usage.input_tokens and not (reply.usage.estimated or reply.untrusted)
+            if self._counted and model.repeatable_counts and is_exact:
                 self._counted.model, self._counted.request = model, request
                 self._counted.overestimate = model.input_bound(request) - reply.usage.input_tokens - _DRIFT
         if stream:
             stream.finish(reply)
         if reply.truncated and grant.shortage:
             if reply.text and self._counted:
-                self._turn.say(Message("assistant", reply.text, self._turn.member.name))
+                self._turn.say(Message("assistant", reply.text, self._turn.member.name, untrusted=reply.untrusted))
             raise grant.shortage.error(self._turn.member.name)
         if reply.truncated and not reply.text.strip() and not reply.calls:
             raise ModelError(
@@ -223,6 +235,14 @@ class _Call:
         if calls:
             calls = read_calls(calls, truncated=reply.truncated, prefix=call_id_prefix(self._turn, self._path))
         message = Message("assistant", reply.text, agent, calls, opaque=reply.opaque, reasoning=reply.reasoning)
+        if reply.untrusted:
+            message = replace(message, sources=tuple(reply.sources), untrusted=True)
         return ModelFinished(
-            agent=agent, path=self._path, model=model.name, message=message, truncated=reply.truncated, spent=spent
+            agent=agent,
+            path=self._path,
+            model=model.name,
+            message=message,
+            truncated=reply.truncated,
+            paused=reply.paused,
+            spent=spent,
         )

@@ -17,7 +17,7 @@ async def within_limit(
     claim: Claim,
     effect: Callable[[Attempt], Awaitable[ModelFinished]],
 ) -> ModelFinished:
-    run, accounts, tokens = turn.run, turn.accounts, claim.fixed["tokens"] + claim.most
+    run, accounts, tokens = turn.run, turn.accounts, claim.fixed["tokens"] + claim.each["tokens"] * claim.most
     has_rates = limit.requests_per_minute or limit.tokens_per_minute
     shared = run.runtime.service(SharedLimits) if limit.name and has_rates else None
     if limit.name and limit.concurrency:  # The slots of a named budget are leased, so a dead node's come free.

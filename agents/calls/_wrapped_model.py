@@ -32,7 +32,8 @@ def recorded_reply(turn: Turn, key: str) -> ModelFinished | None:
     if "step" in outcome.value:
         return turn.recorded(outcome.value["step"], ModelFinished)
     message = adapter_for(Message).validate_python(outcome.value["message"])
-    return ModelFinished(agent=outcome.agent, path=outcome.path, message=message, truncated=outcome.value["truncated"])
+    truncated, paused = outcome.value["truncated"], outcome.value.get("paused", False)
+    return ModelFinished(agent=outcome.agent, path=outcome.path, message=message, truncated=truncated, paused=paused)
 
 
 async def wrapped_reply(
@@ -81,4 +82,5 @@ def _as_data(turn: Turn, key: str, message: Message, replies: dict[str, ModelFin
     opaque = message.opaque if source else None
     message = replace(message, role="assistant", name=turn.member.name, calls=calls, opaque=opaque)
     data = adapter_for(Message).dump_python(message, mode="json", exclude_defaults=True)
-    return {"message": data, "truncated": bool(source and source.truncated)}
+    paused = {"paused": True} if source and source.paused else {}
+    return {"message": data, "truncated": bool(source and source.truncated), **paused}

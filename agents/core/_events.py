@@ -121,12 +121,16 @@ class ModelStarted(StepStarted):
 
 @dataclass(kw_only=True)
 class ModelFinished(StepFinished):
-    """A model's whole reply. One from the response cache is `cached`, and has no `ModelStarted`."""
+    """A model's whole reply. One from the response cache is `cached`, and has no `ModelStarted`.
+
+    One that its provider `paused` among its searches is no answer: the agent's next call goes on with it.
+    """
 
     model: str = ""
     message: Message
     truncated: bool = False
     cached: bool = False
+    paused: bool = False
 
     @property
     def usage(self) -> Usage:

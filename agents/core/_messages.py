@@ -10,6 +10,7 @@ from zlib import crc32
 
 import pydantic
 
+from covey.agents.core._source import Source
 from covey.agents.core._values import to_text
 from covey.runtime._errors import DefinitionError
 
@@ -56,6 +57,8 @@ class Message:
 
     `opaque`, here and on a call, maps a provider to plain data that goes back to that provider alone, unchanged.
     `reasoning` is what a model thought before it wrote `text`. It is there to be read, and no model is sent it.
+    Nor is any sent `sources`, which are what a web search found for this reply. A reply is `untrusted` if its model
+    read search results, even ones that name no source.
     """
 
     role: Role
@@ -67,6 +70,8 @@ class Message:
     media: tuple[Media, ...] = ()
     opaque: dict[str, Any] | None = None
     reasoning: str = ""
+    sources: tuple[Source, ...] = ()
+    untrusted: bool = False
 
 
 Task = Any

@@ -31,7 +31,7 @@ class Usage:
 
     `input_tokens` includes `cached_tokens` (read from a prompt cache) and `cache_write_tokens`. `output_tokens`
     includes `reasoning_tokens`. `estimated` says that some call reported nothing and was charged its reservation.
-    `usd` leaves out models whose price is unknown.
+    `usd` leaves out models whose price is unknown. `searches` counts those that providers ran for `WebSearch`.
     """
 
     input_tokens: int = 0
@@ -45,6 +45,7 @@ class Usage:
     estimated: bool = False
     by_agent: dict[str, "Usage"] = field(default_factory=dict, repr=False, compare=False)
     by_model: dict[str, "Usage"] = field(default_factory=dict, repr=False, compare=False)
+    searches: int = 0
 
     @property
     def tokens(self) -> int:
@@ -67,4 +68,5 @@ def usage_of(
         estimated=bool(spent.get("estimated")),
         by_agent=by_agent or {},
         by_model=by_model or {},
+        searches=spent.get("searches", 0),
     )

@@ -128,7 +128,7 @@ class Context(Generic[State, Deps]):
 
     @property
     def untrusted(self) -> bool:
-        """Whether the run has read the result of a tool marked `untrusted`."""
+        """Whether the run has read the result of a tool marked `untrusted`, or of a web search."""
         calls = self._inner()._calls
         return calls.replayer.view.untrusted() if calls.strict and calls.is_open else self._turn.run.steps.untrusted
 

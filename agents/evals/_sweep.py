@@ -128,6 +128,9 @@ class _ModelWithSettings(Model):
     def _billing(self, settings: Mapping[str, Any]) -> Billing:
         return self._model._billing({**settings, **self._settings})
 
+    def _why_no_search(self) -> str:
+        return self._model._why_no_search()
+
     def input_bound(self, request: Request) -> int:
         return self._model.input_bound(self._with_settings(request))
 

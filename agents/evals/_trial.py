@@ -7,6 +7,7 @@ from typing import Any
 
 from covey.agents.core._events import ModelFinished, Noted, QuestionAsked, ToolFinished, ToolStarted, TurnStarted
 from covey.agents.core._messages import Message
+from covey.agents.core._retrieved import sources_in
 from covey.agents.core._tool_names import safe_name
 from covey.agents.core._values import to_text
 from covey.agents.evals._case import Case
@@ -77,9 +78,9 @@ class Trial:
 
     @cached_property
     def sources(self) -> list[Source]:
-        """Those that the case gives, and those that retrievers returned."""
+        """Those that the case gives, and those that retrievers and web searches found."""
         given = [Source(f"source#{number}", text) for number, text in enumerate(self.case.sources, 1)]
-        return list(dict.fromkeys([*given, *(Source(**row) for rows in self.notes("sources") for row in rows)]))
+        return list(dict.fromkeys([*given, *sources_in(self.events)]))
 
     def notes(self, topic: str) -> list[Any]:
         return [event.value for event in self.events if isinstance(event, Noted) and event.topic == topic]

@@ -162,6 +162,8 @@ class Agent(Member[Output]):
                     continue
                 return ending if isinstance(ending, Handoff) else self._answer_with(turn, step, ending.answer)
             turn.say(reply.message)
+            if reply.paused:
+                continue
             if self._format is None:
                 return reply.message.text
             try:

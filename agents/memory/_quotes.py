@@ -99,6 +99,8 @@ def _check(id: str, quote: str | None, sources: Sequence[Source]) -> Citation | 
     named = [source for source in sources if source.id == id]
     if not named:
         return f"No source {id} was retrieved in this run." + did_you_mean(id, {source.id for source in sources})
+    if not any(source.text for source in named):
+        return f"The text of {id} was not given, so no quote from it can be checked. Cite another source."
     if quote is None:
         return f'The citation of {id} is not closed. Write it as [{id}: "exact words"].'
     wanted = comparable(quote).strip(" .,;:")

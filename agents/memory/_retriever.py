@@ -6,7 +6,8 @@ from dataclasses import fields
 from functools import partial
 from typing import Any, Unpack, overload
 
-from covey.agents.core._events import Noted
+from covey.agents.core._events import ModelFinished, Noted
+from covey.agents.core._retrieved import SOURCES, sources_in
 from covey.agents.engine._context import Context
 from covey.agents.memory._entry import storable
 from covey.agents.memory._source import Source
@@ -33,7 +34,7 @@ class _Retriever(Tool):
         sources = sources[:MAX_SOURCES]
         room = _MAX_CHARACTERS // len(sources)
         shown = [_row(source, room) for source in sources]
-        lines = await ctx._note("sources", lambda: shown)
+        lines = await ctx._note(SOURCES, lambda: shown)
         return "\n".join([_PREFACE, *(json.dumps(line, ensure_ascii=False) for line in lines)])
 
 
@@ -56,9 +57,8 @@ def retriever(
 
 
 async def retrieved(ctx: Context[Any]) -> list[Source]:
-    """Every source that a retriever has returned to any member in this run, read from the run's journal."""
-    notes = [note for note in await ctx._turn.events(Noted) if note.topic == "sources"]
-    return list(dict.fromkeys(Source(**row) for note in notes for row in note.value))
+    """Every source that a retriever or a web search has given any member in this run, read from the run's journal."""
+    return sources_in([*await ctx._turn.events(Noted), *await ctx._turn.events(ModelFinished)])
 
 
 def _row(source: Source, room: int) -> dict[str, str]:

@@ -9,12 +9,24 @@ from typing import Any, Literal, Unpack
 from covey.agents.core._messages import Media, Message, ToolCall
 from covey.agents.core._usage import Usage
 from covey.agents.models import _media
+from covey.agents.models._anthropic_search import (
+    RESULT,
+    SEARCHING,
+    as_stored,
+    can_continue,
+    drop_loose_ends,
+    search_tool,
+    searches_in,
+    sources_in,
+    stored_blocks,
+)
 from covey.agents.models._anthropic_stream import MessageStream
 from covey.agents.models._endpoint import AnthropicEndpoint, Json
 from covey.agents.models._hosted import HostedModel, Options, Stream
 from covey.agents.models._listener import Listener
-from covey.agents.models._model import Model, ModelError, Reply, Request, Schema
+from covey.agents.models._model import HostedSearch, Model, ModelError, Reply, Request, Schema
 from covey.agents.models._reports import count
+from covey.agents.models._search import GAP
 from covey.agents.models._strict import is_recursive, schema_instruction, strict
 from covey.agents.models._thinking import THINKING, drop_stale_thinking, prompt_digest
 from covey.agents.models._turns import in_order, normalise, opaque_for
@@ -66,6 +78,9 @@ class AnthropicModel(HostedModel):
     def _caches_long(self, settings: Mapping[str, Any]) -> bool:
         return self._long_cache
 
+    def _why_no_search(self) -> str:
+        return ""
+
     def input_bound(self, request: Request) -> int:
         bound = super().input_bound(request)
         if not request.tools and (names := _called(request.messages)):
@@ -75,19 +90,15 @@ class AnthropicModel(HostedModel):
     def _body(self, request: Request, settings: Json) -> Json:
         if "cache_control" in settings:
             raise ModelError('Use AnthropicModel(prompt_cache=...) for the setting "cache_control".', billed=False)
-        turns = normalise(request.messages, _VALID_ID)
+        search, provider = request.search, self._provider
+        turns = normalise(request.messages, _VALID_ID, lambda turn: bool(search and can_continue(turn, provider)))
         system = _text(turns.pop(0).text) if turns[0].role == "system" else []
-        messages = self._messages(turns)
+        messages = self._messages(turns, has_search=bool(search))
+        if search:
+            drop_loose_ends(messages)
         body = {**settings, "model": self.name, "max_tokens": request.max_tokens, "messages": messages}
         if request.tools:
-            body["tools"] = [
-                {
-                    "name": tool.name,
-                    "description": tool.description,
-                    "input_schema": {"type": "object", **tool.parameters},
-                }
-                for tool in request.tools
-            ]
+            body["tools"] = [_tool(tool) for tool in request.tools]
         elif names := _called(turns):  # A history with calls is refused unless some tool is defined.
             body["tools"] = [{"name": name, "input_schema": {"type": "object"}} for name in names]
             body["tool_choice"] = {"type": "none"}
@@ -98,7 +109,7 @@ class AnthropicModel(HostedModel):
         if system:
             body["system"] = system
         if self._quirks.binds_thinking and any(turn.opaque for turn in turns):
-            replies = [opaque_for(turn.opaque, self._provider) for turn in turns if turn.role == "assistant"]
+            replies = [opaque_for(turn.opaque, provider) for turn in turns if turn.role == "assistant"]
             drop_stale_thinking(body, [reply.get("prompt") for reply in replies])
         if self._cache_mark:
             # The first mark is shared by all of an agent's conversations, and the second by this one's next call.
@@ -125,13 +136,17 @@ class AnthropicModel(HostedModel):
             room = max(_LEAST_THINKING, cap - max(_ROOM_TO_ANSWER, cap // 8))
             body["thinking"] = body["thinking"] | {"budget_tokens": min(body["thinking"]["budget_tokens"], room)}
 
-    def _messages(self, turns: list[Message]) -> list[Json]:
+    def _messages(self, turns: list[Message], *, has_search: bool) -> list[Json]:
         provider = self._provider
         sent: list[Json] = []
         for turn in turns:
             if turn.role == "assistant":
                 calls = [{"type": "tool_use", "id": c.id, "name": c.name, "input": c.arguments} for c in turn.calls]
-                blocks = in_order(opaque_for(turn.opaque, provider).get("layout", ()), _text(turn.text), calls)
+                kept = opaque_for(turn.opaque, provider)
+                if has_search and (searched := stored_blocks(turn, kept)):
+                    blocks = searched + calls
+                else:
+                    blocks = in_order(kept.get("layout", ()), _text(turn.text), calls)
                 while blocks[-1]["type"] in THINKING:  # A message may not end in thought.
                     blocks.pop()
                 sent.append({"role": "assistant", "content": blocks})
@@ -163,24 +178,33 @@ class AnthropicModel(HostedModel):
         if stop in ("refusal", "schema_enforcement_failed"):
             explanation = (response.get("stop_details") or {}).get("explanation")
             raise self._filtered_error(f"{stop} ({explanation})" if explanation else stop)
-        text, calls = "", []
+        blocks, text, gap, calls, spans = response["content"], "", "", [], []
         layout: list[Json | str] = []
-        for block in response["content"]:
+        for block in blocks:
             if block["type"] == "text":
-                text += block["text"]
+                if block["text"]:
+                    text, gap = text + gap + block["text"], ""
+                spans.append((len(text) - len(block["text"]), len(text)))
                 layout.append("text")
+            elif block["type"] in SEARCHING:
+                gap = GAP if text else ""
             elif block["type"] == "tool_use":
                 calls.append(ToolCall(block["name"], block["input"], block.get("id") or ""))
                 layout.append("call")
             elif block["type"] in THINKING:
                 layout.append(block)
         thoughts = [block.get("thinking") for block in layout if isinstance(block, dict)]
-        opaque = {self._provider: {"layout": layout, "prompt": prompt_digest(body)}} if thoughts else None
+        kinds, paused = {block["type"] for block in blocks}, stop == "pause_turn"
+        kept: Json = {"layout": layout} if thoughts else {}
+        if not kinds.isdisjoint(SEARCHING):
+            kept = as_stored(blocks, spans, text) | {"paused": paused}
+        opaque = {self._provider: kept | {"prompt": prompt_digest(body)}} if kept else None
         truncated = stop in ("max_tokens", "model_context_window_exceeded")
         if truncated and layout[-1:] == ["call"] and isinstance(calls[-1].arguments, dict):
             # The provider closes the JSON of a call that it cut off. Drop the brace, so that it is read as incomplete.
             calls[-1] = ToolCall(calls[-1].name, json.dumps(calls[-1].arguments)[:-1], calls[-1].id)
-        return Reply(text, calls, None, truncated, opaque, "\n\n".join(filter(None, thoughts)))
+        reasoning, sources = "\n\n".join(filter(None, thoughts)), sources_in(blocks)
+        return Reply(text, calls, None, truncated, opaque, reasoning, sources, RESULT in kinds, paused)
 
     def _usage(self, response: Json) -> Usage | None:
         report = response.get("usage")
@@ -189,12 +213,18 @@ class AnthropicModel(HostedModel):
         if not report or not read or report.get("output_tokens") is None:
             return None
         thought = count(report.get("output_tokens_details"), "thinking_tokens")
-        return Usage(read, count(report, "output_tokens"), cached, written, thought)
+        return Usage(read, count(report, "output_tokens"), cached, written, thought, searches=searches_in(response))
 
 
 def _text(text: str) -> list[Json]:
     """A text block, or none if `text` is blank, since the API refuses blank blocks."""
     return [{"type": "text", "text": text}] if text.strip() else []
+
+
+def _tool(tool: Schema) -> Json:
+    if isinstance(tool, HostedSearch):
+        return search_tool(tool)
+    return {"name": tool.name, "description": tool.description, "input_schema": {"type": "object", **tool.parameters}}
 
 
 def _called(messages: Iterable[Message]) -> list[str]:

@@ -1,7 +1,9 @@
 """Assembling a stream of Anthropic's Messages API into one response."""
 
+from covey.agents.models._anthropic_search import SEARCHING
 from covey.agents.models._endpoint import Json
 from covey.agents.models._listener import Listener
+from covey.agents.models._search import GAP
 
 
 class MessageStream:
@@ -14,7 +16,8 @@ class MessageStream:
         """The place of each call among the calls, by its place among the blocks."""
         self._usage: Json = {}
         self._stop: Json = {}
-        self._ended = False
+        self._ended = self._has_text = False
+        self._gap = ""
 
     def feed(self, event: Json) -> str:
         match event.get("type"):
@@ -38,7 +41,9 @@ class MessageStream:
             self._calls[index] = len(self._calls)
         elif block["type"] == "thinking":
             self._listener.reasoning("\n\n" + (block.get("thinking") or ""))
-        return str(block.get("text", ""))
+        elif block["type"] in SEARCHING and self._has_text:
+            self._gap = GAP
+        return self._after_gap(block.get("text", ""))
 
     def _extend(self, index: int, delta: Json) -> str:
         block = self._blocks[index]
@@ -51,7 +56,14 @@ class MessageStream:
             block["input"] = block["input"] + piece if isinstance(block["input"], str) else piece
             if index in self._calls:
                 self._listener.arguments(self._calls[index], block["name"], piece)
-        return str(delta.get("text", ""))
+        if citation := delta.get("citation"):
+            block["citations"] = [*(block.get("citations") or ()), citation]
+        return self._after_gap(delta.get("text", ""))
+
+    def _after_gap(self, text: str) -> str:
+        if text:
+            text, self._gap, self._has_text = self._gap + text, "", True
+        return text
 
     def whole(self) -> Json | None:
         if not (self._ended and "stop_reason" in self._stop):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import anyio.to_thread
 
 from covey.agents.core._messages import Message, ToolCall
+from covey.agents.core._source import Source
 from covey.agents.core._usage import Usage
 from covey.runtime._errors import DefinitionError
 from covey.runtime._log import get_logger
@@ -54,19 +55,22 @@ class ResponseCache:
             kept = json.loads(entry)
             calls = [ToolCall(**call) for call in kept["calls"]]
             reply = Reply(kept["text"], calls, Usage(), opaque=kept["opaque"], reasoning=kept.get("reasoning", ""))
+            reply.sources = [Source(**source) for source in kept.get("sources", ())]
+            reply.untrusted = kept.get("untrusted", False)
         except (OSError, ValueError, KeyError, TypeError):
             return None  # Missing or damaged: the model is asked, and its reply takes the file's place.
         self._remember(key, entry)
         return reply
 
     async def put(self, scope: str, model_name: str, request: "Request", reply: "Reply") -> None:
-        if reply.truncated:
+        if reply.truncated or reply.paused:
             return
         key = _key(scope, model_name, request)
         calls = [asdict(call) for call in reply.calls]
         kept = {"text": reply.text, "calls": calls, "opaque": reply.opaque, "reasoning": reply.reasoning}
+        found = {"sources": [asdict(source) for source in reply.sources], "untrusted": reply.untrusted}
         try:
-            entry = json.dumps(kept).encode()
+            entry = json.dumps(kept | found).encode()
             self._remember(key, entry)
             if self._folder:
                 await anyio.to_thread.run_sync(_write, self._folder / f"{key}.json", entry)

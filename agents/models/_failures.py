@@ -56,7 +56,7 @@ class GenerationRejected(ModelError):
 # Errors after which the request may succeed in another form, recognised by the provider's message.
 _RECOVERABLE = (
     (re.compile(r"(use|only supported in( the)?) /?v1/responses|not a chat model", re.I), NeedsResponsesAPI),
-    (re.compile(r"invalid `?signature`? in `?thinking|invalid_encrypted_content", re.I), ReasoningRefused),
+    (re.compile(r"invalid `?signature`? in `?thinking|invalid[_ `]+encrypted_(content|index)", re.I), ReasoningRefused),
     (
         re.compile(
             r"image|audio|\bpdf\b|\bvision|multi-?modal|media.type|file.type|content.{0,3} must be a string", re.I

@@ -20,6 +20,7 @@ from covey.agents.models._model import Model, ModelError, Reply, Request
 from covey.agents.models._price import Billing, Price, unpriced
 from covey.agents.models._price_list import listed_price
 from covey.agents.models._quirks import PRO_MODE, Quirks, quirks_for
+from covey.agents.models._search import overcounted
 from covey.runtime._errors import DefinitionError, MissingExtra, did_you_mean
 
 # Each of these would spend tokens that were not reserved, or break the reading of the reply.
@@ -165,6 +166,8 @@ class HostedModel(Model):
         bound = super().input_bound(request) + self._hidden_tokens
         if request.tools:
             bound += self._quirks.tool_preamble
+            if request.search:  # Its input is reserved several times over, so a loose bound would cost more.
+                bound -= overcounted(request.messages, self._provider)
         if request.output:  # Its strict form names each property again, and a preamble comes with it.
             bound += request.output.size + self._quirks.tool_preamble // 2
         if self._settings or request.settings:  # Some, such as a response format, are put in the prompt.

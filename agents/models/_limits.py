@@ -45,7 +45,7 @@ class RateLimit:
 
             raise ModelError(
                 f"A request of up to {tokens:,} tokens can never fit RateLimit(tokens_per_minute="
-                f"{self.tokens_per_minute}). Raise the limit, lower max_tokens or shorten the history.",
+                f"{self.tokens_per_minute}). Raise the limit, shorten the history, or lower max_tokens or max_uses.",
                 billed=False,
             )
         permit = Permit(self, tokens)

@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from covey.agents.core._messages import Media, ToolCall
+from covey.agents.core._source import Source
 from covey.agents.core._transcript import Transcript, text_size
 from covey.agents.core._usage import Usage
 from covey.agents.models._cache import ResponseCache
@@ -31,6 +32,17 @@ class Schema:
         )
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HostedSearch(Schema):
+    """Web search that the provider runs within a call, as one of its tools. `WebSearch` describes the fields."""
+
+    max_uses: int
+    result_tokens: int
+    allowed_domains: tuple[str, ...] = ()
+    fee: int | None = None
+    """Picodollars for each search, if the user has said."""
+
+
 @dataclass(slots=True)
 class Request:
     """One call. The instructions, if any, are the first message. `max_tokens` covers reasoning too."""
@@ -41,12 +53,22 @@ class Request:
     output: Schema | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def search(self) -> HostedSearch | None:
+        """The web search among `tools`, if there is one."""
+        for tool in self.tools:
+            if type(tool) is HostedSearch:
+                return tool
+        return None
+
 
 @dataclass(slots=True)
 class Reply:
     """A whole answer. `usage` is None if the provider reported none, and `truncated` says that `max_tokens` cut it.
 
-    `reasoning` is what the model thought before it answered, where the provider lets that be read.
+    `reasoning` is what the model thought before it answered, where the provider lets that be read. `sources` are what
+    its web searches found, and `untrusted` says that it read results even if they name none. A `paused` reply is to be
+    continued by another call.
     """
 
     text: str = ""
@@ -55,6 +77,9 @@ class Reply:
     truncated: bool = False
     opaque: dict[str, Any] | None = None
     reasoning: str = ""
+    sources: Sequence[Source] = ()
+    untrusted: bool = False
+    paused: bool = False
 
 
 class ModelError(CoveyError):
@@ -111,6 +136,10 @@ class Model(ABC):
     def _billing(self, settings: Mapping[str, Any]) -> Billing:
         """How a call with an agent's `settings` is paid for."""
         return _unpriced(self.name) if self.price is None else Billing(self.price, {})
+
+    def _why_no_search(self) -> str:
+        """Why the model cannot take a request with `search`. It is empty if it can."""
+        return "only Anthropic's Messages API and OpenAI's Responses API have that. Use a model of theirs"
 
     @property
     def cache_name(self) -> str:

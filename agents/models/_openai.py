@@ -79,7 +79,17 @@ class OpenAIModel(HostedModel):
         quirks = self._quirks
         reasons_with_tools = bool(request.tools) and settings.get("reasoning_effort") != "none"
         return quirks.has_responses_api and (
-            (quirks.tools_need_responses_api and reasons_with_tools) or not RESPONSES_ONLY.isdisjoint(settings)
+            (quirks.tools_need_responses_api and reasons_with_tools)
+            or not RESPONSES_ONLY.isdisjoint(settings)
+            or request.search is not None
+        )
+
+    def _why_no_search(self) -> str:
+        if self._quirks.has_responses_api:
+            return ""
+        return (
+            "that needs the Responses API, and its address is not OpenAI's or Azure's. If the server passes that API "
+            'on to OpenAI, use "openai-responses:NAME" or OpenAIResponsesModel'
         )
 
     def _puts_schema_in_prompt(self, request: Request) -> bool:

@@ -45,6 +45,10 @@ class Price:
         """The most picodollars per input token and per output token, for a request of at most `input_bound` tokens."""
         return self._worst
 
+    def _search_fee(self) -> int | None:
+        """Picodollars for one hosted web search, if that is known."""
+        return None
+
     def __repr__(self) -> str:
         rates = {"input": self._input, "output": self._output, "cached_input": self._cached, "cache_write": self._write}
         return f"Price({', '.join(f'{name}={Decimal(rate) * 10**6 / PICO}' for name, rate in rates.items())})"

@@ -86,6 +86,10 @@ class ListedPrice(Price):
             per_input = max(per_input, dearest("cache_write_1h_mtok") or _LONG_CACHE_FACTOR * dearest("input_mtok"))
         return _pico(per_input + fee), _pico(dearest(*_OUTPUT_RATES))
 
+    def _search_fee(self) -> int | None:
+        fees = [fee for tariff in self._tariffs() if (fee := _rate(tariff, "web_searches_kcount", 0)) is not None]
+        return _pico(1000 * max(fees)) if fees else None
+
     def _tariffs(self) -> "list[ModelPrice]":
         """Every tariff in force between the start of this hour and the latest end of a call made in it."""
         hour = datetime.now(UTC).replace(minute=0, second=0, microsecond=0)

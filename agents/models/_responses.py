@@ -1,6 +1,7 @@
 """OpenAI's Responses API."""
 
 import re
+from dataclasses import replace
 
 from covey.agents.core._messages import Media, Message, ToolCall
 from covey.agents.core._usage import Usage
@@ -10,7 +11,9 @@ from covey.agents.models._hosted import HostedModel, Stream
 from covey.agents.models._listener import Listener
 from covey.agents.models._model import ModelError, Reply, Request
 from covey.agents.models._reports import count, detailed
+from covey.agents.models._responses_search import SEARCH_CALL, add_search, searches_in, sources_in
 from covey.agents.models._responses_stream import ResponseStream
+from covey.agents.models._search import GAP
 from covey.agents.models._strict import as_function, json_format
 from covey.agents.models._turns import in_order, normalise, opaque_for
 
@@ -26,6 +29,9 @@ class OpenAIResponsesModel(HostedModel):
     _path = "/responses"
     provider = "openai"
 
+    def _why_no_search(self) -> str:
+        return ""
+
     def _body(self, request: Request, settings: Json) -> Json:
         provider = self._provider
         items = [item for turn in normalise(request.messages, _VALID_ID) for item in self._items(turn, provider)]
@@ -33,8 +39,12 @@ class OpenAIResponsesModel(HostedModel):
         if not self.name.startswith(_WITHOUT_REASONING):
             body.setdefault("include", ["reasoning.encrypted_content"])
         if request.tools:
+            search = request.search
+            functions = [tool for tool in request.tools if tool is not search]
             # This API turns strict on by default, which makes every optional argument required.
-            body["tools"] = [{"type": "function", **as_function(tool), "strict": False} for tool in request.tools]
+            body["tools"] = [{"type": "function", **as_function(tool), "strict": False} for tool in functions]
+            if search:
+                add_search(body, search)
         if request.output:
             body["text"] = {**body.get("text", {}), "format": {"type": "json_schema", **json_format(request.output)}}
         return body
@@ -82,8 +92,15 @@ class OpenAIResponsesModel(HostedModel):
         text, calls, thoughts = "", [], []
         layout: list[Json | str] = []
         kept: Json = {}
+        has_searched, gap = False, ""
         for item in response["output"]:
-            if item["type"] == "message":
+            if item["type"] == SEARCH_CALL:
+                # It is not sent back, since OpenAI has stored nothing of it. Nor can the reasoning that led to it be.
+                while layout and isinstance(layout[-1], dict):
+                    layout.pop()
+                has_searched, gap = True, GAP if text else ""
+            elif item["type"] == "message":
+                text, gap = text + gap, ""
                 text += "".join(part.get("text") or part.get("refusal") or "" for part in item["content"])
                 layout.append("text")
                 if item.get("phase"):
@@ -97,7 +114,8 @@ class OpenAIResponsesModel(HostedModel):
                     layout.append(item)
                     kept["layout"] = layout
         opaque = {self._provider: kept} if kept else None
-        return Reply(text, calls, None, status == "incomplete", opaque, "\n\n".join(filter(None, thoughts)))
+        reasoning, sources = "\n\n".join(filter(None, thoughts)), sources_in(response["output"])
+        return Reply(text, calls, None, status == "incomplete", opaque, reasoning, sources, has_searched)
 
     def _usage(self, response: Json) -> Usage | None:
         report = response.get("usage")
@@ -108,4 +126,5 @@ class OpenAIResponsesModel(HostedModel):
         cached, written = count(details, "cached_tokens"), count(details, "cache_write_tokens")
         reasoning = count(report.get("output_tokens_details"), "reasoning_tokens")
         counts = read, count(report, "output_tokens"), cached, written, reasoning
-        return detailed(counts, response, details, self._quirks)
+        usage = detailed(counts, response, details, self._quirks)
+        return replace(usage, searches=searches) if (searches := searches_in(response)) else usage

@@ -2,6 +2,8 @@
 
 from covey.agents.models._endpoint import Json
 from covey.agents.models._listener import Listener
+from covey.agents.models._responses_search import SEARCH_CALL
+from covey.agents.models._search import GAP
 
 
 class ResponseStream:
@@ -13,6 +15,7 @@ class ResponseStream:
         """The place among the calls, and the tool, of each call by its place in the output."""
         self._thought: tuple[object, ...] | None = None
         """Which part of the reasoning the last piece was of."""
+        self._has_text, self._gap = False, ""
 
     def feed(self, event: Json) -> str:
         match event.get("type"):
@@ -21,8 +24,9 @@ class ResponseStream:
                 if (item := event.get("item") or {}).get("type") == "function_call":
                     self._calls[event.get("output_index")] = len(self._calls), item.get("name") or ""
             case "response.output_text.delta" | "response.refusal.delta":
-                self.begun = True
-                return str(event["delta"])
+                self.begun = self._has_text = True
+                text, self._gap = self._gap + event["delta"], ""
+                return str(text)
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 part = event.get("output_index"), event.get("summary_index"), event.get("content_index")
                 self._listener.reasoning(("" if self._thought in (None, part) else "\n\n") + event["delta"])
@@ -33,6 +37,8 @@ class ResponseStream:
             case "response.output_item.done":
                 self.begun = True
                 self._items.append(event["item"])
+                if self._has_text and event["item"].get("type") == SEARCH_CALL:
+                    self._gap = GAP
             case "response.completed" | "response.incomplete" | "response.failed":
                 self._response = event["response"] | {"output": event["response"].get("output") or self._items}
                 if self.begun and self._response.get("error"):

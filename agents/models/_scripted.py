@@ -21,7 +21,8 @@ class ScriptedModel(Model):
     """Answers with `respond(request)`, sync or async, or with the next item of a list.
 
     An answer is text, a `Reply`, a `ToolCall`, a pydantic model (sent as JSON) or an exception to raise. Where it has
-    no usage, one is made up at four bytes a token, within what was reserved.
+    no usage, one is made up at four bytes a token, within what was reserved. If the request has a `search`, a `Reply`
+    can have the `sources` that were found, and counts as one search unless its usage says otherwise.
     """
 
     def __init__(
@@ -42,6 +43,9 @@ class ScriptedModel(Model):
         ended = f'The script of model "{self.name}" has no reply left. Add one, or pass a function.'
         return lambda _: ModelError(ended, billed=False) if (answer := next(answers, None)) is None else answer
 
+    def _why_no_search(self) -> str:
+        return ""
+
     def media_bound(self, media: Media) -> int:
         return 1000
 
@@ -52,8 +56,8 @@ class ScriptedModel(Model):
         reply = self._as_reply(answer)
         if reply.usage is None:
             written = min(request.max_tokens, 1 + len(reply.text) // 4 + 8 * len(reply.calls))
-            usage = Usage(1 + request.messages.size // 4, written)
-            reply = Reply(reply.text, reply.calls, usage, reply.truncated, reply.opaque, reply.reasoning)
+            usage = Usage(1 + request.messages.size // 4, written, searches=1 if reply.sources else 0)
+            reply = replace(reply, usage=usage)
         elif reply is answer:
             reply = replace(reply)  # A script may return one object many times.
         if on_text and reply.reasoning and "think>" not in reply.text:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,9 @@ CONTINUE = Message("user", "Continue.")
 _UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
-def normalise(messages: Iterable[Message], valid_id: re.Pattern[str]) -> list[Message]:
+def normalise(
+    messages: Iterable[Message], valid_id: re.Pattern[str], is_paused: Callable[[Message], bool] = lambda _: False
+) -> list[Message]:
     """The same conversation, in which:
 
     - only the first message can be a system message, and the user speaks first and last (a result counts as the user);
@@ -20,6 +22,7 @@ def normalise(messages: Iterable[Message], valid_id: re.Pattern[str]) -> list[Me
     - each call has an id of its own that matches `valid_id`, and is followed at once by exactly one result;
     - a user message with a name says that name in its text.
 
+    A reply that `is_paused` is only the start of one, so it may be empty, come last, or have the rest of it follow.
     A history that grows keeps the shape of its earlier part, so providers' prompt caches go on matching.
     """
     turns: list[Message] = []
@@ -35,6 +38,9 @@ def normalise(messages: Iterable[Message], valid_id: re.Pattern[str]) -> list[Me
             turns.append(Message("user", "The assistant attached:", media=shown))
             shown = ()
 
+    def needs_user() -> bool:
+        return not turns or turns[-1].role == "system" or (turns[-1].role == "assistant" and not is_paused(turns[-1]))
+
     for message in messages:
         role = message.role
         if role == "tool" and (call := _answered(unanswered, message.call_id)):
@@ -44,9 +50,9 @@ def normalise(messages: Iterable[Message], valid_id: re.Pattern[str]) -> list[Me
             end_results()
         if role == "assistant":
             shown = message.media
-            if not message.calls and not message.text.strip():
+            if not message.calls and not message.text.strip() and not is_paused(message):
                 continue
-            if not turns or turns[-1].role in ("assistant", "system"):
+            if needs_user():
                 turns.append(CONTINUE)
             if message.calls:
                 calls = tuple([_valid_call(call, valid_id, ids) for call in message.calls])
@@ -60,7 +66,7 @@ def normalise(messages: Iterable[Message], valid_id: re.Pattern[str]) -> list[Me
         else:
             turns.append(_as_user(message))
     end_results()
-    if not turns or turns[-1].role in ("assistant", "system"):
+    if needs_user():
         turns.append(CONTINUE)
     return turns
 

@@ -7,6 +7,7 @@ from typing import Any
 from covey.agents.core._events import (
     ContextUpdated,
     Interjected,
+    ModelFinished,
     QuestionAnswered,
     SignalReceived,
     ToolFinished,
@@ -174,6 +175,7 @@ class RemoteLog(StepIndex):
     def _index(self, event: Event) -> None:
         super()._index(event)
         self.untrusted |= isinstance(event, ToolFinished) and event.untrusted
+        self.untrusted |= isinstance(event, ModelFinished) and event.message.untrusted
 
 
 def _present(view: FilesView | None) -> FilesView:

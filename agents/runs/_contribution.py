@@ -1,9 +1,9 @@
 """What a run leaves in its conversation at the end of a turn there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from covey.agents.core._events import ConversationJoined
+from covey.agents.core._events import ConversationJoined, ModelFinished
 from covey.agents.core._file_history import FileHistory
 from covey.agents.core._layers import layers_for
 from covey.agents.core._messages import Message
@@ -41,9 +41,9 @@ def contribution(snapshot: RunSnapshot) -> Contribution | None:
     if ended.error and ended.error["type"] == "Blocked":  # What a guard refused must not reach a model as history.
         parts: dict[int, Any] = {event.runs: [] for event in snapshot.events if isinstance(event, ConversationJoined)}
     elif started.steps_aside:
-        parts = {turn.runs: _stored(added_since(snapshot.told or [], snapshot.messages, turn.runs))}
+        parts = {turn.runs: _stored(_marked(added_since(snapshot.told or [], snapshot.messages, turn.runs), snapshot))}
     else:
-        parts = {turn.runs: _stored(snapshot.messages)}
+        parts = {turn.runs: _stored(_marked(snapshot.messages, snapshot))}
     layers = layers_for(snapshot.context, first.layers)
     files = FileHistory(snapshot.events)
     return Contribution(
@@ -58,6 +58,14 @@ def contribution(snapshot: RunSnapshot) -> Contribution | None:
         own_tags=tags_for(None, own_labels(started.labels, started.passed_on)),
         passed_tags=tags_for(None, started.passed_on),
     )
+
+
+def _marked(messages: list[Message], snapshot: RunSnapshot) -> list[Message]:
+    """A guard, middleware or a team can pass on what a model found on the web in a message of its own."""
+    if not snapshot.untrusted or not messages or any(message.untrusted for message in messages):
+        return messages
+    has_searched = any(isinstance(event, ModelFinished) and event.message.untrusted for event in snapshot.events)
+    return [*messages[:-1], replace(messages[-1], untrusted=True)] if has_searched else messages
 
 
 def _stored(messages: list[Message]) -> list[dict[str, Any]]:

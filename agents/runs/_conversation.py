@@ -49,7 +49,7 @@ class Past:
 
     def plus(self, parts: list[Any]) -> "Past":
         new = [message for part in parts for message in adapter_for(list[Message]).validate_python(part)]
-        untrusted = self.untrusted or any(message.text.startswith(UNTRUSTED) for message in new)
+        untrusted = self.untrusted or any(message.untrusted or message.text.startswith(UNTRUSTED) for message in new)
         return Past(self.runs + len(parts), self.messages.plus(new), untrusted, self.size + bytes_held(new), self.uid)
 
 

@@ -60,7 +60,7 @@ def first_request(
     own = [*started.history, started.task]
     history = earlier.messages.plus(own) if earlier else Transcript(own)
     is_marked = started.task.text.startswith(UNTRUSTED) or (
-        started.history and any(each.text.startswith(UNTRUSTED) for each in own)
+        started.history and any(each.untrusted or each.text.startswith(UNTRUSTED) for each in own)
     )
     if is_marked or (earlier and earlier.untrusted):
         steps.untrusted = True

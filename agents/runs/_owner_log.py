@@ -12,6 +12,7 @@ from covey.agents.core._events import (
     ContextUpdated,
     HandedOff,
     Interjected,
+    ModelFinished,
     QuestionAnswered,
     QuestionAsked,
     SignalReceived,
@@ -66,7 +67,7 @@ class OwnerLog(LocalStepLog):
 
     def finish(self, end: StepFinished | StepFailed) -> None:
         LocalStepLog.finish(self, end)
-        if type(end) is ToolFinished and end.untrusted:
+        if (type(end) is ToolFinished and end.untrusted) or (type(end) is ModelFinished and end.message.untrusted):
             self.untrusted = True
         elif type(end) is BackgroundStarted:
             self.has_signals = True

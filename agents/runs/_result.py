@@ -13,6 +13,8 @@ from covey.agents.core._events import ChargeStarted, ModelFinished, ModelStarted
 from covey.agents.core._file_history import FileHistory
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Wait
+from covey.agents.core._retrieved import sources_in
+from covey.agents.core._source import Source
 from covey.agents.core._usage import Usage, usage_of
 from covey.agents.core._values import to_text
 from covey.runtime._events import Amounts, Event
@@ -82,6 +84,11 @@ class Result(Generic[Output, State]):
     @cached_property
     def usage(self) -> Usage:
         return usage_in(self._events)
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        """What web searches and retrievers found in this run, for any of its members."""
+        return sources_in(self._events)
 
     @cached_property
     def truncated(self) -> bool:

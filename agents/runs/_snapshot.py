@@ -73,6 +73,8 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
             snapshot.context = apply_update(snapshot.context, event)
         elif isinstance(event, ToolFinished):
             snapshot.untrusted |= event.untrusted
+        elif isinstance(event, ModelFinished):
+            snapshot.untrusted |= event.message.untrusted
         elif isinstance(event, Interjected):
             snapshot.notes_taken += event.count
         elif isinstance(event, BackgroundStarted):

@@ -1,7 +1,8 @@
 """One answer as each protocol sends it, whole and as a stream."""
 
+import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_core import from_json
@@ -20,6 +21,10 @@ class Said:
     truncated: bool
     thought: str
     signature: str
+    searching: list[Json] = field(default_factory=list)
+    """The blocks or items of its web searches, which come before the text."""
+    citations: list[Json] = field(default_factory=list)
+    paused: bool = False
 
 
 def _pieces(text: str) -> list[str]:
@@ -80,8 +85,9 @@ def responses(said: Said) -> Json:
     if said.signature:
         summary = [{"type": "summary_text", "text": said.thought}]
         output.append({"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": said.signature})
+    output += said.searching
     if said.text:
-        content = [{"type": "output_text", "text": said.text, "annotations": []}]
+        content = [{"type": "output_text", "text": said.text, "annotations": said.citations}]
         output.append(
             {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content}
         )
@@ -100,6 +106,7 @@ def responses(said: Said) -> Json:
         "incomplete_details": {"reason": "max_output_tokens"} if said.truncated else None,
         "error": None,
         "output": output,
+        "tool_usage": {"web_search": {"num_requests": usage.searches}},
         "usage": {
             "input_tokens": usage.input_tokens,
             "output_tokens": usage.output_tokens,
@@ -122,7 +129,7 @@ def responses_stream(said: Said) -> list[Json]:
             events.append({"type": "response.reasoning_summary_text.delta", "output_index": index, "delta": piece})
         for piece in _pieces(item.get("arguments", "")):
             events.append({"type": "response.function_call_arguments.delta", "output_index": index, "delta": piece})
-        for piece in _pieces(said.text) if item["type"] == "message" else ():
+        for piece in _pieces(item["content"][0]["text"]) if item["type"] == "message" else ():
             events.append({"type": "response.output_text.delta", "output_index": index, "delta": piece})
         events.append({"type": "response.output_item.done", "output_index": index, "item": item})
     return [*events, {"type": f"response.{whole['status']}", "response": whole}]
@@ -132,25 +139,27 @@ def anthropic(said: Said) -> Json:
     content: list[Json] = []
     if said.signature:
         content.append({"type": "thinking", "thinking": said.thought, "signature": said.signature})
+    content += said.searching
     if said.text:
-        content.append({"type": "text", "text": said.text})
+        content.append({"type": "text", "text": said.text, "citations": said.citations or None})
     for call_id, name, arguments in said.calls:
         given = from_json(arguments or "{}", allow_partial=True)
         content.append({"type": "tool_use", "id": call_id, "name": name, "input": given})
-    usage = said.usage
+    usage, stop = said.usage, "tool_use" if said.calls else "pause_turn" if said.paused else "end_turn"
     return {
         "id": "msg_1",
         "type": "message",
         "role": "assistant",
         "model": "m",
         "content": content,
-        "stop_reason": "max_tokens" if said.truncated else "tool_use" if said.calls else "end_turn",
+        "stop_reason": "max_tokens" if said.truncated else stop,
         "usage": {
             "input_tokens": usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens,
             "cache_read_input_tokens": usage.cached_tokens,
             "cache_creation_input_tokens": usage.cache_write_tokens,
             "output_tokens": usage.output_tokens,
             "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
+            "server_tool_use": {"web_search_requests": usage.searches, "web_fetch_requests": 0},
         },
     }
 
@@ -160,13 +169,17 @@ def anthropic_stream(said: Said) -> list[Json]:
     start = whole | {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
     events: list[Json] = [{"type": "message_start", "message": start}, {"type": "ping"}]
     for index, block in enumerate(whole["content"]):
-        if block["type"] == "tool_use":
-            empty = block | {"input": {}}
-            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in ["", *_pieces(next(arguments))]]
+        if "input" in block:
+            empty, given = (
+                block | {"input": {}},
+                next(arguments) if block["type"] == "tool_use" else json.dumps(block["input"]),
+            )
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in ["", *_pieces(given)]]
         else:
             fields = [name for name in ("text", "thinking", "signature") if name in block]
             empty = block | dict.fromkeys(fields, "")
             deltas = [{"type": f"{name}_delta", name: piece} for name in fields for piece in _pieces(block[name])]
+            deltas += [{"type": "citations_delta", "citation": each} for each in empty.pop("citations", None) or ()]
         events.append({"type": "content_block_start", "index": index, "content_block": empty})
         events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
         events.append({"type": "content_block_stop", "index": index})

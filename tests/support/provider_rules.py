@@ -7,12 +7,15 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
+from support.provider_search import open_searches, search_tool
+
 Json = dict[str, Any]
 
 NEEDS_RESPONSES = (
     "Function tools with reasoning_effort are not supported for this model in /v1/chat/completions. "
     "To use function tools, use /v1/responses or set reasoning_effort to 'none'."
 )
+_SEARCHING = ("server_tool_use", "web_search_tool_result")
 
 
 class Invalid(Exception):
@@ -31,7 +34,7 @@ def _name(name: str) -> None:
 def _tools(body: Json) -> None:
     _require(body.get("tools") != [], "tools may not be empty")
     _require("tools" in body or not body.keys() & {"tool_choice", "parallel_tool_calls"}, "a tool option needs tools")
-    names = [tool.get("function", tool)["name"] for tool in body.get("tools", ())]
+    names = [tool.get("function", tool).get("name", tool.get("type")) for tool in body.get("tools", ())]
     _require(len(set(names)) == len(names), "tool names must be unique")
     for name in names:
         _name(name)
@@ -57,6 +60,7 @@ def chat(body: Json, signed: list[str]) -> None:
     _tools(body)
     _openai_format(body.get("response_format", {}).get("json_schema"))
     _require(body["messages"], "messages may not be empty")
+    _require(all(tool["type"] == "function" for tool in body.get("tools", ())), "only function tools are supported")
     _require(body.get("stream") or "stream_options" not in body, "stream_options needs stream")
     _require("max_tokens" not in body or not re.match(r"gpt-5|o\d", body["model"]), "use max_completion_tokens")
     if re.match(r"gpt-(5\.6|6)", body["model"]) and body.get("reasoning_effort") != "none":
@@ -129,7 +133,12 @@ def anthropic(body: Json, signed: list[str]) -> None:
     messages = body["messages"]
     _require(body.get("max_tokens"), "max_tokens is required")
     _require(messages and messages[0]["role"] == "user", "the first message must be the user's")
-    _require(messages[-1]["role"] == "user", "this model does not support prefill")
+    is_paused = messages[-1]["role"] == "assistant" and messages[-1]["content"][-1]["type"] in _SEARCHING
+    _require(messages[-1]["role"] == "user" or is_paused, "this model does not support prefill")
+    try:
+        open_searches(messages)
+    except ValueError as problem:
+        raise Invalid(str(problem)) from None
     _require(json.dumps(body).count('"cache_control": {') <= 4, "at most 4 blocks may have cache_control")
     seen: set[str] = set()
     open_calls: list[str] = []
@@ -150,6 +159,8 @@ def anthropic(body: Json, signed: list[str]) -> None:
             turn_began = None
         for block in blocks:
             _anthropic_block(block, message["role"], signed)
+            if block["type"] in _SEARCHING or block.get("citations"):  # Stricter than is known of the real one.
+                _require(search_tool(body), "a history with searches must define the tool")
             if block["type"] == "thinking":
                 bound = block["signature"].endswith(binding(body, place))
                 _require(bound, "Invalid `signature` in `thinking` block. It is bound to a different conversation.")
@@ -182,6 +193,8 @@ def _anthropic_block(block: Json, role: str, signed: list[str]) -> None:
             _name(block["name"])
             _require(re.fullmatch(r"[A-Za-z0-9_-]+", block["id"]), f"invalid tool_use id {block['id']!r}")
             _require(isinstance(block["input"], dict), "input must be an object")
+        case "server_tool_use" | "web_search_tool_result":
+            _require(role == "assistant" and isinstance(block.get("input", {}), dict), "invalid server tool block")
         case "tool_result":
             _require(block.get("content") or not block.get("is_error"), "an error result may not be empty")
             for inner in block["content"] if isinstance(block.get("content"), list) else ():

@@ -27,6 +27,7 @@ from pydantic import BaseModel
 from covey import AnthropicModel, Model, OpenAIModel, OpenAIResponsesModel, Reply, ToolCall, Usage
 from support.provider_formats import FORMATS, Said
 from support.provider_rules import RULES, Invalid, binding
+from support.provider_search import Searching, earlier_results, searched
 
 Json = dict[str, Any]
 
@@ -94,7 +95,7 @@ class Received:
 
     @property
     def tools(self) -> list[str]:
-        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", ())]
+        return [tool.get("function", tool).get("name", tool.get("type")) for tool in self.body.get("tools", ())]
 
     @property
     def max_tokens(self) -> int:
@@ -115,6 +116,7 @@ class Bill:
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    searches: int = 0
 
     @property
     def tokens(self) -> int:
@@ -265,6 +267,8 @@ class Provider:
             signature += binding(request.body, len(request.messages))
             self._signed.append(signature)
             answer, thought = answer.answer, answer.thought
+        search = answer if isinstance(answer, Searching) else None
+        answer = search.answer if search else answer
         if answer is None:
             answer = json.dumps(least_instance(request.schema)) if request.schema else "All done."
         if isinstance(answer, BaseModel):
@@ -281,10 +285,15 @@ class Provider:
             for place, call in enumerate(reply.calls)
         ]
         usage = reply.usage or self._count(request, len(reply.text) + len(thought) + len(str(calls)))
+        said = Said(reply.text, calls, usage, reply.truncated, thought, signature)
+        if search and (done := searched(request.protocol, request.body, search, self.billed.calls)).parts:
+            said.searching, said.citations, said.paused = done.parts, done.citations, search.ends_open
+            usage = said.usage = done.usage(usage)
         self.billed.calls += 1
+        self.billed.searches += usage.searches
         self.billed.input_tokens += usage.input_tokens
         self.billed.output_tokens += usage.output_tokens
-        return Said(reply.text, calls, usage, reply.truncated, thought, signature)
+        return said
 
     def _count(self, request: Received, written: int) -> Usage:
         prompt = [request.messages, request.body.get("system")]
@@ -292,8 +301,8 @@ class Provider:
         described = ("tools", "response_format", "text", "output_config")
         size += sum(len(json.dumps(request.body[name])) for name in described if name in request.body)
         if self.bill_most:
-            return Usage(size, request.max_tokens)
-        return Usage(size // 4 + 1, min(request.max_tokens, written // 4 + 1))
+            return Usage(size + earlier_results(request.body), request.max_tokens)
+        return Usage(size // 4 + 1 + earlier_results(request.body), min(request.max_tokens, written // 4 + 1))
 
 
 def least_instance(schema: Any, root: Json | None = None) -> Any:

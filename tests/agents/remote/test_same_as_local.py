@@ -19,10 +19,11 @@ from covey import (
     Runtime,
     Swarm,
     ToolFinished,
+    WebSearch,
     tool,
 )
 from covey.memory import Citations, Lessons, Memory, Source, retriever
-from covey.testing import ScriptedModel, ToolCall
+from covey.testing import Reply, ScriptedModel, ToolCall
 from support.memories import WordEmbedder
 from support.scripts import Listener, calls_then_reports, events_of, says, transfers
 
@@ -161,3 +162,15 @@ async def test_cancelling_lets_a_workers_started_effect_finish_and_be_recorded(c
 def test_guards_that_a_remote_could_not_enforce_are_refused(guards):
     with pytest.raises(DefinitionError, match="where it is hosted"):
         Remote("far", guards=guards)
+
+
+async def test_what_a_web_search_found_is_known_and_untrusted_on_every_node(cluster, spread):
+    found = Reply("Found it.", sources=[Source("https://example.com", "Refunds are paid within 30 days.")])
+    searcher = Agent("searcher", model=ScriptedModel([found]), tools=[WebSearch()])
+    writer = Agent(
+        "writer",
+        model=ScriptedModel(['Soon [https://example.com: "paid within 30 days"].']),
+        guards=Guards(output=[Citations(), lambda ctx, answer: ctx.untrusted]),
+    )
+    result = await (await spread(searcher, writer)).run("When?", runtime=cluster[0])
+    assert (result.status, result.sources) == ("completed", found.sources)
