@@ -48,6 +48,8 @@ class Middleware(Toolset):
     members: Sequence[Participant[Any]] = ()
     """The agents and teams that it gives work to. They are checked before a run, and may work in `ctx.background`."""
     _is_workspace = False
+    _is_tool = False
+    """Whether it adds a hosted tool. It then goes first, so that all other middleware finds that among the tools."""
 
     async def instructions(self, ctx: Context[Any]) -> str:
         """A paragraph to add to the agent's own instructions."""

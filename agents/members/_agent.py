@@ -113,6 +113,7 @@ class Agent(Member[Output]):
         self._listed_each_call = [each for each in sources if overrides(each, Toolset.tools_for)]
         self._listed_each_turn = [each for each in sources if not overrides(each, Toolset.tools_for)]
         self._layers = [each for each in sources if isinstance(each, Middleware)]
+        self._layers.sort(key=lambda each: not each._is_tool)
         self._around_model = [each for each in self._layers if overrides(each, Middleware.wrap_model)]
         tool_hooks = Middleware.wrap_tool, Middleware.after_tool
         around_tools = [each for each in self._layers if any(overrides(each, hook) for hook in tool_hooks)]

@@ -25,6 +25,8 @@ class WebSearch(Middleware):
     With `allowed_domains`, only those sites and their subdomains are searched.
     """
 
+    _is_tool = True
+
     def __init__(
         self,
         max_uses: int = 5,

@@ -20,9 +20,8 @@ from covey import (
     Runtime,
     Usage,
     WebSearch,
+    WrapUp,
 )
-from covey.agents.calls._model_call import worst_case
-from covey.agents.core._transcript import Transcript
 from covey.memory import Source
 from covey.testing import ScriptedModel
 from support.provider_hosts import Hosts
@@ -109,8 +108,8 @@ async def test_middleware_that_takes_the_tools_away_takes_the_reservation_away(s
         async def before_model(self, ctx, call):
             return replace(call, tools=())
 
-    for tools, status in (([SEARCH], "exhausted"), ([SEARCH, Toolless()], "completed")):
-        agent = Agent("a", model=server.model("anthropic"), tools=tools)
+    for middleware, status in (([], "exhausted"), ([Toolless()], "completed")):
+        agent = Agent("a", model=server.model("anthropic"), tools=[SEARCH], middleware=middleware)
         assert (await agent.run("Hi", budget=Budget(usd=0.02))).status == status
     assert "tools" not in server.requests[0].body
 
@@ -149,12 +148,25 @@ async def test_the_worst_case_of_a_call_is_what_it_then_reserves(server, tools):
 
     class Foreseeing(Middleware):
         async def before_model(self, ctx, call):
-            messages = Transcript(call.messages).instructed(call.instructions)
-            foreseen.append(worst_case(ctx._turn, call.model, messages, call.tools, call.max_tokens, call.settings))
+            foreseen.append(call.worst_case(ctx))
             return call
 
     agent = Agent("a", model=[server.model("anthropic"), server.model("responses")], tools=[*tools, Foreseeing()])
-    assert reservations((await run_with_events(agent))[0]) == foreseen
+    [reserved], [most] = reservations((await run_with_events(agent))[0]), foreseen
+    assert (reserved["tokens"], reserved["usd"]) == (most.tokens, most.usd * 10**12)
+
+
+async def test_wrapping_up_ends_a_search_that_is_paused_again_and_again_with_an_answer():
+    def respond(request):
+        return replace(GREEDY, answer="", ends_open=True) if request.tools else "What I found."
+
+    with Provider(respond, bill_most=True) as server:
+        model = server.model("anthropic", price=PRICE)
+        agent = Agent("a", model=model, tools=[SEARCH], middleware=[WrapUp()], max_tokens=500)
+        result = await agent.run("Hi", budget=Budget(usd=1))
+    assert (result.output, server.rejected) == ("What I found.", [])
+    assert 0 < dollars(server.billed) == result.usage.usd <= 1
+    assert server.billed.searches > 3
 
 
 def uses_of(recording):
