@@ -1,5 +1,7 @@
 """The events of a reply while a model writes it, in a run that streams."""
 
+import json
+
 from covey.agents.core._events import ReasoningDelta, TextDelta, TextReset, ToolCallDelta
 from covey.agents.core._messages import ToolCall
 from covey.agents.core._values import to_text
@@ -69,4 +71,7 @@ class ReplyStream(Listener):
 
 
 def _written(call: ToolCall) -> str:
-    return to_text(call.arguments) if call.arguments else "{}"
+    if isinstance(call.arguments, str):
+        return call.arguments or "{}"
+    # JSON has no infinity and no NaN, and events have null in their place.
+    return json.dumps(json.loads(to_text(call.arguments), parse_constant=lambda _: None), ensure_ascii=False)
