@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from covey import (
     Agent,
     Blocked,
+    Budget,
     Context,
     DefinitionError,
     Guards,
@@ -147,6 +148,17 @@ async def test_a_paused_turn_is_sent_back_as_it_came_until_there_is_an_answer(se
     assert server.requests[-1].messages[-1]["role"] == "assistant"
     assert "thinking" in server.requests[-1].body
     assert "cache_control" not in str(result.messages)
+
+
+async def test_a_run_that_stops_at_a_pause_resumes_from_it_in_another_runtime(server, sqlite_url):
+    server.play([Searching("", [TIDES], ends_open=True), Searching("At six.", [MOON])])
+    async with Runtime(store=sqlite_url) as runtime:
+        first = await searcher(server).run("When?", runtime=runtime, budget=Budget(model_calls=1))
+    async with Runtime(store=sqlite_url) as runtime:
+        result = await searcher(server).resume(first.id, runtime=runtime, budget=Budget(model_calls=2))
+    assert (first.status, result.output, server.billed.searches) == ("exhausted", "At six.", 2)
+    assert [source.id for source in result.sources] == [TIDES.url, MOON.url]
+    assert kinds_sent(server) == [[USE, RESULT, USE]]
 
 
 async def test_a_paused_turn_that_middleware_has_changed_goes_on_without_the_original_text(server):
