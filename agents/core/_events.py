@@ -5,9 +5,8 @@ from typing import Any, Literal
 
 from covey.agents.core._addresses import DEFAULT_HOPS
 from covey.agents.core._checkpoints import Entry
-from covey.agents.core._context_updates import with_changes
 from covey.agents.core._edits import Edit
-from covey.agents.core._layers import Layer, context_in
+from covey.agents.core._layers import Layer
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Wait
 from covey.agents.core._stored_files import StoredFile
@@ -335,17 +334,3 @@ class SignalRejected(StepFinished):
     name: str
     id: str
     error: str
-
-
-def joined_context(joined: ConversationJoined, otherwise: Any) -> Any:
-    """The context that a run was left by its conversation, or `otherwise` if it was left none."""
-    return context_in(joined.layers) if joined.layers else otherwise if joined.context is None else joined.context
-
-
-def apply_update(context: Any, update: ContextUpdated) -> dict[str, Any]:
-    return with_changes(context, update.changed, update.removed, update.edits)
-
-
-def whole_fields(update: ContextUpdated, after: dict[str, Any]) -> dict[str, Any]:
-    """The fields that `update` changed or edited, with their values in the context `after` it."""
-    return update.changed | {name: after[name] for name in (str(edit.path[0]) for edit in update.edits)}

@@ -5,14 +5,8 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from covey.agents.core._events import (
-    ContextUpdated,
-    ConversationJoined,
-    RunStarted,
-    apply_update,
-    joined_context,
-    whole_fields,
-)
+from covey.agents.core._context_events import apply_update, joined_context, whole_fields
+from covey.agents.core._events import ContextUpdated, ConversationJoined, RunStarted
 
 if TYPE_CHECKING:
     from covey.agents.engine._turn import Turn

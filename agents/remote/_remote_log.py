@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any
 
+from covey.agents.core._context_events import apply_update
 from covey.agents.core._events import (
     ContextUpdated,
     Interjected,
@@ -11,7 +12,6 @@ from covey.agents.core._events import (
     QuestionAnswered,
     SignalReceived,
     ToolFinished,
-    apply_update,
 )
 from covey.agents.core._exact_errors import unpack_error
 from covey.agents.core._file_history import FilesView

@@ -17,9 +17,10 @@ from typing import Any
 
 from covey.agents.calls._history import SUMMARIES
 from covey.agents.calls._tool_call import UNTRUSTED
+from covey.agents.core._context_events import joined_context
 from covey.agents.core._conversation_keys import conversation_key
 from covey.agents.core._errors import ConversationBusy
-from covey.agents.core._events import ConversationJoined, joined_context
+from covey.agents.core._events import ConversationJoined
 from covey.agents.core._layers import Layer
 from covey.agents.core._messages import Message
 from covey.agents.core._recent import Recent

@@ -8,8 +8,9 @@ from time import monotonic
 from typing import Any, Protocol
 
 from covey.agents.core._budget import Budget
+from covey.agents.core._context_events import joined_context
 from covey.agents.core._errors import RunInterrupted
-from covey.agents.core._events import Delta, RunStarted, joined_context
+from covey.agents.core._events import Delta, RunStarted
 from covey.agents.core._recent import Recent
 from covey.agents.engine._context import calling_tool
 from covey.agents.runs._conversation import Conversation, Past

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from covey.agents.core._background_events import BackgroundStarted
+from covey.agents.core._context_events import apply_update
 from covey.agents.core._context_updates import unsettled_defaults
 from covey.agents.core._events import (
     ContextUpdated,
@@ -18,7 +19,6 @@ from covey.agents.core._events import (
     SignalReceived,
     ToolFinished,
     WaitEnded,
-    apply_update,
 )
 from covey.agents.core._file_history import FileHistory, FilesView
 from covey.agents.core._messages import Message

@@ -8,9 +8,10 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
+from covey.agents.core._context_events import joined_context
 from covey.agents.core._context_updates import changes
 from covey.agents.core._errors import ConversationBusy
-from covey.agents.core._events import ContextUpdated, ConversationJoined, RunStarted, joined_context
+from covey.agents.core._events import ContextUpdated, ConversationJoined, RunStarted
 from covey.agents.runs._conversation import LONGEST_QUEUE, Conversation, Past
 from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import IfBusy, RunConfig

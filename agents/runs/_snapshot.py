@@ -6,6 +6,7 @@ from typing import Any
 
 from covey.agents.core._background_events import BackgroundStarted
 from covey.agents.core._budget import Budget, read_budget
+from covey.agents.core._context_events import apply_update, joined_context
 from covey.agents.core._events import (
     ContextUpdated,
     ConversationJoined,
@@ -17,8 +18,6 @@ from covey.agents.core._events import (
     RunResumed,
     RunStarted,
     ToolFinished,
-    apply_update,
-    joined_context,
 )
 from covey.agents.core._messages import Message
 from covey.agents.core._stored_files import FileChanged

@@ -4,14 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from covey.agents.core._events import (
-    ContextUpdated,
-    ConversationJoined,
-    RunStarted,
-    apply_update,
-    joined_context,
-    whole_fields,
-)
+from covey.agents.core._context_events import apply_update, joined_context, whole_fields
+from covey.agents.core._events import ContextUpdated, ConversationJoined, RunStarted
 from covey.runtime._events import Event
 
 

@@ -8,15 +8,9 @@ from typing import Any
 
 from covey._reading import open_questions
 from covey.agents.core._budget import Budget, Budgets, read_budget
+from covey.agents.core._context_events import apply_update, joined_context
 from covey.agents.core._contexts import shown_context
-from covey.agents.core._events import (
-    ContextUpdated,
-    ConversationJoined,
-    HandedOff,
-    TurnStarted,
-    apply_update,
-    joined_context,
-)
+from covey.agents.core._events import ContextUpdated, ConversationJoined, HandedOff, TurnStarted
 from covey.agents.core._questions import Question
 from covey.agents.core._usage import dollars
 from covey.agents.core._values import to_text

@@ -14,10 +14,10 @@ import pytest
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, TypeAdapter, create_model
 
 from covey import ContextUpdated
+from covey.agents.core._context_events import apply_update
 from covey.agents.core._context_updates import ContextEdit, changes, with_changes
 from covey.agents.core._contexts import read_context, write_context
 from covey.agents.core._edits import taking_text_from
-from covey.agents.core._events import apply_update
 from covey.agents.core._layers import context_in, layers_for
 from covey.agents.core._objects import difference
 from covey.runtime._events import decode_events, encode_events, event_from_dict
