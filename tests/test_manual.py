@@ -19,6 +19,8 @@ from support.sandboxes import require
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.py") if path.stem != "research")
+"""That one needs a model that uses tools, and has a test of its own among those of middleware."""
 
 
 def blocks(page):
@@ -104,7 +106,7 @@ def test_the_programs_on_deploying_print_what_the_page_shows(tmp_path):
 
 
 @pytest.mark.timeout(PATIENCE + 120)
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_runs(example, tmp_path, request):
     if 'embedder="local:' in example.read_text():
         request.getfixturevalue("embedder_at_hand")

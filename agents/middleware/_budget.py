@@ -56,7 +56,8 @@ class WrapUp(Middleware):
 
     async def before_model(self, ctx: Context[Any], call: ModelCall) -> ModelCall:
         left = await ctx.budget_left()
-        spare = {name: left[name] - 2 * cost for name, cost in _cost(ctx, call).items() if name in left}
+        now, last = _cost(ctx, call), _cost(ctx, replace(call, tools=()))
+        spare = {name: left[name] - now[name] - last[name] for name in now if name in left}
         has_time = left.get("seconds", self._seconds) >= self._seconds
         if has_time and left.get("tool_calls") != 0 and min(spare.values(), default=0) >= 0:
             limits: dict[str, Any] = spare | {name: left[name] for name in ("tool_calls",) if name in left}

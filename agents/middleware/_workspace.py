@@ -53,6 +53,9 @@ class Workspace(Middleware):
         """Once the run has read outside text, any file may hold some."""
         return self._wary_tools if ctx.untrusted else self._tools
 
+    async def instructions(self, ctx: Context[Any]) -> str:
+        return "Your workspace is for your own files, such as notes and reports, and for long results of tools."
+
     async def after_tool(self, ctx: Context[Any], call: ToolCall, text: str) -> str:
         if len(text) <= self._page or any(each.name == call.name for each in self._tools):
             return text
@@ -97,6 +100,11 @@ class Workspace(Middleware):
             raise ToolError("Give some text to search for.")
         with _told_to_the_model(path):
             files = await ctx.files.read_all(path)
+        if not files:  # "No match" would be taken to say something about documents that are kept elsewhere.
+            missing = f'has no file or folder "{path}"' if path else "is empty"
+            raise ToolError(
+                f"Nothing was searched: your workspace {missing}. Use your other tools to get at documents."
+            )
         found = await asyncio.to_thread(self._lines, _matches(files, text), "file or a longer phrase", _MOST_MATCHES)
         return found or f"No match in {len(files)} files."
 

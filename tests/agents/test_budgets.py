@@ -23,6 +23,7 @@ from covey import (
     Runtime,
     Swarm,
     ToolError,
+    WebSearch,
     WrapUp,
     tool,
 )
@@ -197,13 +198,15 @@ class Chaos(ScriptedModel):
     def __init__(self, rng):
         super().__init__(self.respond, price=PRICE)
         self.rng, self.tokens, self.picodollars, self.calls, self.flying, self.peak = rng, 0, 0, 0, 0, 0
-        self.embedder = ChaoticEmbedder(self)
+        self.embedder, self.searches = ChaoticEmbedder(self), 0
 
     async def complete(self, request, on_text=None):
         rng = self.rng
         if rng.random() < 0.05:
             raise ModelError("refused", billed=False)
         usage = Usage(rng.randint(1, self.input_bound(request)), rng.choice([1, request.max_tokens]))
+        if request.search:
+            usage = self.after_searching(usage, request.search)
         self.tokens, self.picodollars = self.tokens + usage.tokens, self.picodollars + PRICE.cost(usage)
         self.calls, self.flying = self.calls + 1, self.flying + 1
         self.peak = max(self.peak, self.flying)
@@ -216,8 +219,16 @@ class Chaos(ScriptedModel):
             raise ModelError("cut off")
         return Reply("ok", self.respond(request), usage if rng.random() < 0.9 else None)
 
+    def after_searching(self, usage, search):
+        """After each search it reads again the prompt, all the results so far, and what it has written."""
+        searches, read = self.rng.randint(0, search.max_uses), usage.input_tokens
+        for number in range(1, searches + 1):
+            read += usage.input_tokens + number * search.result_tokens + usage.output_tokens
+        self.picodollars, self.searches = self.picodollars + searches * 5 * 10**9, self.searches + searches
+        return Usage(read, usage.output_tokens, searches=searches)
+
     def respond(self, request):
-        wanted = [each for each in request.tools if self.rng.random() < 0.5]
+        wanted = [each for each in request.tools if each is not request.search and self.rng.random() < 0.5]
         return [ToolCall(each.name, self.arguments_for(each.name, request)) for each in wanted]
 
     def arguments_for(self, name, request):
@@ -288,6 +299,7 @@ def random_team(rng, model, depth, names):
         embedder = model.embedder
         uses = [{"instructions": embedder.instructions}, {"guards": Guards(input=[embedder.look_up])}, {}, {}]
         tools = [*paid, *rng.choice([[embedder.look_up], []])]
+        tools += [WebSearch(rng.randint(1, 2), cost=0.005, result_tokens=300)] if rng.random() < 0.15 else []
         return Agent(name, budget=budget, tools=tools, **agent, **rng.choice(uses))
     members = [random_team(rng, model, rng.randrange(depth), names) for _ in range(rng.randint(2, 4))]
     agent["middleware"] = [WrapUp()] if rng.random() < 0.2 else []
@@ -305,7 +317,7 @@ def random_team(rng, model, depth, names):
 
 @pytest.mark.parametrize("seeds", [range(start, start + 50) for start in range(0, 200, 50)], ids=str)
 async def test_random_trees_never_pass_a_limit_leak_a_reservation_or_deadlock(seeds):
-    statuses, embedded, happened = set(), 0, set()
+    statuses, embedded, searched, happened = set(), 0, 0, set()
     for seed in seeds:
         rng = random.Random(seed)
         model = Chaos(rng)
@@ -337,7 +349,8 @@ async def test_random_trees_never_pass_a_limit_leak_a_reservation_or_deadlock(se
             assert not run._driver.journal.in_flight, seed
             happened |= {event.type for event in run._driver.journal.events}
         statuses, embedded = statuses | {result.status for result in results}, embedded + model.embedder.calls
-    assert statuses >= {"completed", "exhausted", "cancelled"} and embedded
+        searched += model.searches
+    assert statuses >= {"completed", "exhausted", "cancelled"} and embedded and searched
     assert happened >= {"background_started", "steered", "background_ended"}
 
 

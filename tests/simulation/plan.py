@@ -83,12 +83,14 @@ def generate(seed: int, *, long_work: bool = True) -> Plan:
 
 
 def _add_long_work(plan: Plan, source: random.Random) -> None:
-    """Have some steps cost money or keep files, and some agents give a task to the background in place of a tool."""
+    """Have some steps cost money or keep files, and some agents search the web or have a task in the background."""
     for part in plan.sites.values():
         if part.kind == "step" and part.variant in LONG_WORK_STEPS and source.random() < 0.5:
             part.variant = source.choice(LONG_WORK_STEPS[part.variant])
         elif part.kind == "agent" and (helpers := [each for each in part.parts if each.kind == "as_tool"]):
             helpers[0].variant = "background" if source.random() < 0.6 else ""
+        elif part.kind == "agent" and not part.variant and source.random() < 0.25:
+            part.variant = "searches"
 
 
 class _Generator:

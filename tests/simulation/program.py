@@ -16,16 +16,18 @@ from covey import (
     Review,
     Swarm,
     Usage,
+    WebSearch,
     workflow,
 )
 from covey.testing import Reply, ScriptedModel, ToolCall
 from simulation.function import Function
 from simulation.plan import RUN, TENANT, Part
-from simulation.tools import TOOLS, State, nested_step
+from simulation.tools import FEE, TOOLS, State, nested_step
 from simulation.values import mix
 from simulation.world import World
 
 _PRICE = Price(input=1, output=2)
+_SEARCH = WebSearch(2, cost=f"{FEE}e-6", result_tokens=50)
 
 
 class Program:
@@ -97,7 +99,10 @@ class Program:
         async def respond(request) -> Reply:
             value = mix(part.site, *(message.text for message in request.messages))
             usage = Usage(request.messages.size // 2, min(request.max_tokens, 20))
-            if not await self.world.call_model(part, value, usage.input_tokens + 2 * usage.output_tokens):
+            if request.search:  # It searches twice, and reads the prompt and the results again after each.
+                usage = Usage(3 * (usage.input_tokens + request.search.result_tokens), usage.output_tokens, searches=2)
+            usd = usage.input_tokens + 2 * usage.output_tokens + FEE * usage.searches
+            if not await self.world.call_model(part, value, usd):
                 raise ModelError("Overloaded.", retryable=True, retry_after=0.01)
             if tools and not any(message.calls and message.name == part.name for message in request.messages):
                 return Reply(calls=[_call(*each, value) for each in zip(part.parts, tools, strict=True)], usage=usage)
@@ -107,6 +112,7 @@ class Program:
             calls = [ToolCall(f"transfer_to_{name}") for name in options.get("handoffs", ())]
             return Reply("APPROVED" if part.variant == "approves" else value, calls, usage)
 
+        options |= {"middleware": [_SEARCH]} if part.variant == "searches" else {}
         model = ScriptedModel(respond, price=_PRICE, retries=2)
         return Agent(
             part.name, model=model, tools=list(dict.fromkeys(tools)), max_tokens=50, context_type=State, **options

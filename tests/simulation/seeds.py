@@ -66,6 +66,7 @@ def simulate(seed: int, *, long_work: bool = True) -> Outcome:
     outcome.counts.update({part.kind for part in plan.sites.values()})
     outcome.counts.update({f"{part.variant} step" for part in plan.of_kind("step")})
     outcome.counts.update({"background task" for part in plan.of_kind("as_tool") if part.variant})
+    outcome.counts.update({"web search" for part in plan.of_kind("agent") if part.variant == "searches"})
     disturbed = _Simulation(outcome, None)
     if outcome.failures or disturbed.was_cancelled:
         return outcome

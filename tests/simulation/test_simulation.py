@@ -22,7 +22,11 @@ from simulation.seeds import simulate
 
 SEEDS = range(300)
 CONSTRUCTS = (*TEAMS, *FUNCTIONS, *CALLS, *BLOCKS, "agent", "remote", "as_tool", *(f"{kind} step" for kind in STEPS))
-CONSTRUCTS += ("background task", *(f"{kind} step" for kinds in LONG_WORK_STEPS.values() for kind in kinds))
+CONSTRUCTS += (
+    "background task",
+    "web search",
+    *(f"{kind} step" for kinds in LONG_WORK_STEPS.values() for kind in kinds),
+)
 CONSEQUENCES = (
     *("takeover", "lost frame", "early signal", "late signal", "signal set aside"),
     *(f"run {status}" for status in ("waiting", "exhausted", "failed", "cancelled", "completed")),

@@ -64,7 +64,7 @@ def test_300_large_results_fit_the_window_outlive_two_kills_and_take_linear_room
         said = [each.get("content") or json.dumps(each["tool_calls"]) for each in request.messages]
         size = len("".join(said).encode()) + len(json.dumps(request.body.get("tools", "")))
         assert size / BYTES_PER_TOKEN + request.max_tokens <= WINDOW
-        assert "What is Covey?" in said or not request.tools
+        assert any(text.startswith("What is Covey?") for text in said) or not request.tools
 
     research(tmp_path / "tenth", 30)
     full, tenth = (bytes_stored(f"sqlite:///{tmp_path / name / 'research.db'}") for name in ("full", "tenth"))

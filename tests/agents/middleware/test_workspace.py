@@ -120,6 +120,7 @@ async def test_no_path_leaves_the_workspace(path):
         (call("write_file", path="notes/plan.md/x", text=""), "is a file"),
         (call("write_file", path="./.state/x", text=""), "reserved"),
         (call("search_files", text="a", path=".state"), "reserved"),
+        (call("search_files", text="a", path="log.txt"), 'has no file or folder "log.txt"'),
         (call("delete_file", path="notes"), "no file"),
     ],
 )

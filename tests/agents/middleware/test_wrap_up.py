@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from covey import Agent, Budget, BudgetNotice, Context, Price, Remote, Runtime, WrapUp, tool, workflow
+from covey import Agent, Budget, BudgetNotice, Context, Price, Remote, Runtime, WebSearch, WrapUp, tool, workflow
 from covey.testing import Reply
 from support.clusters import nats_server, nodes  # noqa: F401
 from support.long_work import approved, call, confirm, playing, results
@@ -97,3 +97,10 @@ async def test_a_replayed_workflow_sees_the_budget_that_it_saw_before():
     async with Runtime() as runtime:
         waiting = await job.run("go", runtime=runtime, budget=Budget(model_calls=7))
         assert (await approved(job, runtime, waiting)).output == 7
+
+
+async def test_an_agent_searches_the_web_while_it_can_and_keeps_back_only_a_call_without_search():
+    model = Listener(lambda each: Reply("More.", paused=True) if each.search else "What I found.", price=PRICE)
+    agent = Agent("a", model=model, tools=[WebSearch(1, cost=1)], middleware=[WrapUp()], max_tokens=200)
+    assert (await agent.run("go", budget=Budget(usd="1.5", model_calls=4))).usage.model_calls == 4
+    assert (await agent.run("go", budget=Budget(usd="0.5"))).output == "What I found." and len(model.heard) == 5

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from covey import Media
-from covey.agents.tools._results import MAX_CHARACTERS, render
+from covey.agents.tools._results import MAX_CHARACTERS, cut, render
 
 
 class Order(BaseModel):
@@ -34,7 +34,8 @@ def looped():
     ],
 )
 def test_a_result_becomes_text(value, text):
-    assert render(value) == (text, ())
+    whole, media = render(value)
+    assert (cut(whole), media) == (text, ())
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_a_result_with_no_json_form_is_still_shown(value):
 
 @pytest.mark.parametrize("value", ["x" * 5_000_000, itertools.count()], ids=["5 MB", "endless"])
 def test_a_long_result_is_cut_with_a_notice(value):
-    kept, notice = render(value)[0].rsplit("\n", 1)
+    kept, notice = cut(render(value)[0]).rsplit("\n", 1)
     assert len(kept) == MAX_CHARACTERS
     assert notice.startswith("[Cut: these are the first 50,000 of")
 
