@@ -54,12 +54,11 @@ class ScriptedModel(Model):
         if not isinstance(answer, str | Reply) and isawaitable(answer):
             answer = await answer
         reply = self._as_reply(answer)
+        if reply is answer:
+            reply = replace(reply)  # A script may return one object many times.
         if reply.usage is None:
             written = min(request.max_tokens, 1 + len(reply.text) // 4 + 8 * len(reply.calls))
-            usage = Usage(1 + request.messages.size // 4, written, searches=1 if reply.sources else 0)
-            reply = replace(reply, usage=usage)
-        elif reply is answer:
-            reply = replace(reply)  # A script may return one object many times.
+            reply.usage = Usage(1 + request.messages.size // 4, written, searches=1 if reply.sources else 0)
         if on_text and reply.reasoning and "think>" not in reply.text:
             listener_of(on_text).reasoning(reply.reasoning)
         if on_text and reply.text:

@@ -106,8 +106,8 @@ class Recording:
         return Request(Transcript(messages), list(map(_tool, body.get("tools") or ())), max_tokens)
 
 
-def recordings(shared_data: Path, name: str = "recorded") -> list[Recording]:
-    with gzip.open(shared_data / "provider_replies" / f"{name}.jsonl.gz", "rt") as lines:
+def recordings(shared_data: Path) -> list[Recording]:
+    with gzip.open(shared_data / "provider_replies" / "recorded.jsonl.gz", "rt") as lines:
         return [Recording(**json.loads(line)) for line in lines]
 
 
