@@ -1,7 +1,7 @@
 """The interface by which an agent is extended."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from covey.agents.calls._model_call import worst_case
@@ -30,12 +30,16 @@ class ModelCall:
     max_tokens: int | None
     settings: Mapping[str, Any]
     tool_budget: Budget | None = None
+    _output: Schema | None = field(default=None, repr=False)
 
     def worst_case(self, ctx: Context[Any]) -> Usage:
         """What one attempt at this call would reserve in the budget, on its first model."""
         messages = self.messages if isinstance(self.messages, Transcript) else Transcript(self.messages)
         prompt = messages.instructed(self.instructions)
-        return usage_of(worst_case(ctx._turn, self.model, prompt, self.tools, self.max_tokens, self.settings))
+        most = worst_case(
+            ctx._turn, self.model, prompt, self.tools, self.max_tokens, self.settings, output=self._output
+        )
+        return usage_of(most)
 
 
 class Middleware(Toolset):

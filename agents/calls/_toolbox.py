@@ -71,7 +71,7 @@ class Toolbox:
             reply = replace(reply, calls=tuple(call for call in reply.calls if call not in surplus))
         turn.say(reply)
         work = {f"{step}/tool/{at}": call for at, call in enumerate(reply.calls) if call.name not in transfers}
-        finished = await self._run(turn, work, turn.limited(f"{step}/tool", budget) if budget else turn) if work else {}
+        finished = await self._run(turn, step, work, budget) if work else {}
         to = None
         for call in reply.calls:
             to = to or (finished[call.id].handoff if call.id in finished else transfers[call.name])
@@ -80,13 +80,16 @@ class Toolbox:
             turn.say(done.message if done else Message("tool", transferred(str(to)), call.name, call_id=call.id))
         return Handoff(to) if to else next((done for done in finished.values() if done.is_final), None)
 
-    async def _run(self, turn: Turn, work: dict[str, ToolCall], paying: Turn) -> dict[str, ToolFinished]:
+    async def _run(
+        self, turn: Turn, step: int, work: dict[str, ToolCall], budget: Budget | None
+    ) -> dict[str, ToolFinished]:
         """Return the results by call id. On an error, add the finished ones to the turn."""
+        paying = turn.limited(f"{step}/tool", budget) if budget else turn
         jobs = [
             call_tool(paying, key, call, self._by_name, self._transfer_names, self._layers)
             for key, call in work.items()
         ]
-        if paying is not turn:
+        if budget:
             jobs = [within_tool_budget(turn, *item, job) for item, job in zip(work.items(), jobs, strict=True)]
         try:
             if len(jobs) == 1:

@@ -11,7 +11,7 @@ from covey.agents.code._blocks import CodeBlock, find_code
 from covey.agents.code._choice import resolve_sandbox
 from covey.agents.code._sandbox import DEFAULT_TIMEOUT, Sandbox, check_timeout
 from covey.agents.code._scratch import ScratchFolders
-from covey.agents.code._workspace_folder import has_workspace, run_on_a_copy
+from covey.agents.code._workspace_folder import has_workspace, move_into_workspace, run_on_a_copy
 from covey.agents.core._budget import Budget
 from covey.agents.core._errors import ToolError
 from covey.agents.core._messages import Message, ToolCall
@@ -115,10 +115,11 @@ class CodeExecutor(Member[str]):
         Args:
             code: The whole program. It must print whatever you want to see.
         """
-        if self.work_dir is None and await has_workspace(ctx):
-            execution = await run_on_a_copy(ctx, self.sandbox, code, language, self.timeout)
-        else:
-            with self._folder(ctx) as work_dir:
+        with self._folder(ctx) as work_dir:
+            if self.work_dir is None and await has_workspace(ctx):
+                await move_into_workspace(ctx, Path(work_dir))
+                execution = await run_on_a_copy(ctx, self.sandbox, code, language, self.timeout)
+            else:
                 execution = await self.sandbox.run(code, language, work_dir=work_dir, timeout=self.timeout)
         if not execution.ok:
             raise ToolError(str(execution))

@@ -1,6 +1,7 @@
 """Running code on a run's workspace, which is copied to a work folder and back."""
 
 import asyncio
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,10 +12,10 @@ from typing import Any
 import anyio
 
 from covey.agents.code._execution import Execution
-from covey.agents.code._folder import is_file, read_file, write_file
+from covey.agents.code._folder import is_file, read_file, snapshot, write_file
 from covey.agents.code._sandbox import Sandbox
 from covey.agents.core._file_history import LARGEST_FILE
-from covey.agents.core._file_names import STATE
+from covey.agents.core._file_names import check_not_state
 from covey.agents.engine._context import Context
 
 _MOST_PROBLEMS = 5
@@ -57,6 +58,14 @@ async def run_on_a_copy(
     return replace(execution, files=changed, output="\n".join([execution.output, *problems]))
 
 
+async def move_into_workspace(ctx: Context[Any], folder: Path) -> None:
+    """Take over what code had made in `folder` before the run had a workspace."""
+    if made := await asyncio.to_thread(snapshot, folder):
+        await _keep(ctx, folder, {}, sorted(made.keys() - await ctx.files.list()))
+        with suppress(RecursionError):
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+
 def _fill(folder: Path, files: Mapping[str, bytes]) -> None:
     for name, data in files.items():
         write_file(folder, name, data)
@@ -71,8 +80,7 @@ async def _keep(ctx: Context[Any], folder: Path, before: Mapping[str, bytes], ch
     problems = []
     for name in changed:
         try:
-            if name.startswith(STATE):
-                raise PermissionError(f"The folder {STATE} is reserved.")
+            check_not_state(name)
             if (data := await asyncio.to_thread(read_file, folder, name, limit=LARGEST_FILE)) != before.get(name):
                 await ctx.files.write(name, data)
         except OSError as error:

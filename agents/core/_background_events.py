@@ -9,9 +9,10 @@ from covey.runtime._events import StepFinished
 
 @dataclass(kw_only=True)
 class BackgroundStarted(StepFinished):
-    """`agent` gave `member` a task to do in the background."""
+    """`agent` gave `member` a task to do in the background, by the call at the path `call`."""
 
     member: str
+    call: str
     task: Message
     budget: dict[str, Any] | None = None
 

@@ -95,7 +95,8 @@ class ConversationJoined(StepFinished):
     origin: str = ""
     """Tells the conversation from a later one with the same id."""
     files: tuple[StoredFile, ...] = ()
-    """The workspace, as the earlier runs left it."""
+    """The workspace, as the earlier runs left it. It is `untrusted` if one that had read outside text wrote to it."""
+    untrusted: bool = False
 
 
 @dataclass(kw_only=True)

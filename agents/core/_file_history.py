@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from covey.agents.core._events import ConversationJoined
-from covey.agents.core._file_names import folders_of, is_in
-from covey.agents.core._stored_files import FileChanged, FileEdit, edit_between
+from covey.agents.core._file_names import STATE, folders_of, is_in, is_state
+from covey.agents.core._stored_files import FileChanged, FileEdit, StoredFile, edit_between
 from covey.runtime._events import Event
 
 MOST_FILES, LARGEST_FILE, LARGEST_WORKSPACE = 10_000, 16 << 20, 256 << 20
@@ -66,6 +66,13 @@ class FileHistory:
     def contents(self) -> dict[str, bytes]:
         return {name: self.read(name).data or b"" for name in self.listing("").sizes}
 
+    def changes_to(self, files: Sequence[StoredFile]) -> list[FileChanged]:
+        """What would make the workspace hold just these."""
+        self._catch_up()
+        gone = sorted(self._sizes.keys() - {each.name for each in files})
+        changed = [each for each in files if self.read(each.name).data != each.data]
+        return [*(FileChanged(name=name, deleted=True) for name in gone), *map(_as_change, changed)]
+
     def admit(self, change: FileChanged, based_on: int | None) -> FileChanged | None:
         """What to record for a `change` that has the file's whole content. Raises `OSError` if it cannot be made.
 
@@ -78,16 +85,17 @@ class FileHistory:
             return change
         if old is None:
             self._check_place(name)
-        if self._bytes + change.size - len(old or b"") > max(LARGEST_WORKSPACE, self._bytes):
+        growth = 0 if is_state(name) else change.size - len(old or b"")  # Middleware must work in a full workspace.
+        if self._bytes + growth > max(LARGEST_WORKSPACE, self._bytes):
             raise OSError(f"The workspace is full: it holds at most {LARGEST_WORKSPACE >> 20} MiB. Delete some files.")
         return replace(change, edit=edit_between(old, change.edit.data)) if old else change
 
     def _check_place(self, name: str) -> None:
-        if self._folders[name]:
+        if self._folders[name] or f"{name}/" == STATE:
             raise IsADirectoryError(f'"{name}" is a folder.')
         if file := next(filter(self._sizes.__contains__, folders_of(name)), None):
             raise NotADirectoryError(f'"{file}" is a file, so it cannot hold "{name}".')
-        if len(self._sizes) >= MOST_FILES:
+        if len(self._sizes) >= MOST_FILES and not is_state(name):
             raise OSError(f"The workspace is full: it holds at most {MOST_FILES:,} files. Delete some.")
 
     def _catch_up(self) -> int:
@@ -96,7 +104,7 @@ class FileHistory:
                 self._add(event)
             elif isinstance(event, ConversationJoined):
                 for each in event.files:
-                    self._add(FileChanged(name=each.name, size=len(each.data), edit=FileEdit(each.data)))
+                    self._add(_as_change(each))
         self._read = len(self._events)
         return self._version
 
@@ -111,3 +119,7 @@ class FileHistory:
         if not change.deleted:
             self._sizes[name], self._bytes = change.size, self._bytes + change.size
             self._folders.update(folders_of(name))
+
+
+def _as_change(file: StoredFile) -> FileChanged:
+    return FileChanged(name=file.name, size=len(file.data), edit=FileEdit(file.data))

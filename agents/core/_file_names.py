@@ -22,9 +22,19 @@ def checked_path(name: object) -> str:
     return str(path)
 
 
+def is_state(name: str) -> bool:
+    return f"{name}/".startswith(STATE)
+
+
+def check_not_state(name: str) -> None:
+    """For a name that a model or its code has chosen."""
+    if is_state(name):
+        raise PermissionError(f"The folder {STATE} is reserved. Use another name.")
+
+
 def is_in(name: str, folder: str) -> bool:
     """Whether a file is in `folder`, or is the file of that name. Middleware's state is in no folder but its own."""
-    return f"{name}/".startswith(f"{folder}/") if folder else not name.startswith(STATE)
+    return f"{name}/".startswith(f"{folder}/") if folder else not is_state(name)
 
 
 def folders_of(name: str) -> list[str]:

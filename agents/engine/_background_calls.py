@@ -44,7 +44,10 @@ class Background:
 
         async def perform(call: Call) -> Any:
             decided = turn.recorded(call.key, Decided)
-            return (decided or turn.settle(call.key, self._turns.start(member, message, budget, limit))).value
+            return (
+                decided
+                or turn.settle(call.key, self._turns.start(f"{turn.path}/{call.key}", member, message, budget, limit))
+            ).value
 
         number: int | None = await self._calls.make("background", perform, f"start {member.name}", task)
         return number
@@ -55,7 +58,7 @@ class Background:
 
         async def perform(call: Call) -> bool:
             if not turn.recorded(call.key, Steered) and self._turns.task(number).status in ("running", "waiting"):
-                turn.finish(call.key, Steered(to=f"{self._turns.turn.path}/{BACKGROUND}/{number}", text=message.text))
+                turn.finish(call.key, Steered(to=f"{self._turns.turn.path}/{BACKGROUND}{number}", text=message.text))
             return turn.recorded(call.key, Steered) is not None
 
         return await self._calls.make("background", perform, f"say {number}", text)

@@ -99,6 +99,8 @@ class RunEnvironment:
     """The names of the team's `Human` members."""
     has_workspace: bool = False
     """Whether an agent of the team has a `Workspace`."""
+    held: set[str] = field(default_factory=set)
+    """How the paths of the background tasks start that are to stop, because their agent has to wait."""
     deadlines: dict[str, float] = field(default_factory=dict)
     """When each account that limits `seconds` runs out, by its name."""
     context_type: Any = None

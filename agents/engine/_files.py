@@ -85,7 +85,7 @@ class Files:
         async def remove(call: Call) -> None:
             if self._turn.recorded(call.key, FileChanged):
                 return
-            if name not in (view := await self._steps.list_files(name, None)).sizes:
+            if (view := await self._steps.read_file(name, None)).data is None:
                 raise await self._missing(name, view.version)
             await self._steps.change_file(self._change(call, name, None), None)
 

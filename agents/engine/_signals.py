@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._messages import Message
-from covey.agents.core._questions import TakeOver
+from covey.agents.core._questions import Suspended, TakeOver, Wait
 from covey.agents.engine._guards import Blocked, checked_input
 from covey.agents.engine._participant import Participant
 from covey.agents.engine._request import TurnRequest
@@ -14,6 +14,9 @@ from covey.runtime._events import Decided
 
 if TYPE_CHECKING:
     from covey.agents.engine._turn import Turn
+
+HELD = Wait("held")
+"""What a background task waits for when its agent has to wait."""
 
 
 async def receive_signals(
@@ -26,6 +29,8 @@ async def receive_signals(
     request, steps, path = turn.request, turn.run.steps, f"{turn.path}/{before}"
     if not request.main or (request.defers_signals and not steps.outcome(f"{path}/interjection")):
         return (), None
+    if path.startswith(tuple(turn.run.held)) and not steps.outcome(path):
+        raise Suspended((), [HELD])
     if (interjection := await steps.interjection(path)) is None:
         return (), None
     messages, taken = list(interjection.messages), None

@@ -123,6 +123,7 @@ class Agent(Member[Output]):
         own_transfers = [handoff_tool(each) for each in self.handoffs if not each._is_plain]
         self._toolbox = Toolbox(name, [*self.tools, *own_transfers], transfers, around_tools)
         self._format = None if output is None or output is str else OutputFormat(name, output)
+        self._schema = self._format.schema if self._format else None
         self._later_settings = {field: value for field, value in self.settings.items() if field != "tool_choice"}
 
     @property
@@ -151,14 +152,14 @@ class Agent(Member[Output]):
             if self._conditions and (to := await self._due_handoff(turn, step)):
                 return Handoff(to)
             replayed = recorded_reply(turn, f"{step}/model")
-            if turn.background and _needs_tools(turn, step, replayed):
+            if turn.background and (turn.run.dry or _needs_tools(turn, step, replayed)):
                 turn.background.go_on()
             if self._listed_each_call and _needs_tools(turn, step, replayed):
                 async with RunPayer(turn, f"{step}/tools"):
                     toolbox = await for_turn.joined_by(self._listed_each_call, turn.context(f"{step}/tools"))
             reply = replayed or await self._reply(turn, step, toolbox, counted)
             if reply.message.calls:
-                budget = _tool_budget(turn, step) if self._layers else None
+                budget = _tool_budget(turn, step) if replayed or self._layers else None
                 if (ending := await toolbox.answer(turn, step, reply.message, budget)) is None:
                     continue
                 return ending if isinstance(ending, Handoff) else self._answer_with(turn, step, ending.answer)
@@ -197,7 +198,7 @@ class Agent(Member[Output]):
         targets = turn.request.targets or {}
         messages, tools = seen_by(self.name, messages, targets), toolbox.schemas(targets)
         settings = self._later_settings if step else self.settings
-        call = ModelCall(self.model, instructions, messages, tools, self.max_tokens, settings)
+        call = ModelCall(self.model, instructions, messages, tools, self.max_tokens, settings, None, self._schema)
         key = f"{step}/model"
         if self._layers:
             async with RunPayer(turn, f"{step}/middleware"):
@@ -207,6 +208,8 @@ class Agent(Member[Output]):
         else:
             reply = await self._send(turn, counted, key, call)
         if call.tool_budget and reply.message.calls:
+            if call.tool_budget.given.get("seconds") is not None:
+                raise DefinitionError("A tool_budget cannot limit seconds. Give the tools a timeout.")
             turn.settle(f"{step}/tool_budget", write_budget(call.tool_budget))
         return reply
 
@@ -228,7 +231,7 @@ class Agent(Member[Output]):
             call.model,
             messages.instructed(call.instructions),
             tools=call.tools,
-            output=self._format.schema if self._format else None,
+            output=self._schema,
             max_tokens=checked_max_tokens("A ModelCall", call.max_tokens),
             settings=call.settings,
             for_user=True,

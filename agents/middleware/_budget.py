@@ -56,7 +56,7 @@ class WrapUp(Middleware):
 
     async def before_model(self, ctx: Context[Any], call: ModelCall) -> ModelCall:
         left = await ctx.budget_left()
-        now, last = _cost(ctx, call), _cost(ctx, replace(call, tools=()))
+        now, last = reserve_for(ctx, call), reserve_for(ctx, replace(call, tools=()))
         spare = {name: left[name] - now[name] - last[name] for name in now if name in left}
         has_time = left.get("seconds", self._seconds) >= self._seconds
         if has_time and left.get("tool_calls") != 0 and min(spare.values(), default=0) >= 0:
@@ -69,7 +69,9 @@ class WrapUp(Middleware):
         """If the history has grown by more than was kept back, it is shortened until the call can be paid for."""
         messages, kept = [*call.messages, self._prompt], ctx.requests
         last, room = replace(call, messages=messages, tools=(), tool_budget=Budget(tool_calls=0)), size_of(messages)
-        while room > _LEAST_HISTORY and any(cost > left.get(name, cost) for name, cost in _cost(ctx, last).items()):
+        while room > _LEAST_HISTORY and any(
+            cost > left.get(name, cost) for name, cost in reserve_for(ctx, last).items()
+        ):
             last = replace(last, messages=fitted(messages, room := room * 3 // 4, kept))
         return last
 
@@ -77,6 +79,7 @@ class WrapUp(Middleware):
         return "WrapUp()"
 
 
-def _cost(ctx: Context[Any], call: ModelCall) -> Left:
+def reserve_for(ctx: Context[Any], call: ModelCall) -> Left:
+    """What to keep back for a call."""
     most = replace(call, max_tokens=call.max_tokens or _USUAL_REPLY).worst_case(ctx)
     return {"usd": most.usd, "tokens": most.tokens, "model_calls": 1}

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from covey.agents.calls._middleware import Middleware
 from covey.agents.core._errors import ToolError
-from covey.agents.core._file_names import RESULTS, STATE, checked_path
+from covey.agents.core._file_names import RESULTS, check_not_state, checked_path
 from covey.agents.core._messages import Media, ToolCall
 from covey.agents.core._tool_names import safe_name
 from covey.agents.engine._context import Context
@@ -175,8 +175,8 @@ def _as_tools(*methods: Callable[..., Any]) -> list[Tool]:
 def _told_to_the_model(path: str = "") -> Iterator[None]:
     """What is wrong with a path or a file is the model's to put right."""
     try:
-        if path.strip("./") and f"{checked_path(path)}/".startswith(STATE):
-            raise PermissionError(f"The folder {STATE} is reserved. Use another name.")
+        if path.strip("./"):
+            check_not_state(checked_path(path))
         yield
     except OSError as error:
         raise ToolError(str(error)) from None

@@ -28,6 +28,7 @@ class Contribution:
     replaces_layers: bool
     files: dict[str, bytes | None]
     """Those that it has changed in this turn. None stands for one that it has deleted."""
+    has_untrusted_files: bool
     own_tags: list[str]
     passed_tags: list[str]
     """Those of the labels that another run passed on with its message."""
@@ -38,7 +39,9 @@ def contribution(snapshot: RunSnapshot) -> Contribution | None:
     started, first, turn, ended = snapshot.started, snapshot.joined, snapshot.turn, snapshot.ended
     if not (first and turn and ended):
         return None
-    if ended.error and ended.error["type"] == "Blocked":  # What a guard refused must not reach a model as history.
+    changed = sorted(snapshot.changed_files)
+    if ended.error and ended.error["type"] == "Blocked":  # What a guard refused must not reach a later run's model.
+        changed = []
         parts: dict[int, Any] = {event.runs: [] for event in snapshot.events if isinstance(event, ConversationJoined)}
     elif started.steps_aside:
         parts = {turn.runs: _stored(_marked(added_since(snapshot.told or [], snapshot.messages, turn.runs), snapshot))}
@@ -54,7 +57,8 @@ def contribution(snapshot: RunSnapshot) -> Contribution | None:
         context=None if layers else snapshot.context,
         layers=[apart_if_large(each.data, each.apart_from) for each in layers],
         replaces_layers=bool(layers or first.layers) or turn is not first,
-        files={name: files.read(name).data for name in sorted(snapshot.changed_files)},
+        files={name: files.read(name).data for name in changed},
+        has_untrusted_files=snapshot.untrusted and bool(changed),
         own_tags=tags_for(None, own_labels(started.labels, started.passed_on)),
         passed_tags=tags_for(None, started.passed_on),
     )

@@ -111,6 +111,7 @@ class Conversation:
             context=state.get("context"),
             speaker=state.get("speaker", ""),
             origin=state.get("origin", ""),
+            untrusted=state.get("untrusted", False),
             layers=tuple(map(Layer, stored or ())),
         )
 
@@ -141,7 +142,7 @@ class Conversation:
                     state.update(runs=new.number + 1, last=run_id, speaker=new.speaker, updated=now)
                     state.update(context=new.context, has_layers=bool(new.layers))
                     if new.files:
-                        state["has_files"] = True
+                        state.update(has_files=True, untrusted=state.get("untrusted") or new.has_untrusted_files)
             return list(state["queue"])
 
         return await self._records.change(SPACE, [self._key, *kept, *indexes], edit)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from covey.agents.core._file_names import STATE
+from covey.agents.core._file_names import is_state
 from covey.agents.core._stored_files import StoredFile
 from covey.runtime._packing import apart_if_large
 from covey.runtime._run_record import tag
@@ -30,7 +30,7 @@ class ConversationFiles:
 
     async def keys_from(self, parts: Collection[int]) -> list[str]:
         """Those of the files that these runs were the last to change, and of middleware's state, such as summaries."""
-        return [key for key, row in await self._rows() if row["part"] in parts or row["name"].startswith(STATE)]
+        return [key for key, row in await self._rows() if row["part"] in parts or is_state(row["name"])]
 
     async def _rows(self) -> list[tuple[str, Any]]:
         return await self._records.scan(self._space, self._prefix)

@@ -84,6 +84,7 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
             snapshot.asked[event.question.id] = event
         elif isinstance(event, ConversationJoined):
             snapshot.joined, snapshot.turn, since = snapshot.joined or event, event, event.time
+            snapshot.untrusted |= event.untrusted
             snapshot.context, snapshot.changed_files = joined_context(event, snapshot.context), set()
         elif isinstance(event, RunResumed | RunEnded):
             snapshot.seconds, since = event.seconds, event.time
@@ -102,7 +103,11 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
 def ran_a_workflow(events: Sequence[Event]) -> bool:
     """Whether a workflow has had a turn, other than by a tool, so that the team's acting again would repeat it."""
     replies = (event for event in events if isinstance(event, Replied) and event.is_workflow)
-    return any({"tool", BACKGROUND}.isdisjoint(StepPath.parse(reply.path)[1:]) for reply in replies)
+    return any(not any(map(_is_by_a_tool, StepPath.parse(reply.path)[1:])) for reply in replies)
+
+
+def _is_by_a_tool(segment: str) -> bool:
+    return segment == "tool" or segment.startswith(BACKGROUND)
 
 
 def abridge(messages: Sequence[Message], events: Sequence[Event]) -> list[int | Message]:

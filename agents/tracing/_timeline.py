@@ -246,6 +246,4 @@ class Timeline:
 
 def _is_by_middleware(key: tuple[str, ...]) -> bool:
     """Whether the turn at this key of another is a summary or a background task, which do not make an agent a team."""
-    return len(key) > 2 and (
-        (key[0] == BACKGROUND and key[1].isdecimal()) or (key[0].isdecimal() and key[1] == "middleware")
-    )
+    return len(key) > 2 and (key[0].startswith(BACKGROUND) or (key[0].isdecimal() and key[1] == "middleware"))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from covey.runtime._events import Amounts, Event
 from covey.runtime.actors._envelope import outlast
 from covey.runtime.runs._accounts import RUN, Account, Balance, Claim, Grant
-from covey.runtime.runs._path import StepPath
+from covey.runtime.runs._path import ANY_TURN, StepPath
 from covey.runtime.runs._shared import SharedBudgets
 from covey.runtime.runs._wait_queue import WaitQueue
 
@@ -33,6 +33,7 @@ class Ledger:
 
     def __init__(self, shared: SharedBudgets, history: Sequence[tuple[Event, Amounts]] = ()) -> None:
         self._shared, self._history = shared, history
+        self._history_below: dict[StepPath, list[tuple[Event, Amounts]]] = {}
         self._balances: dict[str, Balance] = {}
         self.holds: dict[str, Hold] = {}
         self._queues: dict[str, WaitQueue] = {}
@@ -44,10 +45,20 @@ class Ledger:
         if (balance := self._balances.get(account.name)) is None:
             covered = StepPath.parse(account.name.removesuffix("/"))
             balance = self._balances[account.name] = Balance(account)
-            for step, cost in self._history:
+            for step, cost in self._history_near(covered):
                 if account.name == RUN or StepPath.parse(step.path).is_below(covered):
                     balance.spend(cost)
         return balance
+
+    def _history_near(self, pattern: StepPath) -> Sequence[tuple[Event, Amounts]]:
+        """At least the steps below `pattern`. A run may open an account at every step, so those are looked up."""
+        if not (self._history and pattern) or ANY_TURN in pattern:
+            return self._history
+        if not self._history_below:
+            for entry in self._history:
+                for prefix in StepPath.parse(entry[0].path).without_attempts().prefixes():
+                    self._history_below.setdefault(prefix, []).append(entry)
+        return self._history_below.get(pattern.without_attempts(), ())
 
     async def unspent(self, accounts: Sequence[Account]) -> Amounts:
         """For each quantity that `accounts` limit, the least that any has left. What is reserved counts as left."""

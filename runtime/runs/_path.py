@@ -6,8 +6,8 @@ ANY_TURN = "*"
 """In a pattern, the segment that stands for any turn's number. No member can have it as a name."""
 AGAIN = "again:"
 """The start of the segment below which a member acts once more within one turn."""
-BACKGROUND = "background"
-"""The segment below which an agent's turn has its background tasks, by number."""
+BACKGROUND = "background:"
+"""The start of the segment below which an agent's turn has one of its background tasks."""
 
 
 class StepPath(tuple[str, ...]):
@@ -42,6 +42,9 @@ class StepPath(tuple[str, ...]):
 
     def without_suffix(self, *pattern: str) -> StepPath:
         return StepPath(self[: -len(pattern)]) if self.ends_with(*pattern) else self
+
+    def without_attempts(self) -> StepPath:
+        return StepPath(segment for segment in self if not segment.startswith(AGAIN))
 
     def is_below(self, pattern: StepPath) -> bool:
         """Whether this step happened inside `pattern`. Where that names no attempt at a turn, any attempt counts."""
