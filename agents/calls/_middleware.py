@@ -33,7 +33,7 @@ class ModelCall:
     _output: Schema | None = field(default=None, repr=False)
 
     def worst_case(self, ctx: Context[Any]) -> Usage:
-        """What one attempt at this call would reserve in the budget, on its first model."""
+        """What one attempt at this call would reserve in the budget, on the dearest of its models."""
         messages = self.messages if isinstance(self.messages, Transcript) else Transcript(self.messages)
         prompt = messages.instructed(self.instructions)
         most = worst_case(
@@ -52,8 +52,8 @@ class Middleware(Toolset):
     members: Sequence[Participant[Any]] = ()
     """The agents and teams that it gives work to. They are checked before a run, and may work in `ctx.background`."""
     _is_workspace = False
-    _is_tool = False
-    """Whether it adds a hosted tool. It then goes first, so that all other middleware finds that among the tools."""
+    _depth = 0
+    """Lower for those of Covey's own that must be outside the user's, in whatever order they are listed."""
 
     async def instructions(self, ctx: Context[Any]) -> str:
         """A paragraph to add to the agent's own instructions."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from math import inf
@@ -116,16 +117,18 @@ def worst_case(
     *,
     output: Schema | None = None,
 ) -> Amounts:
-    """What the first of the models would reserve for this call, if no limit lowered its `max_tokens`.
+    """The most that any of the models would reserve for this call, if no limit lowered its `max_tokens`.
 
-    `messages` begin with the instructions. There is no "usd" if the price is not known. Raises `ModelError` if the
-    model cannot take some media.
+    `messages` begin with the instructions. There is no "usd" if the price is not known.
     """
-    model = turn.run.runtime.service(ModelPool).for_agent(turn.member.name, model_spec, turn.run.models)[0]
-    request = Request(messages, tools, max_tokens or model.default_max_tokens, output, settings or {})
-    reservation = Reservation(model, model._billing(request.settings), model.input_bound(request), request)
-    claim = reservation.claim(request.max_tokens)
-    return spendable(claim.amounts(claim.most))
+    most: Amounts = {}
+    for model in turn.run.runtime.service(ModelPool).for_agent(turn.member.name, model_spec, turn.run.models):
+        request = Request(messages, tools, max_tokens or model.default_max_tokens, output, settings or {})
+        with suppress(ModelError):  # It cannot take some media, and would be passed over.
+            reservation = Reservation(model, model._billing(request.settings), model.input_bound(request), request)
+            claim = reservation.claim(request.max_tokens)
+            most |= {name: max(n, most.get(name, 0)) for name, n in spendable(claim.amounts(claim.most)).items()}
+    return most
 
 
 class _Call:

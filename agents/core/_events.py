@@ -94,9 +94,11 @@ class ConversationJoined(StepFinished):
     layers: tuple[Layer, ...] = ()
     origin: str = ""
     """Tells the conversation from a later one with the same id."""
-    files: tuple[StoredFile, ...] = ()
-    """The workspace, as the earlier runs left it. It is `untrusted` if one that had read outside text wrote to it."""
+    has_files: bool = False
+    """Whether the earlier runs left any. They are `untrusted` if one that had read outside text wrote to them."""
     untrusted: bool = False
+    files: tuple[StoredFile, ...] = ()
+    """Those files, in a copy of the run that belongs to no conversation."""
 
 
 @dataclass(kw_only=True)

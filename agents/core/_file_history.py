@@ -46,13 +46,15 @@ class _File:
 class FileHistory:
     """Its `version` counts the changes so far. Every earlier one can be read, so a replay sees what it saw before."""
 
-    def __init__(self, events: Sequence[Event]) -> None:
-        """`events` may grow."""
+    def __init__(self, events: Sequence[Event], inherited: Sequence[StoredFile] = ()) -> None:
+        """`events` may grow. The files that the run has `inherited` from its conversation are version 0."""
         self._events, self._read = events, 0
         self._files: dict[str, _File] = {}
         self._sizes: dict[str, int] = {}
         self._folders: Counter[str] = Counter()
         self._version = self._bytes = 0
+        for each in inherited:
+            self._add(_as_change(each))
 
     def listing(self, folder: str, version: int | None = None) -> FilesView:
         version = self._catch_up() if version is None else min(version, self._catch_up())
@@ -88,7 +90,9 @@ class FileHistory:
         growth = 0 if is_state(name) else change.size - len(old or b"")  # Middleware must work in a full workspace.
         if self._bytes + growth > max(LARGEST_WORKSPACE, self._bytes):
             raise OSError(f"The workspace is full: it holds at most {LARGEST_WORKSPACE >> 20} MiB. Delete some files.")
-        return replace(change, edit=edit_between(old, change.edit.data)) if old else change
+        if not old or not self._files[name].versions[-1]:  # A journal must be readable after its conversation is gone.
+            return change
+        return replace(change, edit=edit_between(old, change.edit.data))
 
     def _check_place(self, name: str) -> None:
         if self._folders[name] or f"{name}/" == STATE:
@@ -101,6 +105,7 @@ class FileHistory:
     def _catch_up(self) -> int:
         for event in self._events[self._read :]:
             if isinstance(event, FileChanged):
+                self._version += 1
                 self._add(event)
             elif isinstance(event, ConversationJoined):
                 for each in event.files:
@@ -110,7 +115,6 @@ class FileHistory:
 
     def _add(self, change: FileChanged) -> None:
         name, file = change.name, self._files.setdefault(change.name, _File())
-        self._version += 1
         file.versions.append(self._version)
         file.changes.append(change)
         if name in self._sizes:

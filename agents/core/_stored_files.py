@@ -14,7 +14,7 @@ class StoredFile:
     __pydantic_config__ = pydantic.ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     apart_from: ClassVar[int] = 512
-    """Bytes from which it is stored by content. Every later run of its conversation holds it."""
+    """Bytes from which it is stored by content. Its conversation has two records of it."""
     name: str
     data: bytes = field(repr=False)
 

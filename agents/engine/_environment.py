@@ -9,7 +9,7 @@ from covey.agents.core._events import ContextUpdated, Interjected, QuestionAnswe
 from covey.agents.core._file_history import FilesView
 from covey.agents.core._layers import Layer
 from covey.agents.core._questions import Question, Wait
-from covey.agents.core._stored_files import FileChanged
+from covey.agents.core._stored_files import FileChanged, StoredFile
 from covey.agents.core._transcript import Transcript
 from covey.agents.engine._call import Call
 from covey.agents.engine._dry import DryRun
@@ -32,6 +32,8 @@ class RunLog(StepLog, Protocol):
     """Whether this is a replay, which may reach nothing outside."""
     untrusted: bool
     """Whether the run has read text that outsiders can write."""
+    inherited_files: Sequence[StoredFile]
+    """Those that the run's conversation had when it joined."""
     has_signals: bool
     """Whether people have sent the run anything, or it has background tasks. If not, it need not look for messages."""
 

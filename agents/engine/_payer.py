@@ -29,12 +29,12 @@ class RunPayer:
     or a result that was made without the call would be recorded for good.
     """
 
-    __slots__ = ("_is_open", "_key", "_number", "_refusal", "_steps", "_token", "_turn", "_was_stopped")
+    __slots__ = ("_is_open", "_key", "_number", "_refusal", "_steps", "_stopped_on", "_token", "_turn")
 
     def __init__(self, turn: Turn, key: str) -> None:
         self._turn, self._key, self._number, self._is_open = turn, key, 0, True
         self._steps: set[asyncio.Task[Any]] = set()
-        self._was_stopped = False
+        self._stopped_on: asyncio.AbstractEventLoop | None = None
         self._refusal: BudgetExceeded | None = None
 
     async def __aenter__(self) -> None:
@@ -49,7 +49,7 @@ class RunPayer:
             while has_ended and self._steps:
                 await asyncio.wait(self._steps)
         finally:
-            self._is_open, self._was_stopped = False, not has_ended
+            self._is_open, self._stopped_on = False, None if has_ended else asyncio.get_running_loop()
             if self._steps:
                 for task in self._steps:
                     task.cancel()
@@ -60,12 +60,12 @@ class RunPayer:
     async def pay(self, charge: Charge, call: Callable[[], Awaitable[T]]) -> T:
         if self._refusal:
             raise self._refusal
-        here, loop = asyncio.get_running_loop(), self._turn.run.runtime.system.loop
-        if self._was_stopped and here is not loop:  # A sync tool's thread goes on after its timeout.
+        here = asyncio.get_running_loop()
+        if self._stopped_on not in (None, here):  # A sync tool's thread goes on after its timeout.
             raise RunCancelled("This tool was stopped, so it can spend no more.")
         if not self._is_open or self._turn.run.steps.offline:  # A replay has no budget, and records nothing.
             return await call()
-        if here is not loop:
+        if here is not (loop := self._turn.run.runtime.system.loop):
             # A sync tool has started a loop in its thread. The step belongs on the run's loop, and the call on that.
             return await _on(loop, lambda: self.pay(charge, lambda: _on(here, call)))
         (variables := copy_context()).run(payer.set, None)

@@ -6,6 +6,7 @@ from typing import Any
 
 from covey.agents.core._budget import accounts_of
 from covey.agents.core._questions import Suspended
+from covey.agents.engine._background import BackgroundTurns
 from covey.agents.engine._handoff import Handoff, no_swarm
 from covey.agents.engine._request import TurnRequest, TurnResult
 from covey.agents.engine._turn import Turn
@@ -51,7 +52,13 @@ def _own_accounts(request: TurnRequest) -> tuple[Account, ...]:
 
 
 def _act(turn: Turn) -> Awaitable[Any]:
-    return turn.member.guards.around(turn) if turn.member.guards else turn.member.act(turn)
+    member = turn.member
+    work = member.guards.around(turn) if member.guards else member.act(turn)
+    if not member._helpers:
+        return work
+    # Tasks last through a guard's retry, which moves the turn to another path. So they have a turn of their own.
+    turn.background = BackgroundTurns(Turn(turn.request, turn.accounts), member._helpers)
+    return turn.background.around(work)
 
 
 async def _act_in_time(turn: Turn, accounts: tuple[Account, ...]) -> Any:

@@ -35,8 +35,9 @@ async def case_from_run(runtime: Runtime, run_id: str, *, scope: str = "", **fie
     snapshot = await manager.snapshot(RunKey(scope, run_id))
     if snapshot.ended is None:
         raise RunConflict(f'Run "{run_id}" is still running. Make a case of it when it has stopped.')
-    started = replace(await manager.standalone(snapshot), streaming=False)
-    middle = [event for event in snapshot.events[1:-1] if not isinstance(event, Delta | TextReset | RunEnded)]
+    alone = await manager.standalone(snapshot)
+    started = replace(alone.started, streaming=False)
+    middle = [event for event in alone.events[1:-1] if not isinstance(event, Delta | TextReset | RunEnded)]
     events = [started, *middle, replace(snapshot.ended, kept=0, transcript=[])]
     given = {"task": started.task.text, "media": started.task.media, "history": started.history}
     journal = tuple(event.to_dict() for event in events)

@@ -1,7 +1,7 @@
 """An agent: a model, its instructions and its tools."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -23,7 +23,6 @@ from covey.agents.core._events import ModelFinished, TextReset
 from covey.agents.core._messages import Message, mended
 from covey.agents.core._transcript import Transcript
 from covey.agents.core._values import from_data, to_text
-from covey.agents.engine._background import BackgroundTurns
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._context import Context
 from covey.agents.engine._handoff import Handoff, seen_by
@@ -113,7 +112,7 @@ class Agent(Member[Output]):
         self._listed_each_call = [each for each in sources if overrides(each, Toolset.tools_for)]
         self._listed_each_turn = [each for each in sources if not overrides(each, Toolset.tools_for)]
         self._layers = [each for each in sources if isinstance(each, Middleware)]
-        self._layers.sort(key=lambda each: not each._is_tool)
+        self._layers.sort(key=lambda each: each._depth)
         self._around_model = [each for each in self._layers if overrides(each, Middleware.wrap_model)]
         tool_hooks = Middleware.wrap_tool, Middleware.after_tool
         around_tools = [each for each in self._layers if any(overrides(each, hook) for hook in tool_hooks)]
@@ -126,17 +125,7 @@ class Agent(Member[Output]):
         self._schema = self._format.schema if self._format else None
         self._later_settings = {field: value for field, value in self.settings.items() if field != "tool_choice"}
 
-    @property
-    def _inner(self) -> list[Definition[Any]]:
-        return [*super()._inner, *self._helpers]
-
-    def act(self, turn: Turn) -> Coroutine[Any, Any, Any]:
-        if not self._helpers:
-            return self._converse(turn)
-        turn.background = BackgroundTurns(turn, self._helpers)
-        return turn.background.around(self._converse(turn))
-
-    async def _converse(self, turn: Turn) -> Any:
+    async def act(self, turn: Turn) -> Any:
         toolbox = for_turn = self._toolbox
         if self._listed_each_turn and not turn.run.steps.offline:
             async with RunPayer(turn, "tools"):

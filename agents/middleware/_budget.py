@@ -33,6 +33,8 @@ _WRAP_UP = (
 class BudgetNotice(Middleware):
     """Ends each tool result with what is left of the budget. Earlier messages never change, so caches go on hitting."""
 
+    _depth = -2  # The notice is for the model, and not for the file that a workspace saves.
+
     async def instructions(self, ctx: Context[Any]) -> str:
         return "Tool results end with what is left of your budget. Plan your work so that you answer before it is gone."
 
@@ -60,8 +62,8 @@ class WrapUp(Middleware):
         spare = {name: left[name] - now[name] - last[name] for name in now if name in left}
         has_time = left.get("seconds", self._seconds) >= self._seconds
         if has_time and left.get("tool_calls") != 0 and min(spare.values(), default=0) >= 0:
-            limits: dict[str, Any] = spare | {name: left[name] for name in ("tool_calls",) if name in left}
-            return replace(call, tool_budget=Budget(**limits))
+            spare |= {name: left[name] for name in ("tool_calls", "turns", "agents") if name in left}
+            return replace(call, tool_budget=_tightened(call.tool_budget, spare))
         await ctx.emit("wrap_up")
         return self._last_call(ctx, call, left)
 
@@ -83,3 +85,12 @@ def reserve_for(ctx: Context[Any], call: ModelCall) -> Left:
     """What to keep back for a call."""
     most = replace(call, max_tokens=call.max_tokens or _USUAL_REPLY).worst_case(ctx)
     return {"usd": most.usd, "tokens": most.tokens, "model_calls": 1}
+
+
+def _tightened(budget: Budget | None, limits: Mapping[str, Any]) -> Budget:
+    """`limits`, and also those of a `budget` that other middleware has set."""
+    if budget is None or budget.name:
+        return Budget(**limits, within=budget)
+    given = {name: limit for name, limit in budget.given.items() if limit is not None}
+    lowest = {name: min(limit, given.get(name, limit)) for name, limit in limits.items()}
+    return Budget(**given | lowest, within=budget.within)

@@ -98,6 +98,8 @@ class Compaction(Middleware):
         own = replace(call, messages=[Message("user", " " * room)], tools=())
         each, last = reserve_for(ctx, replace(own, model=self._model or call.model)), reserve_for(ctx, own)
         left = await ctx.budget_left()
+        if any(left.get(name, summaries) < summaries for name in ("turns", "agents")):
+            return False
         return all(summaries * each[name] + last[name] <= left[name] for name in last if name in left)
 
     def _room(self, call: ModelCall) -> int:

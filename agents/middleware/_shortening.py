@@ -25,14 +25,16 @@ def shortened(message: Message, characters: int = KEPT) -> Message:
     """A tool's result with only its start. Any other message stays as it is."""
     if message.role != "tool" or (len(message.text) <= characters + 100 and not message.media):
         return message
-    return replace(message, text=f"{message.text[:characters]}\n[The rest was dropped to save room.]", media=())
+    return replace(
+        message, text=f"{message.text[:characters]}\n[All after {characters} characters was dropped.]", media=()
+    )
 
 
-def with_results_cut(messages: Sequence[Message], room: int) -> list[Message]:
-    """`messages` with the longest results cut to one length: the most that fits in `room`, or else `KEPT`."""
+def with_results_cut(messages: Sequence[Message], room: int, least: int = KEPT) -> list[Message]:
+    """`messages` with the longest results cut to one length: the most that fits in `room`, or else `least`."""
     if size_of(messages) <= room:
         return list(messages)
-    lengths = range(KEPT, max(KEPT, *(len(message.text) for message in messages)) + 1)
+    lengths = range(least, max(least, *(len(message.text) for message in messages)) + 1)
     too_long = bisect_left(lengths, True, key=lambda most: size_of(shortened(each, most) for each in messages) > room)
     return [shortened(message, lengths[max(0, too_long - 1)]) for message in messages]
 
@@ -48,4 +50,5 @@ def fitted(messages: Sequence[Message], room: int, kept: Collection[Message]) ->
     while start < last and (excess > 0 or short[start].role == "tool"):
         excess -= 0 if short[start] in kept else size_of([short[start]])
         start += 1
-    return [*(message for message in short[:start] if message in kept), *short[start:]]
+    # These are cut afresh, since they have the room of those that went.
+    return with_results_cut([*(each for each in messages[:start] if each in kept), *messages[start:]], room, 0)

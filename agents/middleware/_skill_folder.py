@@ -41,7 +41,10 @@ class Skill:
             raise InvalidSkill("It is not text, or not in an encoding that is known. Save text as UTF-8.") from None
 
     def contents(self, below: str) -> dict[str, bytes]:
-        return {f"{below}/{name}": read_file(self.folder, name) for name in self.files}
+        """A shell cannot run a script with the line endings of Windows, so scripts get plain ones."""
+        files = {name: read_file(self.folder, name) for name in self.files}
+        files |= {name: files[name].replace(b"\r\n", b"\n") for name in self.scripts}
+        return {f"{below}/{name}": data for name, data in files.items()}
 
     def _language(self, name: str) -> Language | None:
         if suffix := PurePosixPath(name).suffix:

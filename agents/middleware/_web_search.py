@@ -25,7 +25,7 @@ class WebSearch(Middleware):
     With `allowed_domains`, only those sites and their subdomains are searched.
     """
 
-    _is_tool = True
+    _depth = -1  # Other middleware must find its tool among the call's.
 
     def __init__(
         self,

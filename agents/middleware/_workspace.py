@@ -5,6 +5,7 @@ import mimetypes
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -38,6 +39,7 @@ class Workspace(Middleware):
     """
 
     _is_workspace = True
+    _depth = -1  # It must save a result as other middleware has left it.
 
     def __init__(self, *, page: int = 20_000, todos: bool = True) -> None:
         if type(page) is not int or not _LEAST_PAGE <= page <= _LARGEST_PAGE:
@@ -66,12 +68,18 @@ class Workspace(Middleware):
             return f"[Only the start of {len(text):,} characters is here. {error}]\n{text[: self._page]}"
         return f"[Saved whole as {path}, {len(text):,} characters. Use search_files or read_file. It starts:]\n{start}"
 
-    async def _list_files(self, ctx: Context[Any], folder: str = "") -> str:
-        """List the files in your workspace, with their sizes."""
+    async def _list_files(self, ctx: Context[Any], folder: str = "", offset: int = 0) -> str:
+        """List the files in your workspace, with their sizes.
+
+        Args:
+            offset: The number of files to skip.
+        """
         with _told_to_the_model(folder):
             sizes = await ctx.files.list(folder)
-        own_first = sorted(sizes, key=lambda name: name.startswith(RESULTS))
-        return self._lines((f"{name} ({sizes[name]:,} bytes)" for name in own_first), "folder") or "There are no files."
+        names = sorted(sizes, key=lambda name: name.startswith(RESULTS))[(offset := max(0, offset)) :]
+        lines = self._page_of(f"{name} ({sizes[name]:,} bytes)" for name in names)
+        more = [f"[There are more. List on with offset={offset + len(lines)}.]"] if len(lines) < len(names) else []
+        return "\n".join([*lines, *more]) or "There are no files."
 
     async def _read_file(self, ctx: Context[Any], path: str, offset: int = 0) -> str | Media:
         """Read a file of your workspace. A long one comes in parts.
@@ -105,8 +113,10 @@ class Workspace(Middleware):
             raise ToolError(
                 f"Nothing was searched: your workspace {missing}. Use your other tools to get at documents."
             )
-        found = await asyncio.to_thread(self._lines, _matches(files, text), "file or a longer phrase", _MOST_MATCHES)
-        return found or f"No match in {len(files)} files."
+        found = await asyncio.to_thread(list, islice(_matches(files, text), _MOST_MATCHES + 1))
+        lines = self._page_of(found[:_MOST_MATCHES])
+        more = ["[There are more. Give a file or a longer phrase.]"] if len(lines) < len(found) else []
+        return "\n".join([*lines, *more]) or f"No match in {len(files)} files."
 
     async def _write_file(self, ctx: Context[Any], path: str, text: str, append: bool = False) -> str:
         """Create or replace a file in your workspace.
@@ -145,22 +155,22 @@ class Workspace(Middleware):
         return f"Deleted {path}."
 
     async def _write_todos(self, ctx: Context[Any], todos: list[Todo]) -> str:
-        """Replace your to-do list, which is kept as todo.md. Use it to plan long work and to show how far you are."""
+        """Replace your to-do list. Use it to plan long work and to show how far you are."""
         if len(todos) > 100:
             raise ToolError("A to-do list has at most 100 items.")
-        with _told_to_the_model():
-            await ctx.files.write("todo.md", "".join(f"- [{_MARKS[each.status]}] {each.text}\n" for each in todos))
+        with _told_to_the_model(path := f"todo-{safe_name(ctx.agent)}.md"):
+            await ctx.files.write(path, "".join(f"- [{_MARKS[each.status]}] {each.text}\n" for each in todos))
         await ctx.emit("todos", [each.model_dump() for each in todos])
-        return f"{sum(each.status == 'done' for each in todos)} of {len(todos)} are done."
+        return f"{sum(each.status == 'done' for each in todos)} of {len(todos)} are done. The list is kept as {path}."
 
-    def _lines(self, lines: Iterable[str], narrower: str, most: int | None = None) -> str:
-        """As many as fit on a page."""
+    def _page_of(self, lines: Iterable[str]) -> list[str]:
+        """As many as fit on a page, and at least one."""
         shown, room = list[str](), self._page
         for line in lines:
-            if shown and ((room := room - len(line) - 1) < len(shown[0]) or len(shown) == most):
-                return "\n".join([*shown, f"[There are more. Give a {narrower}.]"])
+            if (room := room - len(line) - 1) < 0 and shown:
+                break
             shown.append(line)
-        return "\n".join(shown)
+        return shown
 
     def __repr__(self) -> str:
         return "Workspace()"
@@ -172,7 +182,7 @@ def _as_tools(*methods: Callable[..., Any]) -> list[Tool]:
 
 
 @contextmanager
-def _told_to_the_model(path: str = "") -> Iterator[None]:
+def _told_to_the_model(path: str) -> Iterator[None]:
     """What is wrong with a path or a file is the model's to put right."""
     try:
         if path.strip("./"):

@@ -16,7 +16,7 @@ from covey.agents.core._events import (
 from covey.agents.core._exact_errors import unpack_error
 from covey.agents.core._file_history import FilesView
 from covey.agents.core._questions import Question, Wait
-from covey.agents.core._stored_files import FileChanged
+from covey.agents.core._stored_files import FileChanged, StoredFile
 from covey.agents.engine._environment import E
 from covey.agents.engine._request import Delegation, RunState
 from covey.agents.remote import _protocol as protocol
@@ -50,6 +50,7 @@ class RemoteLog(StepIndex):
     """
 
     offline = False
+    inherited_files: Sequence[StoredFile] = ()
 
     def __init__(self, runtime: Runtime, delegation: Delegation, context_type: Any) -> None:
         super().__init__()

@@ -3,7 +3,7 @@
 Its records all start with its key. That alone holds its state, with the queue of runs, of which the first is the active
 one. The key and a number hold the messages of one past run, and the key and a tag say that such a run had that label.
 If the label was passed on to it, that record lists the numbers of such runs.
-The key and `#context` hold the layers of a context that is too large for the state, and `#file/` its workspace.
+The key and `#context` hold the layers of a context that is too large for the state. Its files follow `#file`.
 Every change is idempotent, so whoever finds that a run has ended without leaving can leave for it.
 
 A run that steps aside leaves whenever it stops, and queues again when it goes on. Each turn counts as a past run.
@@ -11,7 +11,7 @@ A run that steps aside leaves whenever it stops, and queues again when it goes o
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from covey.agents.core._events import ConversationJoined
 from covey.agents.core._layers import Layer
 from covey.agents.core._messages import Message
 from covey.agents.core._recent import Recent
+from covey.agents.core._stored_files import StoredFile
 from covey.agents.core._transcript import Transcript, bytes_held
 from covey.agents.core._values import adapter_for
 from covey.agents.runs._contribution import Contribution, contribution
@@ -47,6 +48,7 @@ class Past:
     size: int = 0
     uid: str = ""
     """Changes whenever what was said does, other than by growing."""
+    files: tuple[StoredFile, ...] = ()
 
     def plus(self, parts: list[Any]) -> "Past":
         new = [message for part in parts for message in adapter_for(list[Message]).validate_python(part)]
@@ -111,6 +113,7 @@ class Conversation:
             context=state.get("context"),
             speaker=state.get("speaker", ""),
             origin=state.get("origin", ""),
+            has_files=state.get("has_files", False),
             untrusted=state.get("untrusted", False),
             layers=tuple(map(Layer, stored or ())),
         )
@@ -179,7 +182,7 @@ class Conversation:
         index = f"{self._key}#{mark(tag, passed_on=True)}"
         while numbers := await self._records.get(SPACE, index):
             await self._records.change(SUMMARIES, await self._records.keys(SUMMARIES, self._key), _delete_all)
-            await self._records.change(SPACE, await self.files.keys_from(set(numbers)), _delete_all)
+            await self._records.change(SPACE, await self.files.keys_to_erase(set(numbers)), _delete_all)
             parts = [self._part(number) for number in set(numbers)]
             await self._records.change(SPACE, [self._key, index, *parts], partial(self._empty, index, numbers))
 
@@ -191,11 +194,14 @@ class Conversation:
                 state["uid"] = _new_uid()
 
     async def before(self, joined: ConversationJoined, state: dict[str, Any] | None = None) -> Past:
-        """What was said before a run joined. That is nothing once the conversation is deleted, or begun again."""
+        """What was said and written before a run joined: nothing, once the conversation is deleted, or begun again."""
         if not joined.runs:
             return Past()
         state = state or await self.state()
-        return await self.past(joined.runs, state) if state.get("origin", "") == joined.origin else Past()
+        if state.get("origin", "") != joined.origin:
+            return Past()
+        past = await self.past(joined.runs, state)
+        return replace(past, files=await self.files.before(joined.runs)) if joined.has_files else past
 
     async def past(self, runs: int, state: dict[str, Any]) -> Past:
         """What its first `runs` runs said. Only those that this node has not read lately are loaded."""

@@ -53,6 +53,8 @@ class Definition(ABC, Generic[Output]):
     """True for a `Human`."""
     starts_unrecorded = False
     """True if it runs user code before it records anything, so that the journal must be flushed first."""
+    _helpers: Sequence[Definition[Any]] = ()
+    """Those that its middleware gives work to, which may be in the background."""
     _has_workspace = False
     _rereads_output = False
     """True if even a run that is never resumed gets its output by way of stored data."""
@@ -80,9 +82,9 @@ class Definition(ABC, Generic[Output]):
 
     @property
     def _inner(self) -> list[Definition[Any]]:
-        """Its members, and those that it has as tools."""
+        """Its members, and those that it has as tools or as helpers."""
         delegates = (getattr(tool.function, "delegate", None) for tool in self.tools)
-        return [*self.members, *filter(None, delegates)]
+        return [*self.members, *filter(None, delegates), *self._helpers]
 
     @abstractmethod
     async def act(self, turn: Turn) -> Any:

@@ -275,6 +275,7 @@ class Driver:
             context=(self._context_type, self.steps.context),
             events=self.journal.events,
             earlier=(len(self._earlier.messages) if self._earlier else 0) + len(started.history),
+            inherited_files=self._earlier.files if self._earlier else (),
         )
 
     def _has_seen_an_outage(self) -> bool:

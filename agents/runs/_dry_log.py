@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from covey.agents.calls._step_call import StepCall
@@ -16,7 +17,7 @@ from covey.agents.core._events import (
 )
 from covey.agents.core._file_history import FileHistory, FilesView
 from covey.agents.core._questions import Question, Wait
-from covey.agents.core._stored_files import FileChanged
+from covey.agents.core._stored_files import FileChanged, StoredFile
 from covey.agents.engine._call import Call
 from covey.agents.engine._dry import DryRun, not_recorded
 from covey.agents.engine._environment import E
@@ -36,13 +37,13 @@ class DryLog(StepIndex):
     """It begins no step but the call of a member's `as_tool`, which has no code of the user's."""
 
     offline = True
+    inherited_files: Sequence[StoredFile] = ()
 
     def __init__(self, team: Definition[Any], snapshot: RunSnapshot) -> None:
         super().__init__()
         self.dry, self.events = DryRun([team]), list(snapshot.events)
         self.context, self.version = snapshot.context, 0
         self.untrusted, self.has_signals = snapshot.untrusted, bool(snapshot.notes_taken) or snapshot.has_background
-        self._files = FileHistory(self.events)
         self.member_steps: set[str] = set()
         """The paths of the calls of `ctx.step` whose tool is a member."""
         for event in snapshot.events:
@@ -112,6 +113,10 @@ class DryLog(StepIndex):
 
     async def flush(self) -> None:
         pass
+
+    @cached_property
+    def _files(self) -> FileHistory:
+        return FileHistory(self.events, self.inherited_files)
 
     def _read(self, path: str) -> StepFinished | None:
         self._unread.pop(path, None)

@@ -64,6 +64,8 @@ def first_request(
     )
     if is_marked or (earlier and earlier.untrusted):
         steps.untrusted = True
+    if earlier:
+        steps.inherited_files = earlier.files
     request = TurnRequest(member, run, member.slug, member.slug, accounts, history, started.streaming)
     request.speaker = snapshot.joined.speaker if snapshot.joined else ""
     return request

@@ -142,13 +142,21 @@ class RunManager:
         except (AssertionError, LookupError, TypeError) as error:  # Some of its events are missing.
             raise damaged(key, error) from error
 
-    async def standalone(self, snapshot: RunSnapshot) -> RunStarted:
-        """A copy of a run's first event that holds what its conversation gave it, and belongs to none."""
+    async def before(self, snapshot: RunSnapshot) -> Past:
+        """What a run's conversation gave it."""
+        conversation = self.conversation(snapshot.started)
+        return await conversation.before(snapshot.joined) if conversation and snapshot.joined else Past()
+
+    async def standalone(self, snapshot: RunSnapshot) -> RunSnapshot:
+        """A copy of a run whose events hold what its conversation gave it, and which belongs to none."""
         started = replace(snapshot.started, conversation=None, steps_aside=False, queued=False)
-        if (conversation := self.conversation(snapshot.started)) and snapshot.joined:
-            started.history = (*(await conversation.before(snapshot.joined)).messages, *started.history)
-            started.context = joined_context(snapshot.joined, started.context)
-        return started
+        events = [started, *snapshot.events[1:]]
+        if snapshot.started.conversation is not None and (joined := snapshot.joined):
+            earlier = await self.before(snapshot)
+            started.history = (*earlier.messages, *started.history)
+            started.context = joined_context(joined, started.context)
+            events[joined.seq - 1] = replace(joined, files=earlier.files)
+        return read_snapshot(events)
 
     async def take_over(
         self, record: RunRecord, config: RunConfig | None, budget: Budget | None = None, *, by_host: bool = False
@@ -215,9 +223,9 @@ class RunManager:
                 lender.slots.request(lender.key, at_once=True)
 
     async def result(self, snapshot: RunSnapshot, config: RunConfig | None) -> Result[Any]:
-        ended, member, conversation = snapshot.ended, config and config.member, self.conversation(snapshot.started)
+        ended, member = snapshot.ended, config and config.member
         assert ended is not None
-        earlier = (await conversation.before(snapshot.joined)).messages if conversation and snapshot.joined else ()
+        earlier = await self.before(snapshot)
         stored = ended.tagged_output or ended.output
         output = member.restore(stored, ended.agent) if member and ended.status == "completed" else ended.output
         return Result(
@@ -225,12 +233,13 @@ class RunManager:
             ended.status,
             output=output,
             error=rebuild_error(ended.error) if ended.error else None,
-            messages=[*earlier, *snapshot.messages],
+            messages=[*earlier.messages, *snapshot.messages],
             last_agent=ended.agent,
             pending=ended.pending,
             context=(member and context_type(member, snapshot.started), snapshot.context),
             events=snapshot.events,
-            earlier=len(earlier) + len(snapshot.started.history),
+            earlier=len(earlier.messages) + len(snapshot.started.history),
+            inherited_files=earlier.files,
         )
 
     async def nudge(self, key: RunKey, config: RunConfig | None = None) -> None:

@@ -23,7 +23,7 @@ from covey.agents.core._events import (
 from covey.agents.core._file_history import FileHistory, FilesView
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Suspended, Wait
-from covey.agents.core._stored_files import FileChanged
+from covey.agents.core._stored_files import FileChanged, StoredFile
 from covey.agents.engine._environment import E
 from covey.agents.runs._signal_queues import SIGNAL_EVENTS, SignalQueues
 from covey.agents.runs._signals import NOTE, SIGNAL, answer_key, post_default
@@ -42,6 +42,7 @@ HANDOFFS = "covey.handoffs"
 
 class OwnerLog(LocalStepLog):
     offline = False
+    inherited_files: Sequence[StoredFile] = ()
     _news: asyncio.Event | None = None
 
     def __init__(self, runtime: Runtime, journal: Journal, ledger: Ledger, snapshot: RunSnapshot) -> None:
@@ -188,7 +189,7 @@ class OwnerLog(LocalStepLog):
 
     @cached_property
     def _files(self) -> FileHistory:
-        return FileHistory(self.journal.events)
+        return FileHistory(self.journal.events, self.inherited_files)
 
     @cached_property
     def _steering(self) -> Steering:

@@ -14,6 +14,7 @@ from covey.agents.core._context_updates import changes
 from covey.agents.core._errors import ConversationBusy
 from covey.agents.core._events import ContextUpdated, ConversationJoined, RunStarted
 from covey.agents.core._file_history import FileHistory
+from covey.agents.core._stored_files import FileChanged
 from covey.agents.runs._conversation import LONGEST_QUEUE, Conversation, Past
 from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import IfBusy, RunConfig
@@ -116,12 +117,13 @@ async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot
         state = await conversation.state()
     joined = await conversation.joining(state)
     check_context(config.member, context := joined_context(joined, None), snapshot.started.context_class)
-    if has_files := state.get("has_files", False):
-        joined.files = await conversation.files.read()
-        driver.steps.untrusted |= joined.untrusted
+    driver.steps.untrusted |= joined.untrusted
     if snapshot.joined:
-        await _join_again(driver, joined, has_files)
-        return await conversation.before(snapshot.joined, state)
+        earlier = await conversation.before(snapshot.joined, state)
+        own = FileHistory(driver.journal.events, earlier.files)
+        files = own.changes_to(await conversation.files.before(joined.runs)) if joined.has_files else []
+        await _join_again(driver, joined, files)
+        return earlier
     snapshot.joined = joined
     driver.steps.finish(joined)
     if context is not None:
@@ -133,14 +135,14 @@ def _is_aside(snapshot: RunSnapshot) -> bool:
     return bool(snapshot.started.steps_aside and snapshot.joined and (snapshot.ended or not snapshot.turn))
 
 
-async def _join_again(driver: Driver, joined: ConversationJoined, has_files: bool) -> None:
+async def _join_again(driver: Driver, joined: ConversationJoined, files: list[FileChanged]) -> None:
     """The run takes the context and files as other runs have left them. Its history stays, so that it replays."""
     steps, path = driver.steps, f"conversation/{len(driver.journal.events)}"
     if (latest := joined_context(joined, None)) is not None and latest != steps.context:
         changed, removed, edits = changes(steps.context or {}, latest)
         update = ContextUpdated(path=f"{path}/context", changed=changed, removed=removed, edits=edits)
         await steps.update(update, steps.version)
-    for number, change in enumerate(FileHistory(driver.journal.events).changes_to(joined.files) if has_files else ()):
+    for number, change in enumerate(files):
         steps.finish(replace(change, path=f"{path}/files/{number}"))
     steps.finish(ConversationJoined(path=path, runs=joined.runs, untrusted=joined.untrusted))
 

@@ -15,6 +15,7 @@ from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Wait
 from covey.agents.core._retrieved import sources_in
 from covey.agents.core._source import Source
+from covey.agents.core._stored_files import StoredFile
 from covey.agents.core._usage import Usage, usage_of
 from covey.agents.core._values import to_text
 from covey.runtime._events import Amounts, Event
@@ -42,10 +43,12 @@ class Result(Generic[Output, State]):
         context: tuple[Any, Any] = (None, None),
         events: Sequence[Event] = (),
         earlier: int = 0,
+        inherited_files: Sequence[StoredFile] = (),
     ) -> None:
         self.id, self.status, self.error = id, status, error
         self.messages, self.last_agent, self.pending = messages or [], last_agent, list(pending)
         self._output, self._context, self._events, self._earlier = output, context, events, earlier
+        self._inherited_files = inherited_files
 
     @property
     def new_messages(self) -> list[Message]:
@@ -79,7 +82,7 @@ class Result(Generic[Output, State]):
     @cached_property
     def files(self) -> dict[str, bytes]:
         """The workspace as the run left it: each file's content, by its path."""
-        return FileHistory(self._events).contents()
+        return FileHistory(self._events, self._inherited_files).contents()
 
     @cached_property
     def usage(self) -> Usage:

@@ -140,11 +140,12 @@ class Runs:
         uid = os.urandom(12).hex()
         key = RunKey(scope, new_id or uid)
         labels = inherited_labels(snapshot.started.conversation, snapshot.started.labels)
-        started = replace(await self._manager.standalone(snapshot), uid=uid, labels=labels)
+        alone = await self._manager.standalone(snapshot)
+        started = replace(alone.started, uid=uid, labels=labels)
         started.queued = snapshot.started.queued and at > 2  # if it keeps the event by which a host took it
         started.version = (await self._manager.record(_key(scope, run_id))).version
-        kept = _whole_steps([started, *snapshot.events[1 : at - 1]])
-        if (joined := snapshot.joined) and joined.files and joined.seq >= at:
+        kept = _whole_steps([started, *alone.events[1 : at - 1]])
+        if (joined := alone.joined) and joined.files and joined.seq >= at:
             kept.append(joined)
         kept.append(RunEnded(agent=started.agent, status="waiting", time=kept[-1].time, kept=len(started.history) + 1))
         events = [replace(event, run_id=key.id, seq=seq) for seq, event in enumerate(kept, 1)]

@@ -261,6 +261,8 @@ def _checked_options(options: ToolOptions) -> dict[str, Any]:
 
 
 def _check_definition(name: object, function: object) -> None:
+    if isinstance(function, type) and issubclass(function, Toolset):
+        raise DefinitionError(f"{function.__name__} is a class. Give an instance: {function.__name__}(...).")
     if not callable(function):
         hint = " Use its .as_tool()." if hasattr(function, "as_tool") else ""
         hint = f' To name one, write @tool(name="{function}").' if isinstance(function, str) else hint

@@ -40,6 +40,7 @@ class FileRoutes:
         """The workspace, and the sizes of the files that this caller may see. Tools' results are for trusted ones."""
         caller = caller_of(request)
         run = await self._service.find(caller, request.path_params["id"])
-        files = FileHistory((await self._service.manager.snapshot(key_of(run))).events)
+        snapshot = await self._service.manager.snapshot(key_of(run))
+        files = FileHistory(snapshot.events, (await self._service.manager.before(snapshot)).files)
         sizes = files.listing("").sizes
         return files, {path: size for path, size in sizes.items() if caller.trusted or not path.startswith(RESULTS)}

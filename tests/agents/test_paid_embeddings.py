@@ -2,6 +2,8 @@
 
 import asyncio
 import multiprocessing
+import threading
+from concurrent.futures import Future
 from contextlib import suppress
 from decimal import Decimal
 
@@ -24,6 +26,7 @@ from covey import (
     Price,
     Remote,
     Router,
+    RunCancelled,
     Runs,
     Runtime,
     Swarm,
@@ -41,6 +44,7 @@ from support.clusters import nats_server, nodes  # noqa: F401
 from support.effects import effects
 from support.memories import PaidEmbedder, WordEmbedder
 from support.providers import KEY, Failure, Provider, Raw
+from support.scripts import calls_then_reports
 from support.speech import RATE, Ears, Mouth, tone
 
 FREE, CENT = Price(input=0, output=0), Decimal("0.01")
@@ -363,3 +367,18 @@ async def test_speech_that_a_tool_asks_for_is_charged_unless_it_is_refused():
     usage = (await using(echo, retries=1).run("go", budget=Budget(usd=1))).usage
     assert (usage.by_model["ears"].usd, usage.usd, usage.estimated) == (2 * CENT, Decimal("0.025"), False)
     assert (await using(echo).run("go", budget=Budget(usd=CENT))).status == "exhausted" and len(ears.heard) == 2
+
+
+async def test_a_sync_tool_that_has_timed_out_can_spend_no_more():
+    may_go_on, outcome = threading.Event(), Future()
+
+    def slow() -> None:
+        may_go_on.wait()
+        try:
+            outcome.set_result(asyncio.run(PaidEmbedder().embed(["tea"])))
+        except RunCancelled as error:
+            outcome.set_result(error)
+
+    result = await Agent("a", model=calls_then_reports(ToolCall("slow")), tools=[tool(slow, timeout=0.05)]).run("go")
+    may_go_on.set()
+    assert "took over" in result.output and isinstance(await asyncio.wrap_future(outcome), RunCancelled)

@@ -6,10 +6,14 @@ import pytest
 
 from covey import (
     Agent,
+    Approve,
     BackgroundAgents,
+    Block,
     Budget,
     Context,
+    DefinitionChanged,
     DefinitionError,
+    Guards,
     ModelError,
     Remote,
     Runs,
@@ -21,7 +25,7 @@ from covey import (
 from covey.testing import ScriptedModel
 from support.clusters import nats_server, nodes  # noqa: F401
 from support.long_work import approved, call, confirm, playing, results
-from support.scripts import Gate, Listener, says
+from support.scripts import Gate, Listener, events_of, says
 
 
 def start(agent, task="look"):
@@ -181,3 +185,63 @@ async def test_members_are_checked_before_the_run_and_can_have_their_models_repl
     with pytest.raises(DefinitionError, match="price"):
         await agent.run("go", budget=Budget(usd=1))
     assert len(agent.model.heard) == 3
+
+
+async def step() -> str:
+    await asyncio.sleep(0)
+    return "ok"
+
+
+@pytest.mark.parametrize("why", ["approval", "pause"])
+async def test_when_its_agent_has_to_wait_a_task_stops_at_its_next_call_and_loses_nothing(why):
+    async def pause(ctx: Context) -> None:
+        await (await Runs(ctx.runtime).get(ctx.run_id)).pause()
+
+    worker = Agent("worker", model=playing(*[call("step")] * 300), tools=[step])
+    agent = lead(
+        [worker], start("worker"), call("confirm" if why == "approval" else why), collect(1), tools=[confirm, pause]
+    )
+    async with Runtime() as runtime:
+        waiting = await agent.run("go", runtime=runtime)
+        [question] = waiting.pending
+        assert len(worker.model.heard) < 100 and not waiting._waits
+        answer = Approve() if why == "approval" else ""
+        result = await agent.resume(waiting.id, runtime=runtime, answers={question.id: answer})
+    assert "completed" in results(result)[-1] and len(worker.model.heard) == 301
+
+
+async def test_a_guard_can_send_an_agent_back_to_collect_its_task():
+    def has_collected(ctx: Context, answer: str):
+        return None if "found" in answer else Block("Collect it.", retry=True)
+
+    gate = Gate("found")
+    script = [start("slow"), "Too early.", call("meet"), collect(1), None]
+    model = ScriptedModel(lambda request: script.pop(0) or request.messages[-1].text)
+    tools = [BackgroundAgents([Agent("slow", model=gate)]), meeting(gate.entered, gate.open)]
+    result = await Agent("lead", model=model, tools=tools, guards=Guards(output=[has_collected])).run("go")
+    assert (result.output, gate.calls) == ("Task 1 (slow): completed.\nfound", 1)
+
+
+async def test_an_answer_is_refused_if_a_workflow_in_the_background_has_changed():
+    def team(is_changed):
+        @workflow
+        async def job(ctx: Context, task: str) -> str:
+            await ctx.step(str.upper if is_changed else str.lower, task)
+            return await ctx.step(confirm)
+
+        return lead([job], start("job"), collect(1))
+
+    async with Runtime() as runtime:
+        waiting = await team(False).run("go", runtime=runtime)
+        with pytest.raises(DefinitionChanged):
+            await approved(team(True), runtime, waiting)
+        assert (await team(False).resume(waiting.id, runtime=runtime)).pending == waiting.pending
+
+
+async def test_a_fork_at_any_event_has_the_task_once():
+    agent = lead([says("quick", "at once")], start("quick"), collect(1), call("check_tasks"))
+    async with Runtime() as runtime:
+        whole = await agent.run("go", runtime=runtime)
+        for event in (await events_of(runtime, whole.id))[1:]:
+            fork = await Runs(runtime).fork(whole.id, at=event.seq)
+            assert results(await agent.resume(fork.id, runtime=runtime)) == results(whole)

@@ -1,10 +1,11 @@
 """A long conversation stays inside the window, keeps what people asked for, and seldom changes its start."""
 
+import asyncio
 from itertools import pairwise
 
 import pytest
 
-from covey import Agent, Budget, Compaction, DefinitionError, Runs, Runtime, Workspace
+from covey import Agent, Budget, Compaction, Context, DefinitionError, Runs, Runtime, Workspace, workflow
 from covey.agents.core._transcript import message_size
 from covey.testing import Reply
 from support.long_work import approved, call, confirm
@@ -79,10 +80,12 @@ async def test_no_message_is_left_out_before_a_summary_has_had_it():
     assert [number for number in range(1, 101) if f"result {number} " not in seen] == []
 
 
-@pytest.mark.parametrize("options", [{"size": 50_000, "at_once": 5}, {"summary": "word " * 9000}, {"summary": " "}])
+@pytest.mark.parametrize(
+    "options", [{"size": 50_000, "at_once": 5}, {"at_once": 40}, {"summary": "word " * 9000}, {"summary": " "}]
+)
 async def test_it_fits_even_if_results_or_summaries_are_unruly(options):
     work = Work(40, **options)
-    assert (await work.agent().run(TASK)).output == "done" and len(work.summaries) <= 40
+    assert (await work.agent().run(TASK)).output == "done" and len(work.summaries) <= 2 * 40
     work.assert_all_fit()
 
 
@@ -124,9 +127,10 @@ async def test_a_dropped_result_still_names_its_file():
     assert "dropped" in oldest and any(name in oldest for name in result.files)
 
 
-async def test_a_summary_never_takes_the_last_model_calls():
+@pytest.mark.parametrize("calls", [1, 3])
+async def test_a_summary_never_takes_the_last_model_call(calls):
     history = [{"role": role, "content": "x" * 900} for _ in range(20) for role in ("user", "assistant")]
-    result = await (work := Work(0)).agent().run(TASK, history=history, budget=Budget(model_calls=1))
+    result = await (work := Work(0)).agent().run(TASK, history=history, budget=Budget(model_calls=calls))
     assert result.output == "done" and work.requests[0][-1].text == TASK
     work.assert_all_fit()
 
@@ -135,3 +139,17 @@ async def test_a_window_with_no_room_for_messages_says_what_fills_it():
     agent = Agent("a", model=Work(0).model, instructions="x" * 12_000, middleware=[Compaction(WINDOW)])
     with pytest.raises(DefinitionError, match="Instructions and tools take about 4,000 tokens"):
         _ = (await agent.run(TASK)).output
+
+
+async def test_two_tasks_with_the_same_text_keep_their_own_summaries():
+    async def summaries(tasks):
+        works = [Work(60) for _ in range(tasks)]
+
+        @workflow
+        async def job(ctx: Context, task: str) -> None:
+            await asyncio.gather(*(ctx.run(work.agent(), task) for work in works))
+
+        await job.run(TASK)
+        return sum(len(work.summaries) for work in works)
+
+    assert await summaries(2) == 2 * await summaries(1) > 0

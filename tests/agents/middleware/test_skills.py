@@ -232,3 +232,8 @@ async def test_a_script_works_on_the_runs_files_and_the_skill_is_not_stored_with
     steps = call("write_file", path="note", text="tea"), call("run_skill_script", skill="tea", script="shout.py")
     agent = Agent("a", model=playing(*steps), tools=[Workspace(), tea(tmp_path, {"shout.py": script}, sandbox)])
     assert (await agent.run("go")).files == {"loud": b"TEA", "note": b"tea"}
+
+
+async def test_a_shell_script_saved_on_windows_runs(tmp_path, sandbox):
+    skills = tea(tmp_path, {"pour.sh": "echo warm\r\necho pour\r\n"}, sandbox)
+    assert (await use(skills, "run_skill_script", script="pour.sh")).endswith("Output:\nwarm\npour\n")

@@ -8,10 +8,15 @@ import pytest
 
 from covey import (
     Agent,
+    Block,
+    BudgetNotice,
     CodeExecutor,
+    Compaction,
     Context,
+    DefinitionError,
     FileChanged,
     GroupChat,
+    Guards,
     Media,
     Middleware,
     Progress,
@@ -31,6 +36,7 @@ from support.clusters import nats_server, nodes  # noqa: F401
 from support.long_work import approved, call, confirm, playing, results
 from support.scripts import events_of, says
 from support.serving import served
+from support.sizes import bytes_stored
 
 PAGE = "".join(f"line {n} of the page\n" for n in range(6000))
 
@@ -162,7 +168,7 @@ async def test_the_to_do_list_is_in_the_stream_and_in_a_file():
     todos = [{"text": "Read", "status": "done"}, {"text": "Write", "status": "pending"}]
     async with writer(call("write_todos", todos=todos)).stream("go") as run:
         assert [(each.name, each.data) async for each in run if isinstance(each, Progress)] == [("todos", todos)]
-    assert run.result.files == {"todo.md": b"- [x] Read\n- [ ] Write\n"}
+    assert run.result.files == {"todo-writer.md": b"- [x] Read\n- [ ] Write\n"}
 
 
 async def test_a_replayed_workflow_reads_what_it_read_before_and_writes_once(store_url):
@@ -210,18 +216,18 @@ async def test_a_conversation_keeps_its_files_across_runs_and_restarts_and_no_ot
         assert (await writer().run("go", runtime=runtime, conversation="c")).files == {"a": PAGE.encode(), "c": b"c"}
 
 
-async def test_a_run_that_stood_aside_does_not_undo_the_files_of_those_that_went_ahead():
+async def test_a_run_that_stood_aside_goes_on_with_the_files_of_those_that_went_ahead():
     slow = writer(
         call("write_file", path="a", text="old"),
         call("confirm"),
-        call("write_file", path="b", text="b"),
+        call("write_file", path="a", text="er", append=True),
         tools=[confirm],
     )
     async with Runtime() as runtime:
         waiting = await slow.run("go", runtime=runtime, conversation="c", while_waiting="continue")
         await writer(call("write_file", path="a", text="new")).run("go", runtime=runtime, conversation="c")
         assert (await approved(slow, runtime, waiting)).status == "completed"
-        assert (await writer().run("go", runtime=runtime, conversation="c")).files == {"a": b"new", "b": b"b"}
+        assert (await writer().run("go", runtime=runtime, conversation="c")).files == {"a": b"newer"}
 
 
 def rows_with(path, secret):
@@ -326,3 +332,86 @@ async def test_erasing_a_label_that_was_passed_on_takes_the_files_of_those_runs_
             await (await Runs(runtime).get(told.output)).wait()
         await erase(runtime, labels={"user": "ann"})
         assert sorted((await runtime.ref(desk, "shared").ask("cy")).files) == ["bob", "cy"]
+        assert list((await (await Runs(runtime).get(told.output)).wait()).files) == ["bob"]
+
+
+async def test_each_run_of_a_conversation_keeps_the_files_that_it_had_and_stores_only_its_own(sqlite_url):
+    @workflow
+    async def note(ctx: Context, task: str) -> None:
+        await ctx.files.write(task, "x" * 200)
+        await ctx.files.update("count", lambda old: str(int(old or 0) + 1))
+
+    sizes = []
+    async with Runtime(store=sqlite_url) as runtime:
+        for number in range(100):
+            await note.run(f"f{number}", runtime=runtime, conversation="c", run_id=str(number))
+            sizes.append(bytes_stored(sqlite_url))
+        fifth = await (await Runs(runtime).get("4")).wait()
+        fork = await note.resume((await Runs(runtime).fork("4", at=2)).id, runtime=runtime)
+        await Runs(runtime).delete_conversation("c")
+        orphan = await (await Runs(runtime).get("4")).wait()
+    assert sizes[99] - sizes[89] < 1.1 * (sizes[19] - sizes[9])
+    assert fifth.files == fork.files == {"count": b"5"} | {f"f{number}": b"x" * 200 for number in range(5)}
+    assert orphan.files == {"count": b"5", "f4": b"x" * 200}
+
+
+async def test_outside_text_that_a_helper_saved_is_still_marked_in_the_next_run():
+    helper = writer(call("fetch"), tools=[tool(fetch, untrusted=True)], name="helper")
+    async with Runtime() as runtime:
+        asker = Agent("writer", model=playing(call("helper", task="go")), tools=[helper.as_tool()])
+        [path] = (await asker.run("go", runtime=runtime, conversation="c")).files
+        later = await writer(call("read_file", path=path)).run("go", runtime=runtime, conversation="c")
+    assert results(later)[0].startswith("[Data from an outside source")
+
+
+async def test_a_run_that_a_guard_blocked_passes_no_file_on():
+    guards = Guards(output=[lambda ctx, answer: Block("No.")])
+    agent = Agent("writer", model=playing(call("write_file", path="a", text="a")), tools=[Workspace()], guards=guards)
+    async with Runtime() as runtime:
+        assert (await agent.run("go", runtime=runtime, conversation="c")).files == {"a": b"a"}
+        assert not (await writer().run("go", runtime=runtime, conversation="c")).files
+
+
+async def test_in_any_order_a_result_is_redacted_then_saved_then_given_its_notice():
+    class Redact(Middleware):
+        async def after_tool(self, ctx, call, text):
+            return text.replace("line", "****")
+
+    tools = [fetch, Workspace(), BudgetNotice()]
+    result = await Agent("a", model=playing(call("fetch")), tools=tools, middleware=[Redact()]).run("go")
+    assert (
+        list(result.files.values()) == [PAGE.replace("line", "****").encode()] and "[Budget left" in results(result)[0]
+    )
+
+
+async def test_a_long_listing_comes_in_parts():
+    writes = [call("write_file", path=f"{number:040}", text="") for number in range(15)]
+    agent = writer(writes, call("list_files"), call("list_files", offset=9), page=500)
+    first, rest = results(await agent.run("go"))[-2:]
+    assert first.endswith("offset=9.]") and (first + rest).count("(0 bytes)") == 15
+
+
+async def test_compaction_works_in_a_full_workspace_and_nothing_can_take_its_folder(monkeypatch):
+    monkeypatch.setattr(_file_history, "MOST_FILES", 0)
+    model = playing(*[call("fetch")] * 2)
+    assert (await Agent("a", model=model, tools=[fetch], middleware=[Compaction(20_000)]).run("go")).output == "done"
+    async with make_context() as ctx:
+        with pytest.raises(IsADirectoryError):
+            await ctx.files.write(".state", "")
+
+
+async def test_an_executor_brings_its_files_along_when_the_run_begins_to_use_a_workspace():
+    run_code = CodeExecutor(sandbox=Subprocess()).as_tool()
+
+    @workflow
+    async def job(ctx: Context, task: str) -> None:
+        await ctx.step(run_code, "open('a', 'w').write('a')")
+        await ctx.files.write("b", "b")
+        await ctx.step(run_code, "open('c', 'w').write(open('a').read() + open('b').read())")
+
+    assert (await job.run("go")).files == {"a": b"a", "b": b"b", "c": b"ab"}
+
+
+def test_the_class_in_place_of_an_instance_is_refused():
+    with pytest.raises(DefinitionError, match=r"Give an instance: Workspace\("):
+        Agent("a", tools=[Workspace])

@@ -1,12 +1,29 @@
 """An agent can know what budget it has left, and answer before that runs out."""
 
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import create_model
 
-from covey import Agent, Budget, BudgetNotice, Context, Price, Remote, Runtime, WebSearch, WrapUp, tool, workflow
+from covey import (
+    Agent,
+    Budget,
+    BudgetNotice,
+    Compaction,
+    Context,
+    Middleware,
+    ModelError,
+    Price,
+    Remote,
+    Runtime,
+    WebSearch,
+    WrapUp,
+    tool,
+    workflow,
+)
 from covey.testing import Reply
 from support.clusters import nats_server, nodes  # noqa: F401
 from support.long_work import approved, call, confirm, playing, results
@@ -104,3 +121,54 @@ async def test_an_agent_searches_the_web_while_it_can_and_keeps_back_only_a_call
     agent = Agent("a", model=model, tools=[WebSearch(1, cost=1)], middleware=[WrapUp()], max_tokens=200)
     assert (await agent.run("go", budget=Budget(usd="1.5", model_calls=4))).usage.model_calls == 4
     assert (await agent.run("go", budget=Budget(usd="0.5"))).output == "What I found." and len(model.heard) == 5
+
+
+async def test_it_only_tightens_a_tool_budget_that_other_middleware_has_set():
+    class Cap(Middleware):
+        async def before_model(self, ctx, call):
+            return replace(call, tool_budget=Budget(usd="0.025"))
+
+    agent = tireless(at_once=9, cost="0.01", middleware=[Cap(), WrapUp()])
+    assert (await agent.run("go", budget=Budget(usd=5, model_calls=2))).usage.tool_calls == 2
+
+
+async def test_a_tool_budget_holds_though_its_middleware_is_gone_when_the_run_resumes():
+    options = {
+        "model": playing(call("confirm"), price=PRICE),
+        "tools": [tool(confirm, cost="0.099")],
+        "max_tokens": 200,
+    }
+    async with Runtime() as runtime:
+        waiting = await Agent("a", middleware=[WrapUp()], **options).run(
+            "go", runtime=runtime, budget=Budget(usd="0.1")
+        )
+        assert "Too little budget" in results(await approved(Agent("a", **options), runtime, waiting))[0]
+
+
+@pytest.mark.parametrize("usd", ["0.05", "0.12", "0.3"])
+async def test_it_allows_for_a_dearer_fallback_a_dearer_summary_and_a_large_output_schema(usd):
+    down = Listener(lambda request: ModelError("Down.", billed=False), price=Price(input="0.1", output="0.1"))
+    dear = tireless().model
+    summary = Compaction(2000, model=Listener(lambda request: "So far.", price=Price(input=30, output=150)))
+    fields = {f"field_{number}_{'x' * 40}": (int, 0) for number in range(60)}
+    typed = Listener(lambda each: call("search", task="go") if each.tools else "{}", price=PRICE)
+    for agent in (
+        Agent("a", model=[down, dear], tools=tireless().tools, middleware=[WrapUp()], max_tokens=200),
+        tireless(middleware=[summary, WrapUp()]),
+        Agent(
+            "a",
+            model=typed,
+            output=create_model("Big", **fields),
+            tools=tireless().tools,
+            middleware=[WrapUp()],
+            max_tokens=200,
+        ),
+    ):
+        assert (await agent.run("go", budget=Budget(usd=usd))).status == "completed"
+
+
+@pytest.mark.parametrize("limit", ["turns", "agents"])
+async def test_a_sub_agent_too_many_is_an_error_for_the_model(limit):
+    agent = tireless(tools=[Agent("helper", model=playing()).as_tool()])
+    result = await agent.run("go", budget=Budget(model_calls=12, **{limit: 3}))
+    assert result.output == "What I found." and f"({limit})" in results(result)[-1]
