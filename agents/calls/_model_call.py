@@ -141,7 +141,7 @@ class _Call:
 
     async def retrying(self, model: Model, request: Request) -> ModelFinished:
         run, self._request = self._turn.run, request
-        if request.search and (reason := model._why_no_search()):
+        if request.tools and request.search and (reason := model._why_no_search()):
             raise ModelError(f'Model "{model.name}" cannot use WebSearch: {reason}.', billed=False)
         if model.cache and (reply := await model.cache.get(run.scope, model.cache_name, request)):
             reply = separated(reply)

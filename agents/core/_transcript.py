@@ -65,7 +65,9 @@ class Transcript(Sequence[Message]):
     @property
     def size(self) -> int:
         sizes = self._sizes
-        if (known := len(sizes)) <= self._length:
+        if (known := len(sizes)) == self._length:  # the usual case: one message has been added
+            sizes[known : known + 1] = [sizes[known - 1] + message_size(self._items[known - 1])]
+        elif known < self._length:
             totals = accumulate(map(message_size, self._items[known - 1 : self._length]), initial=sizes[known - 1])
             # Not `extend`, because another thread may have come first.
             sizes[known - 1 : self._length + 1] = list(totals)
@@ -113,8 +115,9 @@ class Transcript(Sequence[Message]):
         """A view with `instructions` as its system message. There must be none yet."""
         if not instructions:
             return self
-        view = self.plus(())
-        view._system = _system_message(instructions)
+        view = _new(Transcript)
+        view._items, view._length, view._sizes, view._digests = self._items, self._length, self._sizes, self._digests
+        view._system, view.media, view.called = _system_message(instructions), self.media, self.called
         return view
 
     def extends(self, earlier: "Transcript") -> bool:

@@ -56,6 +56,23 @@ def transferred(to: str) -> str:
     return f"{_TRANSFERRED}{to}."
 
 
+class OwnView:
+    """`seen_by` for one agent's turn. What the turn adds has no transfer by another, and is passed on as it is."""
+
+    __slots__ = ("_given", "_seen")
+
+    def __init__(self) -> None:
+        self._given: Transcript | None = None
+
+    def of(self, agent: str, messages: Transcript, members: Collection[str]) -> Transcript:
+        if (given := self._given) is None or not messages.extends(given):
+            self._seen = seen_by(agent, messages, members)
+        else:
+            self._seen = messages if self._seen is given else self._seen.plus(messages[len(given) :])
+        self._given = messages
+        return self._seen
+
+
 def seen_by(agent: str, messages: Transcript, members: Collection[str]) -> Transcript:
     """`messages` without the transfers that other agents made, which a model would take for its own finished work.
 
@@ -67,6 +84,9 @@ def seen_by(agent: str, messages: Transcript, members: Collection[str]) -> Trans
     seen: list[Message] = []
     has_handed_off = is_changed = False
     for message, results in _exchanges(messages):
+        if not message.calls:
+            seen += [message, *results]
+            continue
         transfers = {call.id: to for call in message.calls if (to := _receiver(call, results, members))}
         if not transfers or message.name == agent:
             has_handed_off = has_handed_off or bool(transfers)

@@ -25,7 +25,7 @@ from covey.agents.core._transcript import Transcript
 from covey.agents.core._values import from_data, to_text
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._context import Context
-from covey.agents.engine._handoff import Handoff, seen_by
+from covey.agents.engine._handoff import Handoff, OwnView
 from covey.agents.engine._payer import RunPayer
 from covey.agents.engine._signals import receive_signals
 from covey.agents.engine._turn import Turn
@@ -130,7 +130,7 @@ class Agent(Member[Output]):
         if self._listed_each_turn and not turn.run.steps.offline:
             async with RunPayer(turn, "tools"):
                 toolbox = for_turn = await toolbox.joined_by(self._listed_each_turn)
-        counted, rejections, since = Counted(), 0, monotonic()
+        counted, view, rejections, since = Counted(), OwnView(), 0, monotonic()
         for step in count():
             if step and monotonic() > since + _STREAK:
                 await asyncio.sleep(0)
@@ -146,7 +146,7 @@ class Agent(Member[Output]):
             if self._listed_each_call and _needs_tools(turn, step, replayed):
                 async with RunPayer(turn, f"{step}/tools"):
                     toolbox = await for_turn.joined_by(self._listed_each_call, turn.context(f"{step}/tools"))
-            reply = replayed or await self._reply(turn, step, toolbox, counted)
+            reply = replayed or await self._reply(turn, step, toolbox, counted, view)
             if reply.message.calls:
                 budget = _tool_budget(turn, step) if replayed or self._layers else None
                 if (ending := await toolbox.answer(turn, step, reply.message, budget)) is None:
@@ -178,20 +178,36 @@ class Agent(Member[Output]):
         turn.speak(str(step), Message("assistant", to_text(result), self.name))
         return output
 
-    async def _reply(self, turn: Turn, step: int, toolbox: Toolbox, counted: Counted) -> ModelFinished:
+    async def _reply(self, turn: Turn, step: int, toolbox: Toolbox, counted: Counted, view: OwnView) -> ModelFinished:
         instructions = self.instructions
         if not isinstance(instructions, str):
             async with RunPayer(turn, f"{step}/instructions"):
                 instructions = await resolved(instructions(turn.context(f"{step}/instructions")))
         messages = await self.history.window(turn, str(step), self.model) if self.history else turn.history
         targets = turn.request.targets or {}
-        messages, tools = seen_by(self.name, messages, targets), toolbox.schemas(targets)
-        settings = self._later_settings if step else self.settings
+        if messages.called:
+            messages = view.of(self.name, messages, targets)
+        key, tools, settings = (
+            f"{step}/model",
+            toolbox.schemas(targets),
+            self._later_settings if step else self.settings,
+        )
+        if not self._layers:
+            return await call_model(
+                turn,
+                key,
+                self.model,
+                messages.instructed(instructions),
+                tools=tools,
+                output=self._schema,
+                max_tokens=self.max_tokens,
+                settings=settings,
+                for_user=True,
+                counted=counted,
+            )
         call = ModelCall(self.model, instructions, messages, tools, self.max_tokens, settings, None, self._schema)
-        key = f"{step}/model"
-        if self._layers:
-            async with RunPayer(turn, f"{step}/middleware"):
-                call = await self._extended(turn.context(f"{step}/middleware"), call)
+        async with RunPayer(turn, f"{step}/middleware"):
+            call = await self._extended(turn.context(f"{step}/middleware"), call)
         if self._around_model:
             reply = await wrapped_reply(turn, key, self._around_model, call, partial(self._send, turn, None))
         else:

@@ -29,7 +29,7 @@ class Breaker:
         return self._failures >= FAILURES
 
     def allows(self) -> bool:
-        if not self.is_open:
+        if self._failures < FAILURES:
             return True
         with _lock:
             now = monotonic()

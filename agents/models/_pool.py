@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
+from typing import cast
 
 from covey.agents.models._model import Model
 from covey.agents.models._resolve import resolve_model
@@ -33,4 +34,5 @@ class ModelPool:
             raise DefinitionError(
                 f'"{agent}" has no model. Give it model="openai:NAME", or pass models={{"*": ...}} to run.'
             )
-        return self.get(spec)
+        # An instance of a subclass is the usual case, for which `isinstance` on an abstract class is slow.
+        return [cast("Model", spec)] if Model in type(spec).__mro__ else self.get(spec)

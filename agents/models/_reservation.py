@@ -41,7 +41,7 @@ class Reservation:
     __slots__ = ("_billing", "_each", "_fee", "_fixed", "_input_bound", "_margin", "_model", "_search", "_unknown")
 
     def __init__(self, model: Model, billing: Billing, input_bound: int, request: Request | None = None) -> None:
-        search = self._search = request.search if request else None
+        search = self._search = request.search if request and request.tools else None
         kind = _SearchMargin if search else _Margin
         margin = self._margin = model._learned.get(kind) or model._learned.setdefault(kind, kind())
         self._model, self._billing, self._unknown, self._fee = model, billing, billing.unbounded, 0

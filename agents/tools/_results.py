@@ -14,6 +14,8 @@ MAX_CHARACTERS = 50_000
 
 def render(value: object) -> tuple[str, tuple[Media, ...]]:
     """Its whole text, and the media in `value` or in its top-level list."""
+    if type(value) is str:
+        return value, ()
     if isinstance(value, Iterator):
         value = list(islice(value, MAX_CHARACTERS))  # enough to pass the limit, even if it never ends
     if isinstance(value, Media):
