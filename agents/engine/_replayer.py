@@ -192,6 +192,7 @@ class Replayer:
     def _follow(self, entry: Entry) -> bool:
         """Do what the log's next entry says and move past it. False if the function or a step has to act first."""
         call, is_end = self._claimed.get(entry.number), self.log.ends.get(entry.number) is entry
+        is_paced = self.tasks.branches or self._pace.precedes_a_cancel(entry)
         if record := self.log.awaited_call(entry):
             new = () if self._ticks else (each for each in self._held if each.number < 0)
             if (twin := next((each for each in new if self.log.is_twin(each.signature, record)), None)) is None:
@@ -203,10 +204,10 @@ class Replayer:
                 return self._stall(entry)
             if not (call.is_finished and self._may_return):
                 return False
-            if self.tasks.branches and (seconds := self._pace.time_to(entry)) > 0:
+            if is_paced and (seconds := self._pace.time_to(entry)) > 0:
                 self._set_timer(seconds, self._advance)
                 return False
-        self._pace.move_past(entry, is_alone=not self.tasks.branches)
+        self._pace.move_past(entry, is_alone=not is_paced)
         self._set_timer(None)
         self.view.follow(entry)
         if is_end and call and not call.answer.done():

@@ -43,6 +43,11 @@ def test_every_seed_passes_and_together_they_try_everything():
     assert [name for name in (*CONSTRUCTS, *FAULTS, *NETWORK_FAULTS, *CONSEQUENCES) if counts[name] < 3] == []
 
 
+def test_of_two_nested_timeouts_the_one_that_fired_does_so_again():
+    outcome = simulate(6018)
+    assert not outcome.failures, outcome.report()
+
+
 @pytest.mark.parametrize(
     "seed", [7909, 12869, 15775, 23220, 28066, 28472, 34667, 36353, 38147, 40031, 41220, 44234, 46957, 60039, 88335]
 )
