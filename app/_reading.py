@@ -1,7 +1,7 @@
 """What the commands and the server both ask of stored runs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Container
+from collections.abc import AsyncIterator, Container, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -10,6 +10,7 @@ from covey.agents.core._questions import Question
 from covey.agents.runs._runs import RunInfo, Runs
 from covey.agents.runs._signals import answer_key
 from covey.agents.runs._snapshot import RunSnapshot
+from covey.runtime._events import Event
 from covey.runtime._run_record import RunKey
 from covey.runtime._store import Store
 
@@ -29,15 +30,21 @@ def open_questions(snapshot: RunSnapshot) -> list[Question]:
     """As the journal has them. A run that is in progress can have some too: one branch asks while another works."""
     if snapshot.ended:
         return list(snapshot.ended.pending)
-    still_open: dict[str, Question] = {}
-    for event in snapshot.events:
+    return [asked.question for asked in still_open(snapshot.events)]
+
+
+def still_open(events: Sequence[Event]) -> list[QuestionAsked]:
+    """The questions that have been neither answered nor given up by the end of `events`."""
+    asked: dict[str, QuestionAsked] = {}
+    opened: dict[str, QuestionAsked] = {}
+    for event in events:
         if isinstance(event, QuestionAsked):
-            still_open[event.question.id] = event.question
+            asked[event.question.id] = opened[event.question.id] = event
         elif isinstance(event, QuestionAnswered):
-            still_open.pop(event.question_id, None)
+            opened.pop(event.question_id, None)
         elif isinstance(event, RunEnded) and not event.error:  # It has no question that its asker has given up on.
-            still_open = {question.id: question for question in event.pending}
-    return list(still_open.values())
+            opened = {question.id: asked[question.id] for question in event.pending}
+    return list(opened.values())
 
 
 async def unanswered(store: Store, snapshot: RunSnapshot) -> list[Question]:

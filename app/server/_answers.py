@@ -24,6 +24,7 @@ _FIELDS = {
     "reply": {"text"},
     "take_over": {"text"},
 }
+_DETAILS = set[str]().union(*_FIELDS.values())
 
 
 class Answering(BaseModel):
@@ -40,7 +41,7 @@ class Answering(BaseModel):
 
     @model_validator(mode="after")
     def _fits_its_action(self) -> Self:
-        if stray := self.model_fields_set - {"question_id", "action"} - _FIELDS[self.action]:
+        if stray := (self.model_fields_set & _DETAILS) - _FIELDS[self.action]:
             raise ValueError(f'"{self.action}" takes no "{min(stray)}"')
         if "text" in _FIELDS[self.action] - self.model_fields_set:
             raise ValueError(f'"{self.action}" needs "text"')

@@ -113,3 +113,7 @@ async def finished(client: httpx2.AsyncClient, run_id: str, **options: Any) -> d
     await client.get(f"/v1/runs/{run_id}/events", **options)
     run: dict[str, Any] = (await client.get(f"/v1/runs/{run_id}", **options)).json()
     return run
+
+
+def start(url, task, run_id, **fields):
+    httpx2.post(f"{url}/v1/runs", json={"task": task, "run_id": run_id} | fields, trust_env=False).raise_for_status()

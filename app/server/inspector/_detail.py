@@ -1,27 +1,22 @@
 """What the page shows of one run."""
 
-import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from covey._reading import open_questions
 from covey.agents.core._budget import Budget, Budgets, read_budget
 from covey.agents.core._context_events import apply_update, joined_context
 from covey.agents.core._contexts import shown_context
 from covey.agents.core._events import ContextUpdated, ConversationJoined, HandedOff, TurnStarted
-from covey.agents.core._questions import Question
 from covey.agents.core._usage import dollars
 from covey.agents.core._values import to_text
-from covey.agents.members._human import printable
-from covey.agents.runs._signals import answer_key
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.agents.tracing._timeline import Span, Timeline
 from covey.runtime._events import Event
 from covey.runtime._runtime import Runtime
 from covey.runtime.runs._steps import charges
-from covey.server.inspector._steps import Clock, answer_text, as_json, shown, steps
+from covey.server.inspector._steps import Clock, as_json, shown, steps
 
 _QUANTITIES = ("usd", "tokens", "model_calls", "tool_calls", "turns", "handoffs", "seconds")
 
@@ -48,26 +43,6 @@ async def describe(snapshot: RunSnapshot, runtime: Runtime) -> dict[str, Any]:
         "spend": _spend(snapshot),
         "shared": await _shared_budgets(snapshot, Budgets(runtime)),
     }
-
-
-def questions(snapshot: RunSnapshot, letters: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The open questions. One is `answered` from when its answer is stored until a node takes the run up."""
-
-    def view(question: Question) -> dict[str, Any]:
-        letter = letters.get(answer_key(question.id))
-        return asdict(question) | {
-            "prompt": printable(question.prompt),
-            "arguments": [_argument(name, value) for name, value in (question.arguments or {}).items()],
-            "answered": letter and answer_text(letter["answer"], letter["by"]),
-        }
-
-    return [view(question) for question in open_questions(snapshot)]
-
-
-def _argument(name: str, value: Any) -> dict[str, Any]:
-    """Never cut short: a person approves all of it."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-    return {"name": name, "text": printable(text), "is_json": not isinstance(value, str)}
 
 
 def _spans(events: Sequence[Event]) -> list[Span]:

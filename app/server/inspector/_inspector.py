@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from datetime import datetime
 from functools import cache
 from importlib.resources import files
+from time import time
 from typing import Annotated, Any
 
-from pydantic import AwareDatetime, Field
+from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -17,7 +17,7 @@ from covey.agents.runs._manager import RunManager, check_not_set_aside
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import RunInfo, Runs, run_info
 from covey.agents.runs._whole_updates import WholeUpdates
-from covey.runtime._errors import DamagedJournal, NewerJournal, UnknownRun
+from covey.runtime._errors import DamagedJournal, NewerJournal, RunConflict
 from covey.runtime._run_record import RunKey, RunRecord
 from covey.runtime._runtime import Runtime
 from covey.server._access import Gate
@@ -26,12 +26,13 @@ from covey.server._filters import RunFilter, read_filter
 from covey.server._http import Query, Refused, read_body, read_query, reply
 from covey.server._service import Limits
 from covey.server._site import Site
-from covey.server.inspector._detail import describe, questions
+from covey.server.inspector._detail import describe
+from covey.server.inspector._questions import REMARK, Inbox, open_view, views
 from covey.server.inspector._statistics import role_figures, run_figures
 
 PAGE = 50
 SEARCHED = 10_000
-"""How many runs one request for a text, or for questions, looks through."""
+"""How many runs one request for a text looks through."""
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _POLICY = (
@@ -53,7 +54,7 @@ class Search(RunFilter):
 
 
 class Page(Query):
-    before: AwareDatetime | None = None
+    after: Annotated[float, Field(allow_inf_nan=False)] = 0.0
 
 
 class Window(Query):
@@ -75,6 +76,16 @@ class OneRun(Query):
         return RunKey(self.scope, self.id)
 
 
+class OneQuestion(OneRun):
+    question: str
+
+
+class NotedAnswer(Answering):
+    """`note` is for other operators, and goes with an answer that has no text of its own."""
+
+    note: Annotated[str, Field(max_length=10_000)] = ""
+
+
 class Inspector(Site):
     """An ASGI app that shows every run in a runtime's store, of every scope, and takes answers to their questions.
 
@@ -89,6 +100,7 @@ class Inspector(Site):
             Route("/run", self._run),
             Route("/events", self._events),
             Route("/inbox", self._inbox),
+            Route("/question", self._question),
             Route("/waiting", self._waiting),
             Route("/statistics", self._statistics),
             Route("/roles", self._roles),
@@ -144,40 +156,33 @@ class Inspector(Site):
         if same and not await store.journal.read(query.key, query.seq):
             return reply(None)
         snapshot = await self._manager.snapshot(query.key)
-        feedback = [letter for key, letter in letters.items() if key.startswith(FEEDBACK)]
+        feedback = [letter for key, letter in letters.items() if key.startswith((FEEDBACK, REMARK))]
         seen = {"seq": len(snapshot.events), "letters": len(letters), "abandoned": abandoned}
         about = {"scope": record.scope, "labels": snapshot.started.labels, "feedback": feedback, "seen": seen}
         about |= {"status": "queued"} if record.status == "queued" and not snapshot.ended else {}
-        return reply(await describe(snapshot, self.runtime) | about | {"questions": questions(snapshot, letters)})
+        return reply(await describe(snapshot, self.runtime) | about | {"questions": views(snapshot.events, letters)})
 
     async def _events(self, request: Request) -> Response:
         events = (await self._manager.snapshot(read_query(request, OneRun).key)).events
         return reply([event.to_dict() for event in map(WholeUpdates().of, events)])
 
     async def _inbox(self, request: Request) -> Response:
-        query, entries = read_query(request, Page), []
-        runs, following = await self._asking(PAGE, query.before)
-        for run in runs:
-            try:
-                snapshot = await self._manager.snapshot(key := RunKey(run.scope, run.id))
-            except (UnknownRun, DamagedJournal, NewerJournal):
-                continue  # It has been deleted since it was listed, or its own page says what is wrong.
-            letters = dict(await self.runtime.store.inbox.letters(key))
-            entries.append({"run": asdict(run), "questions": questions(snapshot, letters)})
-        return reply({"entries": entries, "next": following})
+        found = await self.runtime.service(Inbox).oldest(PAGE + 1, read_query(request, Page).after)
+        entries = [{"run": asdict(run), "question": open_view(asked)} for run, asked in found[:PAGE]]
+        return reply({"entries": entries, "next": found[PAGE - 1][1].time if len(found) > PAGE else None})
 
     async def _waiting(self, request: Request) -> Response:
         read_query(request, Query)
-        return reply(len((await self._asking(100, None))[0]))
+        return reply(len(await self.runtime.service(Inbox).oldest(100)))
 
-    async def _asking(self, most: int, before: datetime | None) -> tuple[list[RunInfo], datetime | None]:
-        """The newest runs that wait for a person, not those that only sleep, and where the next page starts."""
-        found, looked_at = [], 0
-        async for run in newest(Runs(self.runtime), SEARCHED, before=before, status="waiting", scope=None):
-            found += [run] if run.pending else []
-            if len(found) == most or (looked_at := looked_at + 1) == SEARCHED:
-                return found, run.created
-        return found, None
+    async def _question(self, request: Request) -> Response:
+        query = read_query(request, OneQuestion)
+        return reply(await self._views_of(query.key, query.question))
+
+    async def _views_of(self, run: RunKey, question: str) -> list[dict[str, Any]]:
+        """A list of one, or of none if the run has no such question."""
+        events = (await self._manager.snapshot(run)).events
+        return views(events, dict(await self.runtime.store.inbox.letters(run)), [question])
 
     async def _statistics(self, request: Request) -> Response:
         query = read_query(request, Window)
@@ -189,9 +194,22 @@ class Inspector(Site):
         return reply(await role_figures(self.runtime, query.window, scope=query.scope, team=query.team))
 
     async def _answer(self, request: Request) -> Response:
-        query, body = read_query(request, OneRun), await read_body(request, Answering, Limits().body_bytes)
-        await body.give(Run(self._manager, query.key), query.by)
-        return reply({})
+        """Says how the question was settled, and whether that was by this answer."""
+        query, body = read_query(request, OneRun), await read_body(request, NotedAnswer, Limits().body_bytes)
+        was_open = not any(view["outcome"] for view in await self._views_of(query.key, body.question_id))
+        try:
+            await body.give(Run(self._manager, query.key), query.by)
+        except RunConflict:
+            if not any(view["outcome"] for view in await self._views_of(query.key, body.question_id)):
+                raise
+            was_open = False
+        [view] = await self._views_of(query.key, body.question_id)
+        is_taken = was_open and view["outcome"]["by"] == query.by  # An answer like the first one is no conflict.
+        if is_taken and body.note.strip():
+            remark = {"score": None, "comment": body.note, "by": query.by, "time": time()}
+            await self.runtime.store.inbox.post(query.key, REMARK + body.question_id, remark)
+            [view] = await self._views_of(query.key, body.question_id)
+        return reply({"outcome": view["outcome"], "is_taken": is_taken})
 
     async def _cancel(self, request: Request) -> Response:
         query = read_query(request, OneRun)

@@ -2,18 +2,13 @@
 
 import asyncio
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx2
-import pytest
-from playwright.sync_api import Error, expect, sync_playwright
+from playwright.sync_api import expect
 
-from support.serving import TOKEN, command
+from support.serving import TOKEN, command, start
 from support.set_aside import set_aside
 
-FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-FLAGS += ["--disable-component-update", "--disable-sync"]
 MARKUP = '<img src="none" onerror="document.title=1"><b>bold</b>'
 
 SLOW_TEAM = '''
@@ -43,31 +38,6 @@ def respond(request):
 
 billing = Agent("billing", model=Hesitant(respond), tools=[refund])
 '''
-
-
-@pytest.fixture
-def page():
-    """For one test only: while Playwright is open, its event loop keeps async tests from running."""
-    if (chromium := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
-        pytest.skip("Chromium is not on PATH")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright, launched(playwright, chromium) as browser:
-        page, faults = browser.new_context().new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        yield page
-        assert not faults
-
-
-def launched(playwright, chromium):
-    try:
-        return playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-    except Error as error:  # Ubuntu's "chromium-browser" may be only a note that says to install it.
-        pytest.skip(f"{chromium} does not start: {error.message.splitlines()[0]}")
-
-
-def start(url, task, run_id, **fields):
-    httpx2.post(f"{url}/v1/runs", json={"task": task, "run_id": run_id} | fields, trust_env=False).raise_for_status()
 
 
 def port_of(url):

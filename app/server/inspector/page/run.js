@@ -4,7 +4,7 @@ import { Refusal, act, explain, get, link, poll, request } from "./api.js";
 import { badge, card, h, meter, put, sync } from "./dom.js";
 import { count, dollars, duration, moment, plural } from "./format.js";
 import { drawGraph } from "./graph.js";
-import { questionCard } from "./inbox.js";
+import { QuestionCards } from "./question.js";
 import { LEGEND, drawTimeline } from "./timeline.js";
 
 export function showRun(main, { scope, id }, signal) {
@@ -14,6 +14,7 @@ export function showRun(main, { scope, id }, signal) {
     transcript.children[index].scrollIntoView({ block: "center" });
     transcript.children[index].focus();
   };
+  const cards = new QuestionCards(questions, signal);
   let run = null;
   poll(signal, 0.4, async () => {
     let news;
@@ -46,7 +47,6 @@ export function showRun(main, { scope, id }, signal) {
     if (!news) return;
     const known = { id, scope, team };
     sync(head, [{ ...known, task, status, created, conversation, labels, error, abandoned }], drawHead);
-    sync(questions, run.questions, (question) => questionCard(known, question));
     const repeated = steps.findLast((step) => step.text)?.text === run.output;
     const output = run.output && !repeated ? [{ kind: "output", agent: "output", text: run.output }] : [];
     sync(transcript, [...steps, ...output], drawStep);
@@ -58,6 +58,7 @@ export function showRun(main, { scope, id }, signal) {
       drawContext,
     );
     sync(side.feedback, run.feedback.length ? [run.feedback] : [], drawFeedback);
+    await cards.show(run.questions.map((question) => ({ run: known, question })));
   });
 }
 
