@@ -8,6 +8,7 @@ from typing import Any
 
 from covey.agents.core._budget import Budget, accounts_of
 from covey.agents.core._events import Noted, QuestionAnswered, TextDelta, TurnStarted
+from covey.agents.core._failures import LONGEST_ERROR, TurnFailed
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Answer, Kind, Question, Suspended, read_answer, write_answer
 from covey.agents.core._transcript import Transcript
@@ -23,6 +24,7 @@ from covey.agents.engine._payer import RunPayer
 from covey.agents.engine._request import TurnRequest, TurnResult
 from covey.agents.engine._signals import guarding, receive_signals
 from covey.agents.engine._versions import keep_version
+from covey.runtime._error_data import describe_error
 from covey.runtime._errors import BudgetExceeded, DefinitionChanged, StoreError
 from covey.runtime._events import Decided, StepFinished
 from covey.runtime.runs._accounts import Account, Shortage
@@ -276,6 +278,11 @@ class Turn:
             await self.run.steps.record(TurnStarted(agent=member.name, path=request.path, spent=cost), self.accounts)
         self._hired.add(place)
         result = await send_turn(request)
+        if result.error and not (isinstance(result.error, StoreError | DefinitionChanged) or self.run.steps.offline):
+            error = describe_error(result.error, LONGEST_ERROR)
+            self.run.steps.emit(
+                TurnFailed(agent=member.name, path=request.path, kind=error["type"], error=error["message"])
+            )
         result.raise_if_unfinished()
         return result
 

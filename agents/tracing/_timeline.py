@@ -22,6 +22,7 @@ from covey.agents.core._events import (
     ToolStarted,
     TurnStarted,
 )
+from covey.agents.core._failures import TurnFailed
 from covey.agents.core._questions import Suspended
 from covey.runtime._events import Amounts, Decided, Event, StepFailed, StepFinished, StepStarted
 from covey.runtime.runs._accounts import add
@@ -120,7 +121,7 @@ class Timeline:
             self._begin(replace(queued, time=event.time))
         elif isinstance(event, RunStarted | RunResumed):
             self._begin(event)
-        elif self._root is None:
+        elif self._root is None or isinstance(event, TurnFailed):
             return
         elif isinstance(event, RunEnded):
             self._end(self._root, event)

@@ -27,6 +27,7 @@ async def describe(snapshot: RunSnapshot, runtime: Runtime) -> dict[str, Any]:
     return {
         "id": started.run_id,
         "team": started.agent,
+        "version": started.version,
         "task": shown(started.task.text[:300]),
         "conversation": started.conversation,
         "created": started.time,

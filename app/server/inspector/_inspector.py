@@ -16,6 +16,7 @@ from covey._reading import newest
 from covey.agents.runs._manager import RunManager, check_not_set_aside
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import RunInfo, Runs, run_info
+from covey.agents.runs._signals import CANCEL
 from covey.agents.runs._whole_updates import WholeUpdates
 from covey.runtime._errors import DamagedJournal, NewerJournal, RunConflict
 from covey.runtime._run_record import RunKey, RunRecord
@@ -158,7 +159,13 @@ class Inspector(Site):
         snapshot = await self._manager.snapshot(query.key)
         feedback = [letter for key, letter in letters.items() if key.startswith((FEEDBACK, REMARK))]
         seen = {"seq": len(snapshot.events), "letters": len(letters), "abandoned": abandoned}
-        about = {"scope": record.scope, "labels": snapshot.started.labels, "feedback": feedback, "seen": seen}
+        about: dict[str, Any] = {
+            "scope": record.scope,
+            "labels": snapshot.started.labels,
+            "feedback": feedback,
+            "seen": seen,
+        }
+        about["is_cancelling"] = CANCEL in letters and not (snapshot.ended and snapshot.ended.error)
         about |= {"status": "queued"} if record.status == "queued" and not snapshot.ended else {}
         return reply(await describe(snapshot, self.runtime) | about | {"questions": views(snapshot.events, letters)})
 

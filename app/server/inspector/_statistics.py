@@ -11,6 +11,7 @@ from typing import Any
 
 from covey._reading import newest
 from covey.agents.core._events import ModelFinished, ModelStarted, RunEnded, ToolFinished, TurnStarted
+from covey.agents.core._failures import at_fault
 from covey.agents.core._usage import dollars
 from covey.agents.runs._runs import RunInfo, Runs
 from covey.runtime._errors import DamagedJournal, NewerJournal
@@ -25,7 +26,7 @@ FEWEST_FOR_OUTLIERS = 20
 
 _ENDED = ("completed", "failed", "exhausted")
 """A cancelled run says nothing of how well or how fast a team works."""
-_COLUMNS, _OUTLIERS_SHOWN = 60, 20
+_COLUMNS, _MOST_OUTLIERS = 60, 5000
 
 
 async def run_figures(window: AsyncIterator[RunInfo]) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def _summary(runs: Sequence[RunInfo]) -> dict[str, Any]:
         "columns": _columns(runs),
         "teams": [{"team": team} | figures for team, figures in teams.items()],
         "outlier_count": len(outliers),
-        "outliers": [asdict(run) for run in nlargest(_OUTLIERS_SHOWN, outliers, key=excess)],
+        "outliers": [asdict(run) for run in nlargest(_MOST_OUTLIERS, outliers, key=excess)],
     }
 
 
@@ -111,11 +112,12 @@ async def role_figures(runtime: Runtime, window: int, **filters: Any) -> dict[st
 
 
 def _tally(events: Sequence[Event], roles: dict[str, _Role]) -> None:
-    """A failure counts against whoever had the last turn."""
+    """A failure counts against the member in which it arose. A cancelled call, such as a race's loser, is no error."""
     if not isinstance(ended := events[-1], RunEnded):
         return
     took_part, asked = {ended.agent}, {}
-    roles[ended.agent].counts["failed"] += ended.status in ("failed", "exhausted")
+    if ended.status in ("failed", "exhausted"):
+        roles[at_fault(events) if ended.error else ended.agent].counts["failed"] += 1
     for event in events:
         if isinstance(event, TurnStarted | ModelStarted | ToolFinished):
             took_part.add(event.agent)
@@ -124,7 +126,7 @@ def _tally(events: Sequence[Event], roles: dict[str, _Role]) -> None:
             roles[event.agent].counts["model_calls"] += 1
         elif isinstance(event, ModelFinished) and event.path in asked:
             roles[event.agent].latencies.append(event.time - asked.pop(event.path))
-        elif isinstance(event, StepFailed) and event.path in asked:
+        elif isinstance(event, StepFailed) and event.path in asked and event.error != "CancelledError":
             roles[event.agent].counts["model_errors"] += 1
         elif isinstance(event, ToolFinished):
             roles[event.agent].counts.update(tool_calls=1, tool_errors=event.is_error)

@@ -12,6 +12,7 @@ from covey.agents.core._events import (
     ModelFinished,
     QuestionAnswered,
     QuestionAsked,
+    Replied,
     RunEnded,
     RunResumed,
     RunStarted,
@@ -23,6 +24,7 @@ from covey.agents.core._events import (
     WaitEnded,
     WaitStarted,
 )
+from covey.agents.core._failures import TurnFailed
 from covey.agents.core._messages import Message
 from covey.agents.core._usage import dollars
 from covey.agents.members._human import printable
@@ -89,6 +91,8 @@ def steps(events: Sequence[Event], spans: Sequence[Span], clock: Clock) -> Itera
             taker = StepPath.parse(event.path).without_suffix("rejected").without_suffix("signal", ANY_TURN)
             signals.setdefault(str(taker), []).append(_signal_text(event))
     requested: dict[str, Any] = {}
+    spoken = {event.path for event in events if isinstance(event, TextDelta)}
+    last_error = None
 
     def end(step: Step, outcome: Event | None) -> Moment | None:
         """A call or a question that got no outcome lasted until the run stopped."""
@@ -110,6 +114,13 @@ def steps(events: Sequence[Event], spans: Sequence[Span], clock: Clock) -> Itera
                 yield from (_message(step, "user", message) for message in event.messages)
             case TextDelta() if StepPath.parse(event.path).ends_with("spoken"):
                 yield replace(step, kind="said", text=shown(event.text))
+            case Replied(message=Message() as message) if f"{event.path}/spoken" not in spoken:
+                yield replace(step, kind="said", text=shown(message.text))
+            case StepFailed():
+                last_error = event.error
+            case TurnFailed() if event.error != last_error:  # Otherwise a call, or one of its members, has shown it.
+                last_error = event.error
+                yield replace(step, kind="said", error=shown(f"{event.kind}: {event.error}"))
             case HandedOff():
                 yield replace(step, kind="handoff", title=event.to)
             case WaitStarted(wait=wait):

@@ -148,3 +148,16 @@ def test_a_run_that_is_still_working_has_its_question_in_the_inbox(page, desk, s
         cards.get_by_role("button", name="Send").click()
         expect(cards).to_contain_text('Answered by Ann: "The second."')
         expect(page.locator("#waiting")).to_be_hidden()
+
+
+def test_a_run_says_that_it_is_being_cancelled_while_its_tool_finishes(page, desk, sqlite_url, tmp_path):
+    page.on("dialog", lambda dialog: dialog.accept())
+    with desk(sqlite_url) as (api, inspector):
+        start(api, "work", "r")
+        page.goto(f"{inspector}/#/run?id=r")
+        expect(page.locator(".step.tool")).to_contain_text("in progress")
+        page.get_by_role("button", name="Cancel run").click()
+        expect(page.locator(".head")).to_contain_text("It is being cancelled")
+        (tmp_path / "go").touch()
+        expect(page.locator(".badge")).to_have_text("cancelled")
+        expect(page.locator(".head")).not_to_contain_text("It is being cancelled")

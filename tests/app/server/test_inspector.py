@@ -1,8 +1,25 @@
+import json
+
 import pytest
 
-from covey import Agent, Approve, Budget, ModelError, Price, Runs, Runtime, Swarm, Usage
+from covey import (
+    Agent,
+    Approve,
+    Budget,
+    Captain,
+    CustomAgent,
+    ModelError,
+    Parallel,
+    Pipeline,
+    Price,
+    Runs,
+    Runtime,
+    Swarm,
+    Usage,
+)
 from covey.server import Inspector
 from covey.testing import Reply, ScriptedModel, ToolCall
+from support.scripts import Gate, says
 from support.serving import TOKEN, served, support
 
 
@@ -104,3 +121,52 @@ async def test_its_data_is_behind_the_same_gate_as_a_server(store_url):
         assert len((await client.get("/api/inbox")).json()["entries"]) == 1
         assert (await client.post("/api/cancel?id=r")).status_code == 200
         assert (await Runs(runtime).list())[0].status == "cancelled"
+
+
+def broken(messages, ctx):
+    raise KeyError("no such order")
+
+
+PLAN = {"roles": [{"name": "Poet", "reason": "A poem."}], "steps": [{"id": "w", "role": "Poet", "task": "Rhyme."}]}
+DOWN = ScriptedModel(lambda request: json.dumps(PLAN) if request.output else ModelError("Down."))
+
+
+@pytest.mark.parametrize(
+    ("team", "culprit"),
+    [
+        (Parallel([Agent("only", model=DOWN)]), "only"),
+        (Parallel([says("fine", "Hi."), Agent("down", model=DOWN)], until=2), "down"),
+        (Pipeline([says("fine", "Hi."), Parallel([CustomAgent("custom", broken)])]), "custom"),
+        (Captain(model=DOWN, replans=0), "Poet"),
+        (Pipeline([Parallel([says("fine", "Hi."), CustomAgent("custom", broken)]), Agent("last", model=DOWN)]), "last"),
+    ],
+)
+async def test_statistics_blame_the_member_and_not_the_team_that_passed_its_error_on(runtime, get, team, culprit):
+    await team.run("go", runtime=runtime)
+    assert [row["role"] for row in (await get("roles"))["roles"] if row["failed"]] == [culprit]
+
+
+async def test_the_loser_of_a_race_has_made_no_error(runtime, get):
+    slow = Gate()
+
+    async def once_begun(request):
+        await slow.entered.wait()
+        return "First."
+
+    racers = [Agent("hare", model=ScriptedModel(once_begun)), Agent("tortoise", model=slow)]
+    await Parallel(racers, until="first").run("go", runtime=runtime)
+    assert {row["role"]: row["model_errors"] for row in (await get("roles"))["roles"] if row["model_calls"]} == {
+        "hare": 0,
+        "tortoise": 0,
+    }
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_custom_agents_reply_and_failure_are_each_shown_once(runtime, get, streams):
+    team = Pipeline(
+        [CustomAgent("first", lambda messages, ctx: "One."), Pipeline([CustomAgent("second", broken)], name="inner")]
+    )
+    options = {"runtime": runtime, "run_id": "r"}
+    await ((await team.start("go", **options)).wait() if streams else team.run("go", **options))
+    steps = [(step["agent"], step["text"], step["error"]) for step in (await get("run", id="r"))["steps"]]
+    assert steps[1:] == [("first", "One.", ""), ("second", "", "KeyError: 'no such order'")]

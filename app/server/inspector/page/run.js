@@ -38,7 +38,7 @@ export function showRun(main, { scope, id }, signal) {
       put(main, head, questions, card(["Timeline", LEGEND], timeline), columns);
     }
     run = news ?? run;
-    const { team, task, status, created, conversation, labels, error, steps, pauses, last_agent } = run;
+    const { team, task, status, created, conversation, labels, error, steps, pauses, last_agent, version, is_cancelling } = run;
     const { abandoned } = run.seen;
     const ahead = status === "running" && !abandoned ? Math.max(0, Date.now() / 1000 - run.updated) : 0;
     sync(timeline, [{ seen: run.seen, ahead }], () =>
@@ -46,7 +46,8 @@ export function showRun(main, { scope, id }, signal) {
     );
     if (!news) return;
     const known = { id, scope, team };
-    sync(head, [{ ...known, task, status, created, conversation, labels, error, abandoned }], drawHead);
+    const facts = { ...known, task, status, created, conversation, labels, error, version };
+    sync(head, [{ ...facts, abandoned, is_cancelling }], drawHead);
     const repeated = steps.findLast((step) => step.text)?.text === run.output;
     const output = run.output && !repeated ? [{ kind: "output", agent: "output", text: run.output }] : [];
     sync(transcript, [...steps, ...output], drawStep);
@@ -85,13 +86,14 @@ function drawHead(run) {
       badge(run.status),
       h("h1.line", run.task.trim() || run.id),
       ["failed", "exhausted"].includes(run.status) && h("button", { onclick: retry }, "Retry run"),
-      canCancel && h("button.danger", { onclick: cancel }, "Cancel run"),
+      canCancel && h("button.danger", { onclick: cancel, disabled: run.is_cancelling }, "Cancel run"),
       !isOpen && h("button.danger", { onclick: remove }, "Delete run"),
       !run.is_unreadable && h("button", { onclick: download }, "Download events"),
     ),
     h(
       "div.row.facts",
       fact("Team", filter("team")),
+      fact("Version", run.version),
       fact("Scope", filter("scope")),
       fact("Conversation", alike("conversation", run.conversation)),
       Object.entries(run.labels).map((label) => fact("Label", alike("label", label.join("=")))),
@@ -99,6 +101,7 @@ function drawHead(run) {
       fact("Id", h("span.code", run.id)),
     ),
     run.error && h("p.failure.text", run.error),
+    isOpen && run.is_cancelling && h("p.muted", "It is being cancelled. A tool that is not idempotent finishes first."),
     run.abandoned && h("p.failure", `Its process is gone. It goes on as soon as a node hosts "${run.team}".`),
     problem,
   );

@@ -6,11 +6,12 @@ import { count, dollars, duration, moment, percent, plural } from "./format.js";
 import { RUN_COLUMNS, STATUSES, field, filters, withFences } from "./runs.js";
 
 const WINDOWS = [100, 1000, 10000, 100000];
+const OUTLIERS = 20;
 
 const rate = (row, whole) => h("div.rate", meter(row.failed / (whole || 1), "bad"), percent(row.failed, whole));
 
-const TEAM_COLUMNS = [
-  ["Team", (row) => h("a", { href: link("runs", { team: row.team }) }, row.team), "name"],
+const teamColumns = (scope) => [
+  ["Team", (row) => h("a", { href: link("runs", { team: row.team, scope }) }, row.team), "name"],
   ["Runs", (row) => count(row.runs), "number"],
   ["Failure rate", (row) => rate(row, row.ended), "number"],
   ["Latency p50", (row) => duration(row.seconds.p50), "number"],
@@ -45,14 +46,14 @@ export function showStatistics(main, values, signal) {
   put(main, h("div.row.spread", h("h1", "Statistics"), filters("statistics", {}, fields)), body);
   once(signal, async () => {
     const figures = await get("statistics", values, signal);
-    put(body, figures.runs ? drawFigures(figures, roles) : h("p.muted", "There are no runs to count."));
+    put(body, figures.runs ? drawFigures(figures, roles, values.scope) : h("p.muted", "There are no runs to count."));
     const found = await get("roles", values, signal);
-    const note = `From the journals of the newest ${plural(found.runs, "run")}. A failure counts against the role that had the last turn, out of the runs it took part in.`;
+    const note = `From the journals of the newest ${plural(found.runs, "run")}. A failure counts against the role in which it arose, out of the runs it took part in.`;
     put(roles, h("p.muted", note), table(ROLE_COLUMNS, found.roles));
   });
 }
 
-function drawFigures(figures, roles) {
+function drawFigures(figures, roles, scope) {
   const { runs, ended, failed, seconds, usd, since, until, teams, outliers, outlier_count } = figures;
   const tile = (name, value, note) =>
     h("div.card.tile", h("div.muted", name), h("strong", value), h("div.muted.small", note));
@@ -72,17 +73,22 @@ function drawFigures(figures, roles) {
     ),
     drawColumns(figures),
     card("By role", roles),
-    card("By team", table(TEAM_COLUMNS, teams)),
+    card("By team", table(teamColumns(scope), teams)),
     card(
       "Outliers",
       h(
         "p.muted",
         `${plural(outlier_count, "run")} ${rule}.`,
-        outlier_count > outliers.length && ` These are the ${outliers.length} furthest out.`,
+        outlier_count > outliers.length && ` These are the ${count(outliers.length)} furthest out.`,
       ),
-      outliers.length > 0 && table(RUN_COLUMNS, withFences(outliers, teams)),
+      outliers.length > 0 && drawOutliers(h("div"), withFences(outliers, teams), OUTLIERS),
     ),
   ];
+}
+
+function drawOutliers(parent, runs, shown) {
+  const more = h("button", { onclick: () => drawOutliers(parent, runs, 2 * shown) }, "Show more");
+  return put(parent, table(RUN_COLUMNS, runs.slice(0, shown)), shown < runs.length && h("div.row.pager", more));
 }
 
 function drawColumns({ columns, statuses, since, until }) {
