@@ -3,6 +3,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
 
 from playwright.sync_api import expect
 
@@ -212,3 +213,10 @@ def test_runs_that_were_set_aside_say_why_and_are_retried_cancelled_and_deleted(
         page.get_by_label("Conversation").fill("c")
         page.keyboard.press("Enter")
         expect(page.locator("td.wide a")).to_have_text(["Hello"])
+
+        today = date.today()
+        for day, tasks in ((today - timedelta(days=2), []), (today, ["Hello"])):
+            page.get_by_label("To", exact=True).fill(day.isoformat())
+            page.get_by_role("button", name="Apply").click()
+            expect(page.locator(".pager")).to_have_text("" if tasks else "No run matches.")
+            expect(page.locator("td.wide a")).to_have_text(tasks)

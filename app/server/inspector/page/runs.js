@@ -52,6 +52,20 @@ export function field(name, label, values) {
   return h("input", { name, value: values[name], placeholder: label, "aria-label": label, type: "search" });
 }
 
+function dateField(name, label, values) {
+  return h("label.row.muted", label, h("input", { name, value: values[name], type: "date" }));
+}
+
+/** The days `from` and `to` are whole ones in the reader's time zone. A later page brings its own `before`. */
+function withTimes({ from, to, ...values }) {
+  const startOf = (day, later) => {
+    const time = new Date(`${day}T00:00`);
+    time.setDate(time.getDate() + later);
+    return time.toJSON();
+  };
+  return { since: from && startOf(from, 0), before: to && startOf(to, 1), ...values };
+}
+
 export function showRuns(main, values, signal) {
   const { before, ...filter } = values;
   const tabs = ["", ...STATUSES].map((status) => {
@@ -64,6 +78,8 @@ export function showRuns(main, values, signal) {
     field("scope", "Scope", values),
     field("conversation", "Conversation", values),
     field("label", "Label=value", values),
+    dateField("from", "From", values),
+    dateField("to", "To", values),
   ];
   const list = table(RUN_COLUMNS, []);
   const footer = h("div");
@@ -76,7 +92,7 @@ export function showRuns(main, values, signal) {
     sync(list.querySelector("tbody"), withFences(page.runs, teams), (run) => tableRow(RUN_COLUMNS, run));
   poll(signal, 2, async () => {
     const first = !page;
-    page = await get("runs", values, signal);
+    page = await get("runs", withTimes(values), signal);
     draw();
     const note = page.runs.length
       ? ""
