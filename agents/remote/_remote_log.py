@@ -46,7 +46,7 @@ async def ask_owner(runtime: Runtime, owner: str, request: protocol.Request) -> 
 class RemoteLog(StepIndex):
     """Reads from a copy of what the turn has recorded, and writes through the owner's `RunService`.
 
-    `undelivered` has the events that the owner has not yet confirmed.
+    `uncommitted` has the outcomes, by path and in order, that the owner would lose if it crashed now.
     """
 
     offline = False
@@ -58,7 +58,8 @@ class RemoteLog(StepIndex):
         self._owner, self._run_id = delegation.run["owner"], delegation.run["run_id"]
         self.context: Any = None
         self.version, self.untrusted = -1, False
-        self.undelivered: list[Event] = []
+        self.uncommitted: dict[str, StepFinished] = {}
+        self._undelivered: list[Event] = []
         self.has_signals = False
         self.has_begun = False
         """Whether a step has begun, so that all which led to this turn is in the store."""
@@ -69,6 +70,7 @@ class RemoteLog(StepIndex):
             self.context = {}  # only this node knows that the run has a context, so it starts from the defaults
 
     async def begin(self, intent: StepStarted, accounts: Sequence[Account], claim: Claim, wait: bool) -> Grant | None:
+        earlier = list(self.uncommitted)
         try:
             response = await self._ask(protocol.Begin, encode_events([intent]), tuple(accounts), claim, wait)
         except asyncio.CancelledError:  # the owner may have granted it all the same
@@ -76,10 +78,14 @@ class RemoteLog(StepIndex):
             raise
         if response.grant:
             self.has_begun = True
+            for path in earlier:  # They were committed with the intent.
+                self.uncommitted.pop(path, None)
             intent.reserved = spendable(claim.amounts(response.grant.units))
         return response.grant
 
     def finish(self, end: StepFinished | StepFailed) -> None:
+        if isinstance(end, StepFinished):
+            self.uncommitted[end.path] = end
         self._index(end)
         self.emit(end)
 
@@ -91,7 +97,7 @@ class RemoteLog(StepIndex):
         await self._ask(protocol.WaitForRoom, encode_events([intent]), tuple(accounts), claim)
 
     def emit(self, event: Event) -> None:
-        self.undelivered.append(event)
+        self._undelivered.append(event)
         if self._delivery is None and self._error is None:
             self._delivery = self._runtime.start_task(self._deliver())
 
@@ -150,9 +156,9 @@ class RemoteLog(StepIndex):
 
     async def _deliver(self) -> None:
         try:
-            while batch := self.undelivered[:]:
+            while batch := self._undelivered[:]:
                 await self._send(protocol.Deliver, encode_events(batch))
-                del self.undelivered[: len(batch)]
+                del self._undelivered[: len(batch)]
         except Exception as error:
             self._error = error
         finally:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from covey.agents.core._events import ContextUpdated
+from covey.agents.core._events import ContextUpdated, TurnStarted
 from covey.agents.core._exact_errors import pack_error
 from covey.agents.core._stored_files import FileChanged
 from covey.agents.remote import _protocol as protocol
@@ -80,7 +80,8 @@ class RunService(Actor, concurrency=1_000_000):
             raise LeaseLost(f'This node no longer owns run "{request.run_id}".')
         response.token = os.urandom(12).hex()
         delegation = self._delegations[response.token] = _Delegated(driver, request.path + "/")
-        if driver.journal.events[-1].path != request.path:  # else the turn has only just been given
+        last = driver.journal.events[-1]
+        if not (isinstance(last, TurnStarted) and last.path == request.path):  # else it has only just been given
             ends = (event for event in driver.journal.events if isinstance(event, StepFinished | StepFailed))
             response.events = encode_events(_light(end) for end in ends if end.path.startswith(delegation.below))
         if request.member:

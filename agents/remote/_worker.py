@@ -17,11 +17,11 @@ from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import RunConfig
 from covey.runtime._error_data import describe_error, rebuild_error
 from covey.runtime._errors import DefinitionChanged, LeaseLost
-from covey.runtime._events import Event, StepFinished
+from covey.runtime._events import StepFinished
 from covey.runtime._runtime import Runtime
 
 IDLE = 60.0
-"""Seconds that a worker keeps what the owner has not confirmed, in case the turn is sent again."""
+"""Seconds that a worker keeps what the owner may not have committed, in case the turn is sent again."""
 
 
 @dataclass(slots=True)
@@ -30,7 +30,7 @@ class _Position:
 
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     """A turn that is sent again waits here until the last one has unwound."""
-    unconfirmed: list[Event] = field(default_factory=list)
+    uncommitted: dict[str, StepFinished] = field(default_factory=dict)
     turns: int = 0
     expiry: asyncio.TimerHandle | None = None
 
@@ -73,15 +73,16 @@ class Worker:
         own = {"context_type": context_type, "deps": config.deps, "models": config.models or {}}
         run = RunEnvironment(self._runtime, steps, StepCall, token=delegation.token, **own, **delegation.run)
         # What this node finished after it lost touch with the owner need not be done, or asked about, again.
-        for outcome in position.unconfirmed:
-            if isinstance(outcome, StepFinished) and not steps.outcome(outcome.path):
+        carried = [outcome for path, outcome in position.uncommitted.items() if path.startswith(f"{request.path}/")]
+        for outcome in carried:
+            if not steps.outcome(outcome.path):
                 steps.finish(outcome)
         try:
             result = await perform(replace(request, member=config.member, run=run, history=given))
         finally:
-            # It is the list itself, which shrinks as the owner confirms. With no step begun, an owner that crashes may
-            # lose what led to this turn, and its successor may then give the turn another input.
-            position.unconfirmed = steps.undelivered if steps.has_begun or position.unconfirmed else []
+            # With no step begun, an owner that crashes may lose what led to this turn, and its successor may then
+            # give the turn another input.
+            position.uncommitted = steps.uncommitted if steps.has_begun or carried else {}
             with suppress(LeaseLost):
                 await steps.delivered()
         await steps.delivered()

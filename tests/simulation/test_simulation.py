@@ -43,8 +43,11 @@ def test_every_seed_passes_and_together_they_try_everything():
     assert [name for name in (*CONSTRUCTS, *FAULTS, *NETWORK_FAULTS, *CONSEQUENCES) if counts[name] < 3] == []
 
 
-def test_of_two_nested_timeouts_the_one_that_fired_does_so_again():
-    outcome = simulate(6018)
+@pytest.mark.parametrize(
+    "seed", [6018, 47540, 6600], ids=["nested timeouts", "a confirmed outcome is lost", "a failed turn is given again"]
+)
+def test_a_seed_with_long_work_and_a_rare_interleaving_passes(seed):
+    outcome = simulate(seed)
     assert not outcome.failures, outcome.report()
 
 
