@@ -7,7 +7,7 @@ from typing import Any
 from covey.agents.calls._model_call import worst_case
 from covey.agents.core._budget import Budget
 from covey.agents.core._messages import Message, ToolCall
-from covey.agents.core._transcript import Transcript
+from covey.agents.core._transcript import as_transcript
 from covey.agents.core._usage import Usage, usage_of
 from covey.agents.engine._context import Context
 from covey.agents.engine._participant import Participant
@@ -34,8 +34,7 @@ class ModelCall:
 
     def worst_case(self, ctx: Context[Any]) -> Usage:
         """What one attempt at this call would reserve in the budget, on the dearest of its models."""
-        messages = self.messages if isinstance(self.messages, Transcript) else Transcript(self.messages)
-        prompt = messages.instructed(self.instructions)
+        prompt = as_transcript(self.messages).instructed(self.instructions)
         most = worst_case(
             ctx._turn, self.model, prompt, self.tools, self.max_tokens, self.settings, output=self._output
         )

@@ -37,10 +37,10 @@ async def within_limit(
             if intent.reserved:
                 used = (finished.spent if finished else intent.reserved)["tokens"]
                 permit.release(used)
-                unused = 0, tokens - used
+                unused_requests, unused_tokens = 0, tokens - used
             else:
                 permit.refund()
-                unused = 1, tokens
-            if shared and has_taken and (unused[0] or limit.tokens_per_minute):
-                shared.give_back(limit, *unused)
+                unused_requests, unused_tokens = 1, tokens
+            if shared and has_taken and (unused_requests or limit.tokens_per_minute):
+                shared.give_back(limit, unused_requests, unused_tokens)
         await run.steps.wait_for_room(intent, accounts, claim)

@@ -164,3 +164,7 @@ def shared_length(one: Sequence[Message], other: Sequence[Message]) -> int:
         if mine is not theirs and mine != theirs:
             return at
     return min(len(one), len(other))
+
+
+def as_transcript(messages: Iterable[Message]) -> Transcript:
+    return messages if isinstance(messages, Transcript) else Transcript(messages)

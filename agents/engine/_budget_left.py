@@ -18,7 +18,7 @@ _SPENT = ("usd", "tokens", "model_calls", "tool_calls", "turns", "handoffs", "ag
 async def budget_left(calls: Calls) -> dict[str, int | Decimal]:
     """A workflow must see the same again on a replay. Any other function should see a budget that has been raised."""
 
-    async def budget_left() -> dict[str, int | Decimal]:
+    async def budget_left() -> dict[str, int | Decimal]:  # A recorded call is known by its function's name.
         return await _unspent(calls.turn)
 
     left: dict[str, int | Decimal] = await (record(calls, budget_left, (), None) if calls.strict else budget_left())

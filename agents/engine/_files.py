@@ -102,10 +102,10 @@ class Files:
         return view
 
     def _change(self, call: Call, name: str, data: bytes | None) -> FileChanged:
-        change = FileChanged(agent=self._turn.member.name, path=f"{self._turn.path}/{call.key}", name=name)
-        change.size, change.edit = (0, None) if data is None else (len(data), FileEdit(data))
-        change.deleted = data is None
-        return change
+        agent, path = self._turn.member.name, f"{self._turn.path}/{call.key}"
+        if data is None:
+            return FileChanged(agent=agent, path=path, name=name, deleted=True)
+        return FileChanged(agent=agent, path=path, name=name, size=len(data), edit=FileEdit(data))
 
     async def _missing(self, name: str, version: int) -> FileNotFoundError:
         names = [*(await self._steps.list_files("", version)).sizes][:1000]

@@ -9,7 +9,7 @@ from covey.agents.engine._call_log import CallLog
 NEVER = 1000
 """A number of restarts after which there are no more."""
 _BEFORE_A_CANCEL = 10.0
-"""Seconds."""
+"""The seconds before a cancellation in which results are replayed in real time."""
 
 
 class OutOfStep(BaseException):

@@ -187,12 +187,9 @@ class Agent(Member[Output]):
         targets = turn.request.targets or {}
         if messages.called:
             messages = view.of(self.name, messages, targets)
-        key, tools, settings = (
-            f"{step}/model",
-            toolbox.schemas(targets),
-            self._later_settings if step else self.settings,
-        )
-        if not self._layers:
+        key, tools = f"{step}/model", toolbox.schemas(targets)
+        settings = self._later_settings if step else self.settings
+        if not self._layers:  # Nothing can have changed the call, so it needs none of the checks in `_send`.
             return await call_model(
                 turn,
                 key,
@@ -205,7 +202,11 @@ class Agent(Member[Output]):
                 for_user=True,
                 counted=counted,
             )
-        call = ModelCall(self.model, instructions, messages, tools, self.max_tokens, settings, None, self._schema)
+        call = ModelCall(self.model, instructions, messages, tools, self.max_tokens, settings, _output=self._schema)
+        return await self._through_middleware(turn, step, call, counted)
+
+    async def _through_middleware(self, turn: Turn, step: int, call: ModelCall, counted: Counted) -> ModelFinished:
+        key = f"{step}/model"
         async with RunPayer(turn, f"{step}/middleware"):
             call = await self._extended(turn.context(f"{step}/middleware"), call)
         if self._around_model:

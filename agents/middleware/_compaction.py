@@ -10,7 +10,7 @@ from covey.agents.calls._history import SUMMARY_HEADING, as_line
 from covey.agents.calls._middleware import Middleware, ModelCall
 from covey.agents.core._file_names import STATE
 from covey.agents.core._messages import Message
-from covey.agents.core._transcript import Transcript, text_size
+from covey.agents.core._transcript import Transcript, as_transcript, text_size
 from covey.agents.engine._context import Context
 from covey.agents.members._agent import Agent
 from covey.agents.middleware._budget import reserve_for
@@ -52,7 +52,7 @@ class Compaction(Middleware):
         self._window, self._model, self._instructions = window, model, instructions
 
     async def before_model(self, ctx: Context[Any], call: ModelCall) -> ModelCall:
-        messages = call.messages if isinstance(call.messages, Transcript) else Transcript(call.messages)
+        messages = as_transcript(call.messages)
         room = self._room(call)
         if messages.size <= room and size_of(messages) <= room:
             return call

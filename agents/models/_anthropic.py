@@ -204,7 +204,7 @@ class AnthropicModel(HostedModel):
             # The provider closes the JSON of a call that it cut off. Drop the brace, so that it is read as incomplete.
             calls[-1] = ToolCall(calls[-1].name, json.dumps(calls[-1].arguments)[:-1], calls[-1].id)
         reasoning, sources = "\n\n".join(filter(None, thoughts)), sources_in(blocks)
-        return Reply(text, calls, None, truncated, opaque, reasoning, sources, RESULT in kinds, paused)
+        return Reply(text, calls, None, truncated, opaque, reasoning, sources, untrusted=RESULT in kinds, paused=paused)
 
     def _usage(self, response: Json) -> Usage | None:
         report = response.get("usage")

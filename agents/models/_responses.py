@@ -115,7 +115,7 @@ class OpenAIResponsesModel(HostedModel):
                     kept["layout"] = layout
         opaque = {self._provider: kept} if kept else None
         reasoning, sources = "\n\n".join(filter(None, thoughts)), sources_in(response["output"])
-        return Reply(text, calls, None, status == "incomplete", opaque, reasoning, sources, has_searched)
+        return Reply(text, calls, None, status == "incomplete", opaque, reasoning, sources, untrusted=has_searched)
 
     def _usage(self, response: Json) -> Usage | None:
         report = response.get("usage")

@@ -40,12 +40,12 @@ class SharedLimits:
         """Wait until the limit has room for one request of `tokens`, and take that. This node's runs take turns."""
         if limit.name not in self._turnstiles:
             self._turnstiles[limit.name] = RateLimit(concurrency=1)
-        turn = await self._turnstiles[limit.name].enter(run, 0)
+        permit = await self._turnstiles[limit.name].enter(run, 0)
         try:
             while seconds := await self._combiner.submit(_Change(limit, {"requests": 1, "tokens": tokens})):
                 await asyncio.sleep(min(seconds, POLL))  # A call that ends gives tokens back sooner.
         finally:
-            turn.release(0)
+            permit.release(0)
 
     def give_back(self, limit: RateLimit, requests: int, tokens: int) -> None:
         """If the store cannot be told, the allowance refills by itself within a minute."""

@@ -154,7 +154,8 @@ def _call_of(asked: QuestionAsked) -> StepPath:
 
 def _model_settings(member: Definition[Any]) -> Mapping[str, Any]:
     """An agent's settings. A member of the user's own may have anything under that name."""
-    return settings if isinstance(settings := getattr(member, "settings", None), (dict, Mapping)) else {}
+    settings = getattr(member, "settings", None)
+    return settings if isinstance(settings, (dict, Mapping)) else {}  # The check for a dict is much the faster.
 
 
 def everyone_in(member: Definition[Any]) -> Iterator[Definition[Any]]:

@@ -44,9 +44,10 @@ def contribution(snapshot: RunSnapshot) -> Contribution | None:
         changed = []
         parts: dict[int, Any] = {event.runs: [] for event in snapshot.events if isinstance(event, ConversationJoined)}
     elif started.steps_aside:
-        parts = {turn.runs: _stored(_marked(added_since(snapshot.told or [], snapshot.messages, turn.runs), snapshot))}
+        added = added_since(snapshot.told or [], snapshot.messages, turn.runs)
+        parts = {turn.runs: _stored(_marked_untrusted(added, snapshot))}
     else:
-        parts = {turn.runs: _stored(_marked(snapshot.messages, snapshot))}
+        parts = {turn.runs: _stored(_marked_untrusted(snapshot.messages, snapshot))}
     layers = layers_for(snapshot.context, first.layers)
     files = FileHistory(snapshot.events)
     return Contribution(
@@ -64,7 +65,7 @@ def contribution(snapshot: RunSnapshot) -> Contribution | None:
     )
 
 
-def _marked(messages: list[Message], snapshot: RunSnapshot) -> list[Message]:
+def _marked_untrusted(messages: list[Message], snapshot: RunSnapshot) -> list[Message]:
     """A guard, middleware or a team can pass on what a model found on the web in a message of its own."""
     if not snapshot.untrusted or not messages or any(message.untrusted for message in messages):
         return messages

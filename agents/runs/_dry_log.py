@@ -43,7 +43,7 @@ class DryLog(StepIndex):
         super().__init__()
         self.dry, self.events = DryRun([team]), list(snapshot.events)
         self.context, self.version = snapshot.context, 0
-        self.untrusted, self.has_signals = snapshot.untrusted, bool(snapshot.notes_taken) or snapshot.has_background
+        self.untrusted, self.has_signals = snapshot.untrusted, snapshot.has_signals
         self.member_steps: set[str] = set()
         """The paths of the calls of `ctx.step` whose tool is a member."""
         for event in snapshot.events:

@@ -53,10 +53,7 @@ class OwnerLog(LocalStepLog):
         self.asked = snapshot.asked
         self.signals: dict[str, Any] = {}
         self._store, self._bus = runtime.store, runtime.system.bus
-        self._notes_taken, self.has_signals = (
-            snapshot.notes_taken,
-            bool(snapshot.notes_taken) or snapshot.has_background,
-        )
+        self._notes_taken, self.has_signals = snapshot.notes_taken, snapshot.has_signals
 
     def receive(self, signals: Iterable[tuple[str, Any]]) -> None:
         for key, signal in signals:

@@ -41,8 +41,8 @@ class RunSnapshot:
     """Its messages at the end of the turn before that one."""
     seconds: float = 0.0
     notes_taken: int = 0
-    has_background: bool = False
-    """Whether an agent has started a background task, to which it may send messages."""
+    has_signals: bool = False
+    """Whether it has taken a person's message, or has a background task, to which its agent may send some."""
     changed_files: set[str] = field(default_factory=set)
     """The names of those that it has changed in its latest turn in the conversation."""
     untrusted: bool = False
@@ -76,8 +76,9 @@ def read_snapshot(events: Sequence[Event]) -> RunSnapshot:
             snapshot.untrusted |= event.message.untrusted
         elif isinstance(event, Interjected):
             snapshot.notes_taken += event.count
+            snapshot.has_signals |= event.count > 0
         elif isinstance(event, BackgroundStarted):
-            snapshot.has_background = True
+            snapshot.has_signals = True
         elif isinstance(event, FileChanged):
             snapshot.changed_files.add(event.name)
         elif isinstance(event, QuestionAsked):
