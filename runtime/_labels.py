@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from covey.runtime._errors import DefinitionError
-from covey.runtime._run_record import tag
+from covey.runtime._run_record import RunRecord, tag
 
 MOST_LABELS, LONGEST_NAME, LONGEST_VALUE = 20, 100, 500
 FROM_CONVERSATION = "covey.conversation"
@@ -54,3 +54,8 @@ def tags_for(conversation: str | None, labels: Mapping[str, str]) -> list[str]:
     """What the store finds such runs by."""
     tags = [tag("label", name, value) for name, value in labels.items()] if labels else []
     return tags if conversation is None else [*tags, tag("conversation", conversation)]
+
+
+def has_own_labels(run: RunRecord, labels: Mapping[str, str]) -> bool:
+    """Whether a run has all these. One that was only passed a label works for somebody else, and so does not."""
+    return labels.items() <= own_labels(run.summary.get("labels", {}), run.summary.get("passed_on", {})).items()

@@ -3,6 +3,7 @@
 Its records all start with its key. That alone holds its state, with the queue of runs, of which the first is the active
 one. The key and a number hold the messages of one past run, and the key and a tag say that such a run had that label.
 If the label was passed on to it, that record lists the numbers of such runs.
+The state's `owner` has the tags of its first run's labels, by which a caller can be confined to its own conversations.
 The key and `#context` hold the layers of a context that is too large for the state. Its files follow `#file`.
 Every change is idempotent, so whoever finds that a run has ended without leaving can leave for it.
 
@@ -11,6 +12,7 @@ A run that steps aside leaves whenever it stops, and queues again when it goes o
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -32,10 +34,15 @@ from covey.agents.runs._conversation_files import ConversationFiles
 from covey.agents.runs._late_messages import NOT_YET
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import RunConflict
+from covey.runtime._labels import tags_for
 from covey.runtime._store import RecordStore
 
 SPACE = "conversations"
 LONGEST_QUEUE = 100
+
+
+class ForeignConversation(RunConflict):
+    """A caller that is confined to some labels has named a conversation that was begun without them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,18 +78,23 @@ class Conversation:
         seeded: str | None = None,
         joined: ConversationJoined | None = None,
         after: int | None = None,
+        labels: Mapping[str, str] | None = None,
+        confined_to: Mapping[str, str] | None = None,
     ) -> list[str]:
         """Join the queue, and return the runs ahead. A run that has `joined` before must still be the latest.
 
         `seeded` is the name of the class of the context that the run brings, if it brings one. `after` is the
         length of the journal of a run that was stored earlier. It is never refused, and those events no longer make
-        it leave.
+        it leave. If the run is the first, the conversation takes its `labels`, and it must have those `confined_to`.
         """
-        names = {"scope": self.scope, "id": self.id, "uid": (uid := _new_uid()), "origin": uid}
+        names: dict[str, Any] = {"scope": self.scope, "id": self.id, "uid": (uid := _new_uid()), "origin": uid}
+        if labels:
+            names["owner"] = tags_for(None, labels)
 
         def edit(documents: dict[str, Any], now: float) -> list[str]:
             state = documents[self._key] = documents[self._key] or {"queue": [], "runs": 0, "last": None, **names}
             queue: list[str] = state["queue"]
+            self._check_owner(state, confined_to)
             if after is not None:
                 entered = state.setdefault("entered", {})
                 entered[run_id] = max(after, entered.get(run_id, 0))
@@ -100,6 +112,15 @@ class Conversation:
             return queue[:-1]
 
         return await self._records.change(SPACE, [self._key], edit)
+
+    async def check_open_to(self, labels: Mapping[str, str]) -> None:
+        """Raises `ForeignConversation` if it exists, and its first run lacked one of these labels."""
+        if labels and (state := await self._records.get(SPACE, self._key)):
+            self._check_owner(state, labels)
+
+    def _check_owner(self, state: dict[str, Any], labels: Mapping[str, str] | None) -> None:
+        if labels and not set(state.get("owner", ())).issuperset(tags_for(None, labels)):
+            raise ForeignConversation(f'The conversation id "{self.id}" is taken. Use another.')
 
     async def state(self) -> dict[str, Any]:
         return await self._records.get(SPACE, self._key) or _no_state()

@@ -55,6 +55,8 @@ def opening_summary(started: RunStarted) -> dict[str, Any]:
     row: dict[str, Any] = {"task": started.task.text[:PREVIEW], "conversation": started.conversation}
     if started.steps_aside:
         row["steps_aside"] = True
+    if started.passed_on:
+        row["passed_on"] = started.passed_on
     return row | {"labels": started.labels} if started.labels else row
 
 

@@ -34,7 +34,7 @@ from covey.agents.runs._run import Run
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
 from covey.runtime._events import check_readable
-from covey.runtime._labels import checked_labels
+from covey.runtime._labels import checked_labels, has_own_labels
 from covey.runtime._run_record import UNDER_WAY, RunKey
 from covey.runtime._runtime import Runtime
 from covey.runtime.actors._envelope import outlast
@@ -101,7 +101,13 @@ async def start(member: Definition[Any], task: Task, options: RunOptions) -> Run
 
 @asynccontextmanager
 async def stream(member: Definition[Any], task: Task, options: RunOptions) -> AsyncIterator[Run[Any]]:
-    started = await start(member, task, options)
+    async with tied_to_the_block(await start(member, task, options)) as started:
+        yield started
+
+
+@asynccontextmanager
+async def tied_to_the_block(started: Run[Any]) -> AsyncIterator[Run[Any]]:
+    """A run that this caller has started is cancelled if the block is left while it is in progress."""
     own = started._driver
     try:
         yield started
@@ -150,7 +156,9 @@ async def begin(
     *,
     streaming: bool,
     if_cancelled: Exception | None = None,
+    confined_to: Mapping[str, str] | None = None,
 ) -> Run[Any]:
+    """A caller that is `confined_to` some labels joins only a run, or a conversation, that has them."""
     manager, budget = runtime.service(RunManager), options.get("budget") or _DEFAULT_BUDGET
     if manager.closing:
         raise RunInterrupted("The runtime is closing, so it starts no more runs.")
@@ -158,7 +166,7 @@ async def begin(
     check_models(config, runtime, budget)
     version = _version_behind(member, manager) if member.blueprint.follows_host else member._run_version
     started, kind = await first_event(config, task, manager, options, version, streaming=streaming)
-    creating = _create(manager, config, started, budget, kind, options.get("if_busy", "queue"))
+    creating = _create(manager, config, started, budget, kind, options.get("if_busy", "queue"), confined_to)
     if not manager.store.shared:
         return await creating
     # A caller cancelled half way would leave a run in the store with no driver, for some host to carry out.
@@ -223,13 +231,24 @@ def _version_behind(remote: Definition[Any], manager: RunManager) -> str:
 
 
 async def _create(
-    manager: RunManager, config: RunConfig, started: RunStarted, budget: Budget, kind: Any, if_busy: IfBusy
+    manager: RunManager,
+    config: RunConfig,
+    started: RunStarted,
+    budget: Budget,
+    kind: Any,
+    if_busy: IfBusy,
+    confined_to: Mapping[str, str] | None,
 ) -> Run[Any]:
     key, snapshot = RunKey(started.scope, started.run_id), read_snapshot([started])
+    conversation = manager.conversation(started)
+    if conversation and confined_to:  # If the run were stored first, a host might put it in line after a crash.
+        await conversation.check_open_to(confined_to)
     if (lease := await manager.create(snapshot)) is None:
+        if confined_to and not has_own_labels(await manager.record(key), confined_to):
+            raise RunConflict(f'The run id "{key.id}" is taken. Use another.')
         return await _join(manager, key, config, started)
-    if conversation := manager.conversation(started):
-        await enter(manager, conversation, lease, started, if_busy)
+    if conversation:
+        await enter(manager, conversation, lease, started, if_busy, confined_to)
     manager.drive(driver := Driver(manager, lease, snapshot, config, budget, kind))
     return Run(manager, key, config, driver)
 

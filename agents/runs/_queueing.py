@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
@@ -15,12 +16,12 @@ from covey.agents.core._errors import ConversationBusy
 from covey.agents.core._events import ContextUpdated, ConversationJoined, RunStarted
 from covey.agents.core._file_history import FileHistory
 from covey.agents.core._stored_files import FileChanged
-from covey.agents.runs._conversation import LONGEST_QUEUE, Conversation, Past
+from covey.agents.runs._conversation import LONGEST_QUEUE, Conversation, ForeignConversation, Past
 from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import IfBusy, RunConfig
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import DamagedJournal, UnknownRun
-from covey.runtime._labels import tags_for
+from covey.runtime._labels import own_labels, tags_for
 from covey.runtime._run_record import OPEN, UNDER_WAY, Lease, RunKey, RunRecord
 
 if TYPE_CHECKING:
@@ -32,13 +33,24 @@ _LOOKS_AGAIN = 30
 
 
 async def enter(
-    manager: RunManager, conversation: Conversation, lease: Lease, started: RunStarted, if_busy: IfBusy
+    manager: RunManager,
+    conversation: Conversation,
+    lease: Lease,
+    started: RunStarted,
+    if_busy: IfBusy,
+    confined_to: Mapping[str, str] | None,
 ) -> None:
     try:
         if if_busy == "reject":
             await clear_head(manager, conversation)
-        ahead = await conversation.enter(started.run_id, alone=if_busy == "reject", seeded=_seeded(started))
-    except ConversationBusy:
+        ahead = await conversation.enter(
+            started.run_id,
+            alone=if_busy == "reject",
+            seeded=_seeded(started),
+            labels=started.labels,
+            confined_to=confined_to,
+        )
+    except (ConversationBusy, ForeignConversation):
         await manager.store.leases.release(lease, [], "cancelled", {})
         await manager.store.index.delete(lease.run)
         raise
@@ -54,7 +66,8 @@ async def enter_again(manager: RunManager, conversation: Conversation, snapshot:
         return
     if snapshot.joined and snapshot.ended:  # Its last owner may not have left yet.
         await leave(manager, conversation, started.run_id, snapshot)
-    await conversation.enter(started.run_id, seeded=_seeded(started), after=length)
+    labels = own_labels(started.labels, started.passed_on)
+    await conversation.enter(started.run_id, seeded=_seeded(started), after=length, labels=labels)
 
 
 def _seeded(started: RunStarted) -> str | None:

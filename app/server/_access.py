@@ -1,8 +1,8 @@
 """Who may call, from where, and as whom."""
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from hmac import compare_digest
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any
@@ -12,6 +12,7 @@ from starlette.requests import HTTPConnection
 from covey.agents.core._budget import Budget
 from covey.agents.engine._concurrency import resolved
 from covey.runtime._errors import DefinitionError
+from covey.runtime._labels import checked_labels
 from covey.server._http import Refused
 
 SHORTEST_TOKEN = 16
@@ -23,9 +24,12 @@ _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/*\s]+")
 class Caller:
     """Whom a request comes from. It sees the runs of its `scope` and no others.
 
+    With `labels` it is confined further: its runs get them, and it reaches only runs and conversations that have them.
+
     Its runs draw on `budget` and start from `context`, and `name` is recorded with what it answers or cancels. Only
-    one that `can_approve` settles questions about tools, and only one that `can_signal` sends signals. A `trusted` one
-    sees every event and error in full, and may send a context and system messages.
+    one that `can_approve` settles questions about tools, only one that `can_signal` sends signals, and only one that
+    `can_delete` deletes runs and conversations. A `trusted` one sees every event and error in full, and may send a
+    context and system messages.
     """
 
     scope: str
@@ -36,15 +40,20 @@ class Caller:
     can_approve: bool = False
     can_signal: bool = False
     trusted: bool = False
+    can_delete: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.scope, str) and isinstance(self.name, str)):
             raise DefinitionError(f"A Caller's scope and name are text, not {self.scope!r:.80} and {self.name!r:.80}.")
+        if self.labels is None:  # It may be a failed look-up, which must not open the whole scope.
+            raise DefinitionError("A Caller's labels are a dict, not None. For all of its scope, leave them out.")
+        object.__setattr__(self, "labels", checked_labels(self.labels))
 
 
 Identify = Callable[[HTTPConnection], Caller | Awaitable[Caller | None] | None]
 
-OPERATOR = Caller("", can_approve=True, can_signal=True, trusted=True)
+OPERATOR = Caller("", can_approve=True, can_signal=True, can_delete=True, trusted=True)
 """Whoever is let in where there is no `identify`."""
 
 

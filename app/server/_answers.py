@@ -51,11 +51,18 @@ class Answering(BaseModel):
     def answer(self) -> Answer:
         return read_answer({field: getattr(self, field) for field in ("action", *_FIELDS[self.action])})
 
-    async def give(self, run: Run[Any], by: str) -> None:
-        try:
-            await run.answer(self.question_id, self.answer, by=by)
-        except DefinitionError as error:
-            raise Refused(400, "invalid_answer", str(error)) from None
+
+async def give_answer(run: Run[Any], question_id: str, answer: Answer, by: str) -> None:
+    try:
+        await run.answer(question_id, answer, by=by)
+    except DefinitionError as error:
+        raise Refused(400, "invalid_answer", str(error)) from None
+
+
+class Saying(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    text: Annotated[str, Field(min_length=1)]
 
 
 class Signalling(BaseModel):

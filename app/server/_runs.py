@@ -18,21 +18,23 @@ from covey.agents.runs._manager import check_not_set_aside
 from covey.agents.runs._options import RunOptions
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import Runs, run_info
-from covey.runtime._errors import CoveyError, UnknownQuestion
+from covey.agents.runs._signals import NOTE
+from covey.runtime._errors import CoveyError
 from covey.runtime._labels import checked_labels
 from covey.runtime._names import LONGEST_ID
 from covey.runtime._run_record import OPEN
 from covey.runtime._store_link import POLL
 from covey.server._access import Caller, caller_of
-from covey.server._answers import Answering, Feedback, Signalling, read_feedback
+from covey.server._answers import Answering, Feedback, Saying, Signalling, read_feedback
 from covey.server._filters import RunFilter, read_filter
 from covey.server._http import Refused, read_body, read_query, refusal_for, reply, storable
-from covey.server._service import Service, key_of
+from covey.server._service import Service, check_may_delete, key_of
 from covey.server._streams import frame, send_events, while_connected
 from covey.server._views import event_view, run_view, set_aside_view
 
 Data = Annotated[dict[str, Any], AfterValidator(storable)]
 Labels = Annotated[dict[str, str], AfterValidator(checked_labels)]
+MOST_SAID = 1000
 _LISTED = ("id", "team", "version", "status", "created", "updated", "conversation", "task", "seconds", "usd", "tokens")
 
 
@@ -83,10 +85,13 @@ class RunRoutes:
             Route("/runs", self.start, methods=["POST"]),
             Route("/runs", self.listing),
             Route("/runs/{id}", self.show),
+            Route("/runs/{id}", self.delete, methods=["DELETE"]),
             Route("/runs/{id}/events", self.events),
             WebSocketRoute("/runs/{id}/events", self.socket),
             Route("/runs/{id}/answers", self.answer, methods=["POST"]),
             Route("/runs/{id}/signals", self.signal, methods=["POST"]),
+            Route("/runs/{id}/say", self.say, methods=["POST"]),
+            Route("/runs/{id}/resume", self.resume, methods=["POST"]),
             Route("/runs/{id}/cancel", self.cancel, methods=["POST"]),
             Route("/runs/{id}/feedback", self.give_feedback, methods=["POST"]),
             Route("/runs/{id}/feedback", self.feedback),
@@ -112,10 +117,7 @@ class RunRoutes:
         return await self._reply(run, caller)
 
     async def listing(self, request: Request) -> Response:
-        query, service = read_filter(request, Listing), self._service
-        runs = await Runs(service.runtime).list(
-            team=service.team.name, scope=caller_of(request).scope, **query.model_dump()
-        )
+        runs = await self._service.runs(caller_of(request), **read_filter(request, Listing).model_dump())
         return reply({"runs": [{field: getattr(run, field) for field in (*_LISTED, "labels")} for run in runs]})
 
     async def show(self, request: Request) -> Response:
@@ -159,12 +161,7 @@ class RunRoutes:
     async def answer(self, request: Request) -> Response:
         caller, run = caller_of(request), await self._find(request)
         body = await read_body(request, Answering, self._most)
-        asked = (await self._service.manager.snapshot(key_of(run))).asked.get(body.question_id)
-        if asked is None:  # Ids can be foreseen, and it might be asked between this check and the answer.
-            raise UnknownQuestion(f'Run "{run.id}" has no question "{body.question_id}". See its "pending".')
-        if (kind := asked.question.kind) != "input" and not caller.can_approve:
-            raise Refused(403, "forbidden", f'A question of kind "{kind}" needs a caller with can_approve.')
-        await body.give(run, caller.name)
+        await self._service.answer(caller, run, body.question_id, body.answer)
         return await self._reply(run, caller, 202)
 
     async def signal(self, request: Request) -> Response:
@@ -173,6 +170,25 @@ class RunRoutes:
             raise Refused(403, "forbidden", "A signal needs a caller with can_signal.")
         await (await read_body(request, Signalling, self._most)).send(run, caller.name)
         return await self._reply(run, caller, 202)
+
+    async def say(self, request: Request) -> Response:
+        run, body = await self._find(request), await read_body(request, Saying, self._most)
+        letters = await self._service.runtime.store.inbox.letters(key_of(run))
+        if sum(key.startswith(NOTE) for key, _ in letters) >= MOST_SAID:
+            raise Refused(409, "too_many_messages", f"A run takes {MOST_SAID:,} messages. Start another.")
+        await run.say(body.text)
+        return await self._reply(run, caller_of(request), 202)
+
+    async def resume(self, request: Request) -> Response:
+        caller, run = caller_of(request), await self._find(request)
+        await self._service.resume(caller, run)
+        return await self._reply(run, caller, 202)
+
+    async def delete(self, request: Request) -> Response:
+        run = await self._find(request)
+        check_may_delete(caller_of(request))
+        await Runs(self._service.runtime).delete(run.id, scope=run.scope)
+        return Response(status_code=204)
 
     async def cancel(self, request: Request) -> Response:
         caller, run = caller_of(request), await self._find(request)

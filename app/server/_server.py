@@ -16,6 +16,7 @@ from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
 from covey.server._access import Gate, Identify
 from covey.server._chat import ChatRoutes
+from covey.server._conversations import ConversationRoutes
 from covey.server._files import FileRoutes
 from covey.server._http import reply
 from covey.server._runs import RunRoutes
@@ -55,7 +56,8 @@ class Server(Site):
         self.team, self._deps, self._models, self._voice = team, deps, models, voice
         self._service = service = Service(team, runtime, limits or Limits())
         # Whatever is listed here is served under /v1, and only to callers that have passed the gate.
-        gated = [*RunRoutes(service).routes(), *FileRoutes(service).routes(), *ChatRoutes(service).routes()]
+        groups = RunRoutes(service), FileRoutes(service), ConversationRoutes(service), ChatRoutes(service)
+        gated = [route for group in groups for route in group.routes()]
         if voice is not None:
             gated += VoiceRoutes(service, voice).routes()
         gate = Gate(token, identify, hosts, origins)

@@ -1,21 +1,27 @@
-"""A team as its callers reach it: within limits, and each in its own scope."""
+"""A team as its callers reach it: within limits, and each in its own scope and labels."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, fields
 from typing import Any, Unpack
 
 from covey.agents.core._messages import Task
+from covey.agents.core._questions import Answer, Question
 from covey.agents.members._member import Member
+from covey.agents.runs._conversation import Conversation
+from covey.agents.runs._launch import begin, tied_to_the_block
 from covey.agents.runs._manager import RunManager
-from covey.agents.runs._options import RunOptions
+from covey.agents.runs._options import RunOptions, check_options
 from covey.agents.runs._run import Run
-from covey.runtime._errors import DefinitionError
+from covey.agents.runs._runs import RunInfo, Runs
+from covey.runtime._errors import DefinitionError, UnknownQuestion
+from covey.runtime._labels import MOST_LABELS, has_own_labels
 from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import unknown_run
 from covey.server._access import Caller
+from covey.server._answers import give_answer
 from covey.server._http import RETRY_SOON, Refused
 
 _QUEUED_PER_RUN = 10
@@ -43,7 +49,7 @@ class Limits:
 
 
 class Service:
-    """Every route, of any protocol, starts and finds runs here, so that none can forget a limit or a scope."""
+    """Every route, of any protocol, starts and finds runs here, so that none can forget a limit, a scope or a label."""
 
     def __init__(self, team: Member[Any], runtime: Runtime, limits: Limits) -> None:
         self.team, self.runtime, self.limits = team, runtime, limits
@@ -57,22 +63,54 @@ class Service:
     async def start(self, caller: Caller, task: Task, **options: Unpack[RunOptions]) -> Run[Any]:
         """A run that goes on whatever becomes of the request."""
         with self._admitting(caller):
-            return await self.team.start(task, **self._as(caller, options))
+            check_options(options := self._as(caller, options))
+            return await begin(self.team, task, self.runtime, options, streaming=True, confined_to=caller.labels)
 
     @asynccontextmanager
     async def stream(self, caller: Caller, task: Task, **options: Unpack[RunOptions]) -> AsyncIterator[Run[Any]]:
         """A run that is cancelled if the block is left while it is in progress."""
-        async with AsyncExitStack() as stack:
-            with self._admitting(caller):
-                run = await stack.enter_async_context(self.team.stream(task, **self._as(caller, options)))
+        async with tied_to_the_block(await self.start(caller, task, **options)) as run:
             yield run
 
     async def find(self, caller: Caller, run_id: str) -> Run[Any]:
-        """Raises `UnknownRun` alike for a run that does not exist, another scope's and another team's."""
-        key = RunKey(caller.scope, run_id)
-        if (await self.manager.record(key)).team != self.team.name:
+        """Raises `UnknownRun` alike for a run that does not exist, another caller's and another team's."""
+        record = await self.manager.record(key := RunKey(caller.scope, run_id))
+        if record.team != self.team.name or not has_own_labels(record, caller.labels):
             raise unknown_run(key)
         return Run(self.manager, key)
+
+    async def runs(self, caller: Caller, *, limit: int, **filters: Any) -> list[RunInfo]:
+        """The newest that the caller may see. `filters` are those of `Runs.list`."""
+        filters |= {"team": self.team.name, "scope": caller.scope, "labels": _labels(caller, filters.get("labels"))}
+        found: list[RunInfo] = []
+        while True:
+            page = await Runs(self.runtime).list(limit=limit, **filters)
+            found += [run for run in page if not caller.labels or await self._is_own(caller, run)]
+            if len(found) >= limit or len(page) < limit:
+                return found[:limit]
+            filters["before"] = page[-1].created
+
+    async def _is_own(self, caller: Caller, run: RunInfo) -> bool:
+        record = await self.manager.store.index.get(RunKey(run.scope, run.id))
+        return record is not None and has_own_labels(record, caller.labels)
+
+    async def conversation(self, caller: Caller, id: str) -> Conversation:
+        """It need not exist yet. Raises `ForeignConversation` if it is another caller's."""
+        conversation = self.manager.conversation_called(caller.scope, id)
+        await conversation.check_open_to(caller.labels)
+        return conversation
+
+    async def answer(self, caller: Caller, run: Run[Any], question_id: str, answer: Answer) -> None:
+        asked = (await self.manager.snapshot(key_of(run))).asked.get(question_id)
+        if asked is None:  # Ids can be foreseen, and it might be asked between this check and the answer.
+            raise UnknownQuestion(f'Run "{run.id}" has no question "{question_id}". See its "pending".')
+        check_may_answer(caller, asked.question)
+        await give_answer(run, question_id, answer, caller.name)
+
+    async def resume(self, caller: Caller, run: Run[Any]) -> None:
+        """Go on with a run that is failed or exhausted. It takes up room as a new one does."""
+        with self._admitting(caller):
+            await run.retry()
 
     @contextmanager
     def following(self, caller: Caller) -> Iterator[None]:
@@ -100,11 +138,33 @@ class Service:
 
     def _as(self, caller: Caller, options: RunOptions) -> RunOptions:
         context = caller.context if options.get("context") is None else options["context"]
-        return {**options, "runtime": self.runtime, "scope": caller.scope, "budget": caller.budget, "context": context}
+        labels = _labels(caller, options.get("labels"))
+        return options | RunOptions(
+            runtime=self.runtime, scope=caller.scope, budget=caller.budget, context=context, labels=labels
+        )
 
 
 def key_of(run: Run[Any]) -> RunKey:
     return RunKey(run.scope, run.id)
+
+
+def check_may_answer(caller: Caller, question: Question) -> None:
+    if question.kind != "input" and not caller.can_approve:
+        raise Refused(403, "forbidden", f'A question of kind "{question.kind}" needs a caller with can_approve.')
+
+
+def check_may_delete(caller: Caller) -> None:
+    if not caller.can_delete:
+        raise Refused(403, "forbidden", "Deleting needs a caller with can_delete.")
+
+
+def _labels(caller: Caller, given: Mapping[str, str] | None) -> dict[str, str]:
+    labels = {**caller.labels, **(given or {})}
+    if changed := [name for name, value in caller.labels.items() if labels[name] != value]:
+        raise Refused(403, "forbidden", f'This caller cannot choose its label "{changed[0]}".')
+    if len(labels) > MOST_LABELS:
+        raise Refused(400, "invalid_request", f"A run has at most {MOST_LABELS} labels, with those of its caller.")
+    return labels
 
 
 def _check(what: str, everyone: int, most: int, caller: Caller, own: int, most_own: int) -> None:

@@ -28,7 +28,7 @@ class Site:
         cors = Middleware(
             CORSMiddleware,
             allow_origins=gate.origins,
-            allow_methods=("GET", "POST"),
+            allow_methods=("GET", "POST", "DELETE"),
             allow_headers=("*",),
             allow_credentials=True,
             expose_headers=("Covey-Run-Id", "Retry-After"),

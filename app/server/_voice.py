@@ -17,7 +17,6 @@ from covey.agents.core._events import ModelFinished, RunEnded, TextDelta, TextRe
 from covey.agents.core._questions import Question
 from covey.agents.engine._concurrency import gather, raise_first
 from covey.agents.models._model import ModelError
-from covey.agents.runs._conversation import Conversation
 from covey.agents.runs._queueing import clear_head
 from covey.agents.runs._run import Run
 from covey.agents.speech._audio import HIGHEST_RATE, LOWEST_RATE, Audio
@@ -169,7 +168,7 @@ class _Call:
     async def _run_for(self, text: str) -> tuple[Run[Any], int]:
         """The run that takes what was said, and the `seq` after which it has news."""
         service, caller, name = self._service, self._caller, self._opening.conversation
-        active = await clear_head(service.manager, Conversation(service.runtime.store.records, caller.scope, name))
+        active = await clear_head(service.manager, await service.conversation(caller, name))
         if active and active.status == "waiting":
             run = await service.find(caller, active.id)
             if ended := (await service.manager.snapshot(key_of(run))).ended:

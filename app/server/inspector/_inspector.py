@@ -22,7 +22,7 @@ from covey.runtime._errors import DamagedJournal, NewerJournal, RunConflict
 from covey.runtime._run_record import RunKey, RunRecord
 from covey.runtime._runtime import Runtime
 from covey.server._access import Gate
-from covey.server._answers import FEEDBACK, Answering
+from covey.server._answers import FEEDBACK, Answering, give_answer
 from covey.server._filters import RunFilter, read_filter
 from covey.server._http import Query, Refused, read_body, read_query, reply
 from covey.server._service import Limits
@@ -205,7 +205,7 @@ class Inspector(Site):
         query, body = read_query(request, OneRun), await read_body(request, NotedAnswer, Limits().body_bytes)
         was_open = not any(view["outcome"] for view in await self._views_of(query.key, body.question_id))
         try:
-            await body.give(Run(self._manager, query.key), query.by)
+            await give_answer(Run(self._manager, query.key), body.question_id, body.answer, query.by)
         except RunConflict:
             if not any(view["outcome"] for view in await self._views_of(query.key, body.question_id)):
                 raise
