@@ -46,6 +46,8 @@ class RunStarted(Event):
     """Whether it waited in the queue. Its first `RunResumed` is then when a host took it."""
     passed_on: dict[str, str] = field(default_factory=dict)
     """The labels of the run whose message woke it. Erasing by one takes this run, but not its whole conversation."""
+    overrides: tuple[str, ...] = ()
+    """The fields in which its `context` replaces the one that its conversation has."""
 
 
 @dataclass(kw_only=True)
@@ -137,18 +139,6 @@ class ModelFinished(StepFinished):
     @property
     def usage(self) -> Usage:
         return usage_of(self.spent)
-
-
-@dataclass(kw_only=True)
-class ChargeStarted(StepStarted):
-    """An attempt at a call to a priced embedder or speech `model` is about to be made, and its cost is reserved."""
-
-    model: str
-
-
-@dataclass(kw_only=True)
-class ChargeFinished(StepFinished):
-    """What that call cost. Its vectors, sound or text are not stored."""
 
 
 @dataclass(kw_only=True)

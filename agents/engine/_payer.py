@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from covey.agents.core._charge_events import ChargeFinished, ChargeStarted
 from covey.agents.core._errors import RunCancelled
-from covey.agents.core._events import ChargeFinished, ChargeStarted
 from covey.agents.models._charge import Charge, payer
 from covey.runtime._errors import BudgetExceeded
 from covey.runtime.actors._envelope import outlast

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from time import time
 from typing import Any
@@ -157,6 +157,7 @@ async def begin(
     streaming: bool,
     if_cancelled: Exception | None = None,
     confined_to: Mapping[str, str] | None = None,
+    overrides: Sequence[str] = (),
 ) -> Run[Any]:
     """A caller that is `confined_to` some labels joins only a run, or a conversation, that has them."""
     manager, budget = runtime.service(RunManager), options.get("budget") or _DEFAULT_BUDGET
@@ -166,6 +167,7 @@ async def begin(
     check_models(config, runtime, budget)
     version = _version_behind(member, manager) if member.blueprint.follows_host else member._run_version
     started, kind = await first_event(config, task, manager, options, version, streaming=streaming)
+    started.overrides = tuple(overrides)
     creating = _create(manager, config, started, budget, kind, options.get("if_busy", "queue"), confined_to)
     if not manager.store.shared:
         return await creating

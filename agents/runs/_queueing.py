@@ -129,6 +129,8 @@ async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot
         await _wait_in_line(driver, conversation, config)
         state = await conversation.state()
     joined = await conversation.joining(state)
+    if snapshot.started.overrides and not snapshot.joined:
+        joined = _overridden(joined, snapshot.started)
     check_context(config.member, context := joined_context(joined, None), snapshot.started.context_class)
     driver.steps.untrusted |= joined.untrusted
     if snapshot.joined:
@@ -142,6 +144,11 @@ async def join(driver: Driver, conversation: Conversation, snapshot: RunSnapshot
     if context is not None:
         driver.steps.context = context
     return await conversation.before(snapshot.joined, state)
+
+
+def _overridden(joined: ConversationJoined, started: RunStarted) -> ConversationJoined:
+    own = {name: value for name, value in started.context.items() if name in started.overrides}
+    return replace(joined, context=joined_context(joined, started.context) | own, layers=())
 
 
 def _is_aside(snapshot: RunSnapshot) -> bool:

@@ -7,9 +7,10 @@ from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
 
+from covey.agents.core._charge_events import ChargeStarted
 from covey.agents.core._contexts import read_context
 from covey.agents.core._errors import RunWaiting
-from covey.agents.core._events import ChargeStarted, ModelFinished, ModelStarted, RunEnded
+from covey.agents.core._events import ModelFinished, ModelStarted, RunEnded
 from covey.agents.core._file_history import FileHistory
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, Wait

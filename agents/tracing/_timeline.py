@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from covey.agents.core._charge_events import ChargeStarted
 from covey.agents.core._events import (
-    ChargeStarted,
     Delta,
     HandedOff,
     ModelFinished,

@@ -1,8 +1,9 @@
 """A team as one model of OpenAI's Chat Completions protocol."""
 
+import asyncio
 import re
-from base64 import b64decode
 from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import AsyncExitStack
 from dataclasses import asdict
 from time import time
 from typing import Annotated, Any, Literal
@@ -13,21 +14,25 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from covey.agents.core._events import RunEnded, TextDelta, TextReset
+from covey.agents.core._errors import RunInterrupted
+from covey.agents.core._events import Checkpoint, ChildStarted, Replied, RunEnded, TextDelta, TextReset, ToolStarted
 from covey.agents.core._messages import Media, Message
 from covey.agents.core._values import to_text
 from covey.agents.runs._result import is_cut_short, usage_in
 from covey.agents.runs._run import Run
+from covey.runtime._errors import CoveyError
 from covey.runtime._events import Event
 from covey.server._access import Caller, caller_of
-from covey.server._http import Refused, read_body, reply
-from covey.server._service import Service
+from covey.server._http import Refused, read_body, read_media, refusal_for, reply
+from covey.server._service import Service, run_id_for
 from covey.server._streams import frame, send_events, while_connected
 from covey.server._views import error_view
 
 STARTS_AGAIN = "[That reply was cut off, and starts again.]"
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+);base64,(.*)", re.DOTALL)
 _STATUSES = {"budget_exceeded": 429, "blocked": 400, "cancelled": 409, "run_failed": 500}
+NOT_TO_BE_REPEATED = 424
+"""Some clients repeat a request after a 409, a 429 or a 5xx, whatever its headers say."""
 
 
 class Image(BaseModel):
@@ -41,8 +46,13 @@ class Part(BaseModel):
 
 
 class Said(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[Part] | None = None
+
+    @property
+    def is_about_a_tool(self) -> bool:
+        """Whether it is only a call, or a result, from the turn of another model in the same chat."""
+        return self.role == "tool" or (self.role == "assistant" and not self.content)
 
     def message(self, caller: Caller) -> Message:
         parts = [Part(type="text", text=self.content)] if isinstance(self.content, str) else self.content or []
@@ -65,7 +75,8 @@ class Chat(BaseModel):
     stream: bool | None = False
     stream_options: StreamOptions | None = None
     n: Literal[1] | None = 1
-    tools: list[Any] | None = None
+    tool_choice: Any = None
+    """A client's own tools are never called, so a request that insists on one cannot be met."""
 
 
 class ChatRoutes:
@@ -91,21 +102,32 @@ class ChatRoutes:
     async def complete(self, request: Request) -> ASGIApp:
         service, caller = self._service, caller_of(request)
         chat = await read_body(request, Chat, service.limits.body_bytes)
-        if chat.tools:
-            raise Refused(400, "invalid_request", 'The team calls its own tools. Leave "tools" out.')
+        if chat.tool_choice not in (None, "auto", "none"):
+            raise Refused(400, "invalid_request", 'The team calls only its own tools. Leave "tool_choice" out.')
         if chat.messages[-1].role != "user":
             raise Refused(400, "invalid_request", 'The last message is the task, so its role must be "user".')
-        *history, task = (said.message(caller) for said in chat.messages)
+        *history, task = (said.message(caller) for said in chat.messages if not said.is_about_a_tool)
+        key = request.headers.get("idempotency-key")
 
         async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-            with service.following(caller):
-                async with service.stream(caller, task, history=history) as run:
-                    completion = Completion(service, run, caller)
-                    if chat.stream:
-                        with_usage = bool(chat.stream_options and chat.stream_options.include_usage)
-                        await send_events(receive, send, completion.chunks(with_usage), completion.headers)
-                    elif response := await while_connected(receive, completion.whole()):
-                        await response(scope, receive, send)
+            async with AsyncExitStack() as stack:
+                stack.enter_context(service.following(caller))
+                if key:  # The client can come back for it, so it outlives the request.
+                    run = await service.start(caller, task, history=history, run_id=run_id_for(caller, "chat", key))
+                else:
+                    run = await stack.enter_async_context(service.stream(caller, task, history=history))
+                completion = Completion(service, run, caller, is_repeatable=bool(key))
+                if chat.stream:
+                    with_usage = bool(chat.stream_options and chat.stream_options.include_usage)
+                    await send_events(receive, send, completion.chunks(with_usage), completion.headers)
+                    return
+                try:
+                    response = await while_connected(receive, completion.whole())
+                except asyncio.CancelledError:  # The server is stopping, and would answer 500 by itself.
+                    await completion.cut_off(RunInterrupted("The server is stopping."))(scope, receive, send)
+                    raise
+                if response:
+                    await response(scope, receive, send)
 
         return respond
 
@@ -113,23 +135,35 @@ class ChatRoutes:
 class Completion:
     """One run, as one reply."""
 
-    def __init__(self, service: Service, run: Run[Any], caller: Caller) -> None:
-        self._team, self._run, self._caller = service.team, run, caller
+    def __init__(self, service: Service, run: Run[Any], caller: Caller, *, is_repeatable: bool) -> None:
+        """A request `is_repeatable` if sending it again joins the same run."""
+        self._team, self._run, self._caller, self._is_repeatable = service.team, run, caller, is_repeatable
         self._events: list[Event] = []
         self._head = {"id": f"chatcmpl-{run.id}", "created": int(time()), "model": service.team.name}
         # Clients repeat a failed request by themselves, and a second run would call the same tools again.
         self.headers = {"Covey-Run-Id": run.id, "X-Should-Retry": "false"}
 
     async def whole(self) -> Response:
-        async for _ in self._follow():
-            pass
+        try:
+            async for _ in self._follow():
+                pass
+        except CoveyError as failure:
+            return self.cut_off(failure)
         ended = self._ended
         if error := error_view(ended, self._caller):
-            return reply({"error": error}, _STATUSES[error["code"]], self.headers)
+            is_safe = self._is_repeatable or error["code"] == "blocked" or not _may_have_acted(self._events)
+            return reply({"error": error}, _STATUSES[error["code"]] if is_safe else NOT_TO_BE_REPEATED, self.headers)
         message = {"role": "assistant", "content": _content(ended)}
         choice = {"index": 0, "message": message, "finish_reason": self._finish_reason}
         body = {"choices": [choice], "usage": _usage(self._events), "covey": _about(ended)}
         return reply(self._head | {"object": "chat.completion"} | body, headers=self.headers)
+
+    def cut_off(self, error: Exception) -> Response:
+        """The reply when the run cannot be followed to its end. Another node may yet go on with it."""
+        refusal = refusal_for(error)
+        if self._is_repeatable:
+            return reply(refusal.body, refusal.status, {"Covey-Run-Id": self._run.id, **refusal.headers})
+        return reply(refusal.body, NOT_TO_BE_REPEATED, self.headers)
 
     async def chunks(self, with_usage: bool) -> AsyncGenerator[str, None]:
         yield self._chunk({"role": "assistant", "content": ""})
@@ -201,6 +235,11 @@ class Writer:
         return gap + text
 
 
+def _may_have_acted(events: list[Event]) -> bool:
+    """Whether a tool has begun, or a function of the user's own has done anything that the journal knows of."""
+    return any(isinstance(event, ToolStarted | Replied | Checkpoint | ChildStarted) for event in events)
+
+
 def _content(ended: RunEnded) -> str:
     if ended.status != "waiting":
         return to_text(ended.output)
@@ -219,10 +258,6 @@ def _usage(events: list[Event]) -> dict[str, int]:
 
 
 def _media(url: str) -> Media:
-    refusal = Refused(400, "invalid_request", "Send an image as a base64 data: URL. This server fetches nothing.")
     if (match := _DATA_URL.fullmatch(url)) is None:
-        raise refusal
-    try:
-        return Media(b64decode(match[2], validate=True), match[1])
-    except ValueError:
-        raise refusal from None
+        raise Refused(400, "invalid_request", "Send an image as a base64 data: URL. This server fetches nothing.")
+    return read_media(match[2], match[1])

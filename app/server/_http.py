@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from base64 import b64decode
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -12,6 +13,7 @@ from starlette.responses import Response
 
 from covey._json import to_json
 from covey.agents.core._errors import ConversationBusy, RunInterrupted
+from covey.agents.core._messages import Media
 from covey.runtime._errors import (
     DamagedJournal,
     DefinitionChanged,
@@ -93,6 +95,13 @@ def storable(value: T) -> T:
     elif (isinstance(value, int) and abs(value) >= 2**63) or (isinstance(value, float) and not math.isfinite(value)):
         raise ValueError("a number must be finite and fit in 64 bits, so send this one as text")
     return value
+
+
+def read_media(base64: str, media_type: str) -> Media:
+    try:
+        return Media(b64decode(base64, validate=True), media_type)
+    except ValueError:
+        raise Refused(400, "invalid_request", "An attachment's data is not valid base64.") from None
 
 
 def _invalid(part: str, error: ValidationError) -> Refused:

@@ -1,6 +1,5 @@
 """The routes under /v1/runs."""
 
-import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
@@ -22,8 +21,6 @@ from covey.agents.runs._signals import NOTE
 from covey.runtime._errors import CoveyError
 from covey.runtime._labels import checked_labels
 from covey.runtime._names import LONGEST_ID
-from covey.runtime._run_record import OPEN
-from covey.runtime._store_link import POLL
 from covey.server._access import Caller, caller_of
 from covey.server._answers import Answering, Feedback, Saying, Signalling, read_feedback
 from covey.server._filters import RunFilter, read_filter
@@ -126,7 +123,7 @@ class RunRoutes:
     async def events(self, request: Request) -> ASGIApp:
         caller, run = caller_of(request), await self._find_to_follow(request)
         after = read_query(request, Cursor, after=request.headers.get("last-event-id")).after
-        if after and await self._is_over(run, after):
+        if after and await self._service.is_over(run, after):
             return Response(status_code=204)  # the only way to tell an EventSource not to come back
 
         async def stream(scope: Scope, receive: Receive, send: Send) -> None:
@@ -138,17 +135,11 @@ class RunRoutes:
     async def socket(self, socket: WebSocket) -> None:
         caller, run, after = caller_of(socket), await self._find_to_follow(socket), read_query(socket, Cursor).after
 
-        async def follow(after: int) -> None:
+        async def follow() -> None:
             try:
-                while not await self._is_over(run, after):
-                    # A run can wait for days, and `events` would read its whole journal each time.
-                    if not await self._service.runtime.store.journal.read(key_of(run), after):
-                        await asyncio.sleep(POLL)
-                        continue
-                    async for event in run.events(after):
-                        after = event.seq
-                        if view := event_view(event, caller):
-                            await socket.send_text(to_json(view))
+                async for event in self._service.events(run, after):
+                    if view := event_view(event, caller):
+                        await socket.send_text(to_json(view))
             except CoveyError as error:
                 await socket.close(1013, refusal_for(error).code)
             else:
@@ -156,7 +147,7 @@ class RunRoutes:
 
         with self._service.following(caller), suppress(WebSocketDisconnect):
             await socket.accept()
-            await while_connected(socket.receive, follow(after))
+            await while_connected(socket.receive, follow())
 
     async def answer(self, request: Request) -> Response:
         caller, run = caller_of(request), await self._find(request)
@@ -221,13 +212,6 @@ class RunRoutes:
             "version": info.version
         }
         return reply(view | {"status": "queued"} if info.status == "queued" and not snapshot.ended else view, status)
-
-    async def _is_over(self, run: Run[Any], after: int) -> bool:
-        """Whether it has ended, and has no event after this one."""
-        manager = self._service.manager
-        if (await manager.record(key_of(run))).status in OPEN:
-            return False
-        return not await manager.store.journal.read(key_of(run), after)
 
 
 async def _frames(run: Run[Any], after: int, caller: Caller) -> AsyncGenerator[str, None]:

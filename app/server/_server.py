@@ -2,23 +2,24 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import BaseRoute, Route
 
 from covey.agents.members._member import Member
 from covey.agents.models._pool import ModelSpec
 from covey.agents.speech._voice import Voice
-from covey.runtime._errors import DefinitionError, StoreError
+from covey.runtime._errors import DefinitionError, MissingExtra, StoreError
 from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
 from covey.server._access import Gate, Identify
 from covey.server._chat import ChatRoutes
 from covey.server._conversations import ConversationRoutes
 from covey.server._files import FileRoutes
-from covey.server._http import reply
+from covey.server._http import Refused, reply
 from covey.server._runs import RunRoutes
 from covey.server._service import Limits, Service
 from covey.server._site import Site
@@ -58,6 +59,7 @@ class Server(Site):
         # Whatever is listed here is served under /v1, and only to callers that have passed the gate.
         groups = RunRoutes(service), FileRoutes(service), ConversationRoutes(service), ChatRoutes(service)
         gated = [route for group in groups for route in group.routes()]
+        gated += _ag_ui_routes(service)
         if voice is not None:
             gated += VoiceRoutes(service, voice).routes()
         gate = Gate(token, identify, hosts, origins)
@@ -78,3 +80,15 @@ class Server(Site):
         except TimeoutError:
             raise StoreError(f"The store did not answer a health check in {HEALTH_SECONDS} seconds.") from None
         return reply({"status": "ok"})
+
+
+def _ag_ui_routes(service: Service) -> list[BaseRoute]:
+    if find_spec("ag_ui"):
+        from covey.server.ag_ui._routes import AGUIRoutes
+
+        return AGUIRoutes(service).routes()
+
+    async def missing(request: Request) -> Response:
+        raise Refused(501, "missing_extra", str(MissingExtra("AG-UI", "ag-ui")))
+
+    return [Route("/ag-ui", missing, methods=["POST"])]

@@ -1,9 +1,11 @@
 """A team as its callers reach it: within limits, and each in its own scope and labels."""
 
+import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, fields
+from itertools import chain
 from typing import Any, Unpack
 
 from covey.agents.core._messages import Task
@@ -16,10 +18,12 @@ from covey.agents.runs._options import RunOptions, check_options
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import RunInfo, Runs
 from covey.runtime._errors import DefinitionError, UnknownQuestion
+from covey.runtime._events import Event
 from covey.runtime._labels import MOST_LABELS, has_own_labels
-from covey.runtime._run_record import RunKey
+from covey.runtime._run_record import OPEN, RunKey, tag
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import unknown_run
+from covey.runtime._store_link import POLL
 from covey.server._access import Caller
 from covey.server._answers import give_answer
 from covey.server._http import RETRY_SOON, Refused
@@ -60,16 +64,22 @@ class Service:
     def manager(self) -> RunManager:
         return self.runtime.service(RunManager)
 
-    async def start(self, caller: Caller, task: Task, **options: Unpack[RunOptions]) -> Run[Any]:
-        """A run that goes on whatever becomes of the request."""
+    async def start(
+        self, caller: Caller, task: Task, overrides: Sequence[str] = (), **options: Unpack[RunOptions]
+    ) -> Run[Any]:
+        """A run that goes on whatever becomes of the request. `overrides` is as in `RunStarted`."""
         with self._admitting(caller):
             check_options(options := self._as(caller, options))
-            return await begin(self.team, task, self.runtime, options, streaming=True, confined_to=caller.labels)
+            return await begin(
+                self.team, task, self.runtime, options, streaming=True, confined_to=caller.labels, overrides=overrides
+            )
 
     @asynccontextmanager
-    async def stream(self, caller: Caller, task: Task, **options: Unpack[RunOptions]) -> AsyncIterator[Run[Any]]:
+    async def stream(
+        self, caller: Caller, task: Task, overrides: Sequence[str] = (), **options: Unpack[RunOptions]
+    ) -> AsyncIterator[Run[Any]]:
         """A run that is cancelled if the block is left while it is in progress."""
-        async with tied_to_the_block(await self.start(caller, task, **options)) as run:
+        async with tied_to_the_block(await self.start(caller, task, overrides, **options)) as run:
             yield run
 
     async def find(self, caller: Caller, run_id: str) -> Run[Any]:
@@ -99,6 +109,24 @@ class Service:
         conversation = self.manager.conversation_called(caller.scope, id)
         await conversation.check_open_to(caller.labels)
         return conversation
+
+    async def events(self, run: Run[Any], after: int = 0) -> AsyncGenerator[Event, None]:
+        """A run's events after that `seq`, through all its waits, until it is over."""
+        while not await self.is_over(run, after):
+            # A run can wait for days, and `run.events` would read its whole journal each time.
+            if not await self.has_news(run, after):
+                await asyncio.sleep(POLL)
+                continue
+            async for event in run.events(after):
+                after = event.seq
+                yield event
+
+    async def has_news(self, run: Run[Any], after: int) -> bool:
+        return bool(await self.manager.store.journal.read(key_of(run), after))
+
+    async def is_over(self, run: Run[Any], after: int) -> bool:
+        """Whether it has ended, and has no event after this one."""
+        return (await self.manager.record(key_of(run))).status not in OPEN and not await self.has_news(run, after)
 
     async def answer(self, caller: Caller, run: Run[Any], question_id: str, answer: Answer) -> None:
         asked = (await self.manager.snapshot(key_of(run))).asked.get(question_id)
@@ -148,8 +176,17 @@ def key_of(run: Run[Any]) -> RunKey:
     return RunKey(run.scope, run.id)
 
 
+def run_id_for(caller: Caller, *keys: str) -> str:
+    """The id of the run that a client's own keys stand for. Callers with other labels get other ids."""
+    return tag(*keys, *chain(*sorted(caller.labels.items())))
+
+
+def may_answer(caller: Caller, question: Question) -> bool:
+    return question.kind == "input" or caller.can_approve
+
+
 def check_may_answer(caller: Caller, question: Question) -> None:
-    if question.kind != "input" and not caller.can_approve:
+    if not may_answer(caller, question):
         raise Refused(403, "forbidden", f'A question of kind "{question.kind}" needs a caller with can_approve.')
 
 

@@ -94,9 +94,9 @@ async def test_a_failed_run_is_an_error_that_the_client_does_not_repeat():
         lambda request: ModelError("Down.") if request.messages[-1].role == "tool" else ToolCall("pay")
     )
     async with official(Agent("a", model=model, tools=[pay])) as (client, _):
-        with pytest.raises(openai.InternalServerError, match="Down"):
+        with pytest.raises(openai.APIStatusError, match="Down") as raised:
             await client.chat.completions.create(model="a", messages=HELLO)
-        assert len(paid) == 1
+        assert (len(paid), raised.value.status_code) == (1, 424)
         with pytest.raises(openai.APIError, match="Down"):
             await streamed(client)
 
@@ -148,10 +148,49 @@ async def test_a_client_that_leaves_cancels_its_run():
         {"messages": [{"role": "assistant", "content": "Hi."}]},
         {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "cat.png"}}]}]},
         {"n": 2},
-        {"tools": [{"type": "function", "function": {"name": "f"}}]},
+        {"tools": [{"type": "function", "function": {"name": "f"}}], "tool_choice": "required"},
     ],
 )
 async def test_what_a_team_cannot_do_is_refused(fields):
     async with official(support) as (client, _):
         with pytest.raises(openai.BadRequestError):
             await client.chat.completions.create(**{"model": "a", "messages": HELLO} | fields)
+
+
+async def test_a_failure_before_any_tool_is_still_a_500():
+    async with official(Agent("a", model=ScriptedModel(lambda _: ModelError("Down.")))) as (client, _):
+        with pytest.raises(openai.InternalServerError):
+            await client.chat.completions.create(model="a", messages=HELLO)
+
+
+async def test_a_clients_own_tools_and_their_results_are_passed_over():
+    model = ScriptedModel(lambda request: " | ".join([*(each.text for each in request.messages), str(request.tools)]))
+    call = {"id": "1", "type": "function", "function": {"name": "now", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "The time?"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "made up"},
+        {"role": "assistant", "content": "Noon."},
+        *HELLO,
+    ]
+    tools = [{"type": "function", "function": {"name": "now"}}]
+    async with official(Agent("a", model=model)) as (client, _):
+        reply = await client.chat.completions.create(model="a", messages=messages, tools=tools, tool_choice="auto")
+    assert reply.choices[0].message.content == "The time? | Noon. | hello | ()"
+
+
+async def test_a_request_with_an_idempotency_key_outlives_its_connection_and_is_joined():
+    held, key = Held(), {"Idempotency-Key": "any text/at all"}
+    async with official(held.agent) as (client, http):
+        chunks = await client.chat.completions.create(model="a", messages=HELLO, stream=True, extra_headers=key)
+        await held.called.wait()
+        await chunks.close()
+        again = await client.chat.completions.create(model="a", messages=HELLO, stream=True, extra_headers=key)
+        held.go.set()
+        assert "".join([each.choices[0].delta.content or "" async for each in again]) == "Let go at last."
+        with pytest.raises(openai.ConflictError):
+            other = [{"role": "user", "content": "other"}]
+            await client.with_options(max_retries=0).chat.completions.create(
+                model="a", messages=other, extra_headers=key
+            )
+        assert len((await http.get("/v1/runs")).json()["runs"]) == 1
