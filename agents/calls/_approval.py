@@ -97,7 +97,7 @@ def _approval_key(key: str, number: int) -> str:
 def _apply(predicate: Callable[..., Any], tool: Tool, arguments: dict[str, Any]) -> Any:
     """Call a predicate with the validated arguments that it names or, if it names none, with a dict of them all."""
     bound, parameters = tool.bind(arguments), inspect.signature(predicate).parameters
-    own = inspect.signature(tool.function).parameters.values()
+    own = [each for each in inspect.signature(tool.function).parameters.values() if each.name != tool._context_name]
     bound = {each.name: each.default for each in own if each.default is not each.empty} | bound
     if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return predicate(**bound)

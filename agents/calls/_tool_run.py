@@ -79,6 +79,9 @@ class ToolRun(ABC):
         await execution.run(self.invoke, timeout=tool.timeout, must_finish=not tool.idempotent)
         self._cancelled, error = execution.cancelled, execution.error
         paid = {"usd": bill.total} if bill else {}
+        if ctx._may_restart and (isinstance(error, Suspended) or self._cancelled):
+            attempt.interrupted, attempt.cost = False, paid
+            raise error if isinstance(error, Suspended) and not self._cancelled else asyncio.CancelledError
         attempt.cost = paid if isinstance(error, Suspended) and tool.idempotent else ONE_CALL | paid
         finished: ToolFinished = execution.value if error is None else self._after_error(error, execution, attempt)
         if paid:

@@ -27,7 +27,7 @@ from covey.agents.runs._result import Result
 from covey.agents.teams._arguments import check_texts
 from covey.agents.teams._speaker import RECENT
 from covey.agents.teams._task import request_of
-from covey.agents.tools._tool import Tool, Toolset, as_tool, overrides, tool
+from covey.agents.tools._tool import Tool, Toolset, as_tool, tool
 from covey.runtime._errors import BudgetExceeded, DefinitionError, did_you_mean
 from covey.runtime._events import Decided
 
@@ -95,7 +95,7 @@ class Captain(Member[str]):
         self.max_tokens = checked_max_tokens(f'Captain "{name}"', max_tokens)
         self.toolsets = tuple(each for each in tools if isinstance(each, Toolset))
         for each in self.toolsets:
-            if isinstance(each, Middleware) or overrides(each, Toolset.tools_for):
+            if isinstance(each, Middleware) or each._needs_context:
                 raise DefinitionError(
                     f'Captain "{name}" shares out its tools as it plans, so it cannot take {type(each).__name__}, '
                     "which works at each model call. Give that to an Agent, and the captain its as_tool()."

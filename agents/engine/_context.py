@@ -49,7 +49,7 @@ class Context(Generic[State, Deps]):
     function, which runs in a thread, make the calls without `await`.
     """
 
-    __slots__ = ("_bill", "_calls", "_emitter", "_reader", "_turn")
+    __slots__ = ("_bill", "_calls", "_emitter", "_may_restart", "_reader", "_turn")
 
     def __init__(
         self, turn: Turn, key: str, code: CodeType | None = None, strict: bool = False, retrying: bool = False
@@ -58,6 +58,8 @@ class Context(Generic[State, Deps]):
         self._reader: StateReader | None = None
         self._emitter: Emitter | None = None
         self._bill: Bill | None = None
+        self._may_restart = False
+        """Set by a tool that is not idempotent while all that it has done is recorded, so that it can wait safely."""
 
     @property
     def state(self) -> State:

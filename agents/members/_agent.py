@@ -109,8 +109,8 @@ class Agent(Member[Output]):
             raise DefinitionError(f'Agent "{name}" takes instances of Middleware as middleware, not {strays[0]!r:.80}.')
         self.middleware = tuple(middleware)
         sources = (*self.middleware, *self.toolsets)
-        self._listed_each_call = [each for each in sources if overrides(each, Toolset.tools_for)]
-        self._listed_each_turn = [each for each in sources if not overrides(each, Toolset.tools_for)]
+        self._listed_each_call = [each for each in sources if each._needs_context]
+        self._listed_each_turn = [each for each in sources if not each._needs_context]
         self._layers = [each for each in sources if isinstance(each, Middleware)]
         self._layers.sort(key=lambda each: each._depth)
         self._around_model = [each for each in self._layers if overrides(each, Middleware.wrap_model)]

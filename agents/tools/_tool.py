@@ -179,6 +179,11 @@ class Toolset(ABC):  # noqa: B024
         """
         return await self.tools()
 
+    @property
+    def _needs_context(self) -> bool:
+        """Whether it has to be asked through `tools_for`."""
+        return overrides(self, Toolset.tools_for)
+
 
 def overrides(instance: object, method: Callable[..., Any]) -> bool:
     """Whether the class of `instance` has its own version of a base class's `method`."""
