@@ -1,4 +1,4 @@
-"""The result of an MCP call, as a tool's return value."""
+"""What an MCP server sends, as text and media."""
 
 import base64
 import json
@@ -11,7 +11,7 @@ from covey.agents.core._tool_arguments import is_whole
 
 
 def read_result(result: types.CallToolResult) -> str | list[str | Media]:
-    parts = [_read_block(block) for block in result.content]
+    parts = [read_block(block) for block in result.content]
     texts = [part for part in parts if isinstance(part, str)]
     if result.structured_content is not None and not _repeats_content(result, texts):
         texts.append(json.dumps(result.structured_content, ensure_ascii=False))
@@ -40,7 +40,7 @@ def _says(text: str, value: object) -> bool:
     return text == value or (is_whole(text) and json.loads(text) == value)
 
 
-def _read_block(block: types.ContentBlock) -> str | Media:
+def read_block(block: types.ContentBlock) -> str | Media:
     match block:
         case types.TextContent():
             return block.text
@@ -48,7 +48,10 @@ def _read_block(block: types.ContentBlock) -> str | Media:
             return _media(block.data, block.mime_type)
         case types.ResourceLink():
             return f"[{block.name}: {block.uri}]"
-    resource = block.resource
+    return read_contents(block.resource)
+
+
+def read_contents(resource: types.TextResourceContents | types.BlobResourceContents) -> str | Media:
     if isinstance(resource, types.TextResourceContents):
         return resource.text
     return _media(resource.blob, resource.mime_type or "application/octet-stream", str(resource.uri))

@@ -75,5 +75,15 @@ def crash_once() -> str:
     return "survived"
 
 
+@server.resource("shop://hours")
+def hours() -> str:
+    return "9 to 5"
+
+
+@server.prompt()
+def apology(to: str) -> str:
+    return f"Apologise to {to}."
+
+
 if __name__ == "__main__":
     server.run()

@@ -1,7 +1,6 @@
 import asyncio
 import os
 import signal
-import socket
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -9,7 +8,6 @@ from pathlib import Path
 import httpx2
 import psutil
 import pytest
-import uvicorn
 from fastapi import FastAPI
 from mcp import Client
 from mcp.server.mcpserver import Context
@@ -28,8 +26,9 @@ from covey import (
     as_mcp_server,
     tool,
 )
-from covey.testing import Reply, ScriptedModel, ToolCall
+from covey.testing import ScriptedModel
 from support import mcp_shop
+from support.mcp_clients import call, caller, serving, url, with_sessions
 
 SHOP = [sys.executable, mcp_shop.__file__]
 
@@ -45,43 +44,10 @@ def stdio(ledger, **options):
     return MCPServer(SHOP, env={"SHOP_LEDGER": str(ledger)}, **options)
 
 
-@asynccontextmanager
-async def serving(app, port=0):
-    """Serve an ASGI application on loopback, and give its port."""
-    with socket.create_server(("127.0.0.1", port)) as listener:
-        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
-        task = asyncio.create_task(server.serve([listener]))
-        try:
-            yield listener.getsockname()[1]
-        finally:
-            while not (server.started or task.done()):
-                await asyncio.sleep(0.01)
-            server.should_exit = True
-            await task
-
-
-def url(port):
-    return f"http://127.0.0.1:{port}/mcp"
-
-
 @pytest.fixture
 async def shop_url(ledger):
     async with serving(mcp_shop.server.streamable_http_app()) as port:
         yield url(port)
-
-
-def caller(server, name, /, **arguments):
-    """An agent that makes one call, and answers with its result."""
-
-    def respond(request):
-        last = request.messages[-1]
-        return last.text if last.role == "tool" else Reply(calls=[ToolCall(name, arguments)])
-
-    return Agent("caller", model=ScriptedModel(respond), tools=[server])
-
-
-async def call(server, name, /, **arguments):
-    return (await caller(server, name, **arguments).run("Go.")).output
 
 
 async def test_a_server_over_stdio_serves_every_run_from_one_process_that_ends_with_it(ledger, monkeypatch):
@@ -124,6 +90,13 @@ async def test_a_call_waits_for_approval_and_counts_against_the_budget(shop_url,
         assert (await caller(server, "add", a=1, b=1).run("Go.", budget=Budget(tool_calls=0))).status == "exhausted"
 
 
+async def test_a_rule_sees_only_the_arguments_and_code_can_call_a_tool_as_a_function(shop_url):
+    seen = []
+    server = MCPServer(shop_url, include=["add"], approval=lambda arguments: seen.append(arguments))
+    assert (await call(server, "add", a=1, b=2), seen) == ("3", [{"a": 1, "b": 2}])
+    assert await (await server.tools())[0](a=2, b=2) == "4"
+
+
 async def test_a_misspelt_name_in_approval_is_refused(shop_url):
     with pytest.raises(DefinitionError, match='Did you mean "refund"'):
         await MCPServer(shop_url, approval=["refnud"]).tools()
@@ -144,17 +117,6 @@ async def test_a_process_that_dies_is_started_again_and_only_safe_calls_are_repe
         while psutil.pid_exists(pid):
             await asyncio.sleep(0.01)
         assert await call(server, "refund", invoice="A1") == "refunded A1"
-
-
-def with_sessions(app):
-    """The application as a server from before 2026 would be, which keeps a session for each client."""
-
-    async def older(scope, receive, send):
-        if (b"mcp-method", b"server/discover") in scope.get("headers", ()):
-            return await Response(status_code=404)(scope, receive, send)
-        return await app(scope, receive, send)
-
-    return older
 
 
 @pytest.mark.parametrize("protocol", [lambda app: app, with_sessions], ids=["stateless", "sessions"])
