@@ -188,7 +188,7 @@ async def test_a_question_that_comes_during_a_shutdown_is_asked_when_the_run_res
 
     async with serving(sdk.streamable_http_app()) as port, MCPServer(url(port), elicitation=True) as server:
         agent = caller(server, "slow")
-        async with Runtime(store=store) as rt:
+        async with Runtime(store=store, grace=0) as rt:
             await agent.start("Go.", runtime=rt, run_id="slow")
             await held.reached.wait()
             asyncio.get_running_loop().call_soon(held.go.set)  # The reply takes many more turns of the loop.
