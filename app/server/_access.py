@@ -76,10 +76,14 @@ class Gate:
         """Whether callers must say who they are, as they must beyond loopback."""
         return self._token is not None or self._identify is not None
 
-    async def admit(self, connection: HTTPConnection) -> Caller:
+    def check_source(self, connection: HTTPConnection) -> None:
+        """The checks that need no credentials: where a request comes from, and by which name."""
         self._check_site(connection)
         if not self.asks_who and connection.client and not is_loopback(connection.client.host):
             raise Refused(403, "loopback_only", "This server has no token, so it answers only its own machine.")
+
+    async def admit(self, connection: HTTPConnection) -> Caller:
+        self.check_source(connection)
         if self._token is not None and not compare_digest(_bearer(connection).encode(), self._token.encode()):
             raise _unauthorized("Send the server's token, as `Authorization: Bearer TOKEN`.")
         if self._identify is None:

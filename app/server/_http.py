@@ -60,6 +60,13 @@ def reply(data: Any, status: int = 200, headers: Mapping[str, str] | None = None
 
 
 async def read_body(request: Request, kind: type[M], most: int) -> M:
+    try:
+        return kind.model_validate_json(await read_bytes(request, most))
+    except ValidationError as error:
+        raise _invalid("body", error) from None
+
+
+async def read_bytes(request: Request, most: int) -> bytes:
     too_large = Refused(413, "body_too_large", f"A request's body may have {most:,} bytes.")
     stated = request.headers.get("content-length", "")
     if stated.isdecimal() and int(stated) > most:
@@ -73,10 +80,7 @@ async def read_body(request: Request, kind: type[M], most: int) -> M:
                     raise too_large
     except (TimeoutError, ClientDisconnect):
         raise Refused(408, "body_incomplete", f"The whole body did not arrive in {BODY_SECONDS} seconds.") from None
-    try:
-        return kind.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))
-    except ValidationError as error:
-        raise _invalid("body", error) from None
+    return bytes(body.removeprefix(b"\xef\xbb\xbf"))
 
 
 def read_query(connection: HTTPConnection, kind: type[M], **overrides: str | list[str] | None) -> M:
