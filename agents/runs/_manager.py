@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from time import monotonic
 from typing import Any, Protocol
@@ -10,7 +11,7 @@ from typing import Any, Protocol
 from covey.agents.core._budget import Budget
 from covey.agents.core._context_events import joined_context
 from covey.agents.core._errors import RunInterrupted
-from covey.agents.core._events import Delta, RunStarted
+from covey.agents.core._events import Delta, RunStarted, ToolStarted
 from covey.agents.core._recent import Recent
 from covey.agents.engine._context import calling_tool
 from covey.agents.runs._conversation import Conversation, Past
@@ -51,6 +52,12 @@ class Observer(Protocol):
 
     def origin(self) -> str:
         """The W3C `traceparent` of the caller that is starting a run, or nothing."""
+
+    def traceparent_of(self, started: RunStarted, call: ToolStarted) -> str:
+        """That of a tool call's span, to send to the service that it calls. Empty if no spans are made."""
+
+    def within(self, traceparent: str) -> AbstractContextManager[None]:
+        """What the block starts belongs to that trace."""
 
     def follow(self, past: Sequence[Event]) -> Listener:
         """This node is about to drive the run whose journal so far is `past`."""

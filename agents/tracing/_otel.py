@@ -1,6 +1,7 @@
 """The observer that hands runs to the OpenTelemetry SDK."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from hashlib import blake2b
 
@@ -13,7 +14,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind, StatusCode, TraceFlags, TracerProvider
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from covey.agents.core._events import RunEnded, RunResumed, RunStarted
+from covey.agents.core._events import RunEnded, RunResumed, RunStarted, ToolStarted
 from covey.agents.runs._manager import RunManager
 from covey.agents.tracing._conventions import ERRORS, attributes, failure, marks, title
 from covey.agents.tracing._meters import meters_of
@@ -43,6 +44,20 @@ class OpenTelemetry:
         headers: dict[str, str] = {}
         _W3C.inject(headers)
         return headers.get("traceparent", "")
+
+    def traceparent_of(self, started: RunStarted, call: ToolStarted) -> str:
+        headers: dict[str, str] = {}
+        if self._tracer:
+            _W3C.inject(headers, _RunTrace(self._tracer, started, self._content, resumed=False).inside(call))
+        return headers.get("traceparent", "")
+
+    @contextmanager
+    def within(self, traceparent: str) -> Iterator[None]:
+        given = trace.get_current_span(_W3C.extract({"traceparent": traceparent}, Context()))
+        # The application's own instrumentation may have joined that trace already, and its span is then the nearer one.
+        is_new = given.get_span_context().trace_id not in (0, trace.get_current_span().get_span_context().trace_id)
+        with trace.use_span(given) if is_new else nullcontext():
+            yield
 
     def watch(self, manager: RunManager) -> None:
         self._meters.watch(manager)
@@ -125,8 +140,14 @@ class _RunTrace(IdGenerator):
     def _parent(self, span: Span) -> Context:
         if isinstance(span.first, RunStarted):
             return self._origin
-        parent = self._id_of(span.parent) if span.parent else self._first_id
-        return trace.set_span_in_context(NonRecordingSpan(SpanContext(self._trace_id, parent, False, self._flags)))
+        return self._below(self._id_of(span.parent) if span.parent else self._first_id)
+
+    def inside(self, call: ToolStarted) -> Context:
+        """A span is sent only when it is over, but its id is known from the event that opens it."""
+        return self._below(_derived_id(8, self._started.uid, "tool", call.path, call.seq))
+
+    def _below(self, span_id: int) -> Context:
+        return trace.set_span_in_context(NonRecordingSpan(SpanContext(self._trace_id, span_id, False, self._flags)))
 
     def _id_of(self, span: Span) -> int:
         return _derived_id(8, self._started.uid, span.kind, str(span.path) if span.parent else "", span.first.seq)
