@@ -16,7 +16,7 @@ from covey.agents.engine._concurrency import gather, raise_first, resolved
 from covey.agents.engine._context import calling_tool
 from covey.agents.engine._request import TurnRequest
 from covey.agents.runs._conversation import Past
-from covey.agents.runs._ending import Ending, summary
+from covey.agents.runs._ending import CLEAN_UPS, Ending, summary
 from covey.agents.runs._hand_back import hand_back
 from covey.agents.runs._initial_state import default_context
 from covey.agents.runs._main_turn import first_request, next_request
@@ -250,6 +250,8 @@ class Driver:
             except DefinitionError as unreadable:
                 self._request = None
                 return await self._conclude(unreadable)
+        for clean_up in CLEAN_UPS if ended.status in ("completed", "cancelled") else ():
+            await clean_up(self.journal.events)
         due_in = None if due is None else due - self.manager.store.link.now()
         signals = None if ending.error else len(self.steps.signals)
         runtime, started = self.manager.runtime, self._snapshot.started

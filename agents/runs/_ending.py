@@ -1,5 +1,6 @@
 """What is recorded when a run stops: its last event, and its row in the index."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from covey.agents.core._errors import RunCancelled, RunInterrupted
@@ -13,11 +14,17 @@ from covey.agents.engine._request import TurnRequest
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._error_data import describe_error
 from covey.runtime._errors import BudgetExceeded
-from covey.runtime._events import Amounts
+from covey.runtime._events import Amounts, Event
 from covey.runtime._run_record import Status
 
 PREVIEW = 200
 """Characters of the task and of an error that the index of runs keeps."""
+
+CLEAN_UPS: list[Callable[[Sequence[Event]], Awaitable[None]]] = []
+"""Each is given the journal of a run that is about to end for good, to stop work that it left going elsewhere.
+
+A member cannot do that itself, because a run that is cancelled while it waits gives nobody a turn.
+"""
 
 
 class Ending:
