@@ -1,3 +1,4 @@
+from .agents.a2a._agent import A2AAgent as A2AAgent
 from .agents.calls._history import LastTokens as LastTokens
 from .agents.calls._history import Summarize as Summarize
 from .agents.calls._middleware import Middleware as Middleware

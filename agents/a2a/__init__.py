@@ -1,0 +1,1 @@
+"""The Agent2Agent protocol: another program's agent as a member."""
