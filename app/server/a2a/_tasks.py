@@ -1,0 +1,211 @@
+"""A run as an A2A task, made afresh from the store whenever it is asked for."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from a2a import types
+from a2a.helpers import new_data_part
+from a2a.types import TaskState
+from a2a.utils.constants import TERMINAL_TASK_STATES
+
+from covey._json import to_json
+from covey._reading import unanswered
+from covey.agents.a2a._parts import parts_of, text_part
+from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunEnded, RunStarted, TextDelta, TextReset
+from covey.agents.core._questions import Question
+from covey.agents.runs._run import Run
+from covey.agents.runs._runs import run_info
+from covey.agents.runs._snapshot import RunSnapshot
+from covey.runtime._events import Event
+from covey.runtime._store_link import POLL
+from covey.server._access import Caller
+from covey.server._service import Service, key_of
+from covey.server._views import run_view, set_aside_view
+from covey.server.a2a._messages import first_message_id, reply_ids
+
+Update = types.Task | types.TaskStatusUpdateEvent | types.TaskArtifactUpdateEvent
+
+ANSWER = "answer"
+"""The id of a task's one artifact: the reply that is being written, and in the end the run's output."""
+_STATES = {
+    "queued": TaskState.TASK_STATE_SUBMITTED,
+    "completed": TaskState.TASK_STATE_COMPLETED,
+    "cancelled": TaskState.TASK_STATE_CANCELED,
+    "failed": TaskState.TASK_STATE_FAILED,
+    "exhausted": TaskState.TASK_STATE_FAILED,
+}
+
+
+def state_of(status: str, has_questions: bool) -> TaskState:
+    """A run that waits only for a signal or a time needs nothing of its client, so it is working."""
+    if status == "waiting" and has_questions:
+        return TaskState.TASK_STATE_INPUT_REQUIRED
+    return _STATES.get(status, TaskState.TASK_STATE_WORKING)
+
+
+class Draft:
+    """The latest reply that is meant for the user, as far as it has been written."""
+
+    def __init__(self) -> None:
+        self.path: str | None = None
+        self.pieces: list[str] = []
+
+    def follow(self, event: Event) -> bool:
+        """Whether the event changed it."""
+        if isinstance(event, TextDelta) and event.for_user:
+            if event.path != self.path:
+                self.path, self.pieces = event.path, []
+            self.pieces.append(event.text)
+        elif isinstance(event, TextReset) and event.path == self.path:
+            self.pieces = []
+        else:
+            return False
+        return True
+
+
+@dataclass(slots=True)
+class Reading:
+    """A task as of the event with the number `seq`. `question` is the one that a plain reply would answer."""
+
+    task: types.Task
+    seq: int
+    draft: Draft
+    question: Question | None
+
+    @property
+    def is_over(self) -> bool:
+        return self.task.status.state in TERMINAL_TASK_STATES
+
+    @property
+    def has_stopped(self) -> bool:
+        return self.is_over or self.task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
+
+
+class TaskView:
+    """One run, as one caller may see it."""
+
+    def __init__(self, service: Service, caller: Caller, run: Run[Any]) -> None:
+        self.run, self._manager, self._caller, self._key = run, service.manager, caller, key_of(run)
+        # Pieces of a typed output are not data yet, and may turn out to be invalid.
+        self._has_drafts = all(member.output_type in (None, str) for member in service.team.blueprint.everyone)
+
+    async def read(self) -> Reading:
+        manager, caller, draft = self._manager, self._caller, Draft()
+        info = run_info(await manager.record(self._key))
+        task = types.Task(id=info.id, context_id=info.conversation or info.id)
+        task.status.timestamp.FromDatetime(info.updated)
+        if info.set_aside:
+            return Reading(_described(task, set_aside_view(info, caller), None), 0, draft, None)
+        snapshot = await manager.snapshot(self._key)
+        pending = await unanswered(manager.store, snapshot)
+        view = run_view(snapshot, pending, caller, is_owned=False)
+        if info.status == "queued" and not snapshot.ended:
+            view["status"] = "queued"
+        question = min(pending, key=lambda each: each.kind != "input" and not caller.can_approve, default=None)
+        for event in snapshot.events if self._has_drafts else ():
+            draft.follow(event)
+        reading = Reading(_described(task, view, question), snapshot.events[-1].seq, draft, question)
+        task.history.extend(await self._history(task, snapshot))
+        if (output := view["output"]) is not None:
+            task.artifacts.append(_artifact(text_part(output) if isinstance(output, str) else _data_part(output)))
+        elif draft.pieces and not reading.is_over:
+            task.artifacts.append(_artifact(text_part("".join(draft.pieces))))
+        return reading
+
+    async def updates(self, reading: Reading, *, through_questions: bool) -> AsyncGenerator[Update, None]:
+        """What happens after `reading`, until the task is over or, unless `through_questions`, asks one."""
+        task, draft, after, told = reading.task, reading.draft, reading.seq, _gist(reading.task.status)
+        while not (reading.is_over or (reading.has_stopped and not through_questions)):
+            # A run can wait for days, and `events` would read its whole journal each time.
+            while not await self._has_news(after):
+                await asyncio.sleep(POLL)
+            async for event in self.run.events(after):
+                after = event.seq
+                if isinstance(event, RunEnded):
+                    continue
+                if told[0] != TaskState.TASK_STATE_WORKING:
+                    working = types.TaskStatus(state=TaskState.TASK_STATE_WORKING)
+                    working.timestamp.FromMicroseconds(round(event.time * 1e6))
+                    told = _gist(working)
+                    yield types.TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=working)
+                if self._has_drafts and draft.follow(event):
+                    yield _piece(task, text_part(draft.pieces[-1] if draft.pieces else ""), len(draft.pieces) > 1)
+            reading = await self.read()
+            now = reading.task
+            if reading.is_over and now.artifacts:
+                (output,) = now.artifacts[0].parts
+                is_sent = bool(draft.pieces) and output.text == "".join(draft.pieces)
+                yield _piece(task, text_part("") if is_sent else output, is_sent, is_last=True)
+            if reading.has_stopped and told != (told := _gist(now.status)):
+                yield types.TaskStatusUpdateEvent(
+                    task_id=task.id, context_id=task.context_id, status=now.status, metadata=now.metadata
+                )
+
+    async def _has_news(self, after: int) -> bool:
+        """A run that is set aside ends in the index alone."""
+        if await self._manager.store.journal.read(self._key, after):
+            return True
+        return run_info(record := await self._manager.record(self._key)).set_aside or record.status == "running"
+
+    async def _history(self, task: types.Task, snapshot: RunSnapshot) -> list[types.Message]:
+        """The first message, and each question with its answer."""
+        ids = await reply_ids(self._manager.store, self._key) if snapshot.asked else {}
+        history = []
+        for event in snapshot.events:
+            if isinstance(event, RunStarted):
+                id = first_message_id(event.task) or task.id
+                history.append(_message(task, id, types.Role.ROLE_USER, parts_of(event.task.text, event.task.media)))
+            elif isinstance(event, QuestionAsked):
+                history.append(_question(task, event.question))
+            elif isinstance(event, QuestionAnswered) and (id := ids.get(event.question_id, "")):
+                is_text = event.answer["action"] == "reply"
+                part = text_part(event.answer["text"]) if is_text else _data_part(event.answer)
+                history.append(_message(task, id, types.Role.ROLE_USER, [part]))
+        return history
+
+
+def _described(task: types.Task, view: dict[str, Any], question: Question | None) -> types.Task:
+    task.status.state = state_of(view["status"], question is not None)
+    task.metadata.update({f"covey.{field}": _plain(view[field]) for field in ("status", "error", "usage", "pending")})
+    if error := view["error"]:
+        reason = _message(task, f"{task.id}-{error['code']}", types.Role.ROLE_AGENT, parts_of(error["message"]))
+        task.status.message.CopyFrom(reason)
+    elif question and task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED:
+        task.status.message.CopyFrom(_question(task, question))
+    return task
+
+
+def _question(task: types.Task, question: Question) -> types.Message:
+    hint = '\nAnswer "approve" or "reject".' if question.kind == "approval" else ""
+    message = _message(task, f"{task.id}-{question.id}", types.Role.ROLE_AGENT, parts_of(question.prompt + hint))
+    message.metadata.update({"covey.question": _plain(asdict(question))})
+    return message
+
+
+def _message(task: types.Task, id: str, role: types.Role, parts: list[types.Part]) -> types.Message:
+    return types.Message(message_id=id, task_id=task.id, context_id=task.context_id, role=role, parts=parts)
+
+
+def _artifact(part: types.Part) -> types.Artifact:
+    return types.Artifact(artifact_id=ANSWER, name=ANSWER, parts=[part])
+
+
+def _piece(task: types.Task, part: types.Part, append: bool, *, is_last: bool = False) -> Update:
+    return types.TaskArtifactUpdateEvent(
+        task_id=task.id, context_id=task.context_id, artifact=_artifact(part), append=append, last_chunk=is_last
+    )
+
+
+def _gist(status: types.TaskStatus) -> tuple[int, str]:
+    return status.state, status.message.message_id
+
+
+def _data_part(value: Any) -> types.Part:
+    return new_data_part(_plain(value), "application/json")
+
+
+def _plain(value: Any) -> Any:
+    return json.loads(to_json(value))
