@@ -15,9 +15,10 @@ _ABOUT_THE_PARAMETERS = (400, 404, 409)
 
 @dataclass(slots=True)
 class Call:
-    """What is `held` is let go when the response ends. A `refusal` gives the response its HTTP status."""
+    """`api` is the URL of /v1. What is `held` is let go when the response ends, and a `refusal` sets its status."""
 
     caller: Caller
+    api: str
     held: AsyncExitStack
     refusal: Refused | None = None
 

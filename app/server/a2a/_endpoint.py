@@ -4,19 +4,23 @@ from contextlib import AsyncExitStack, nullcontext
 from urllib.parse import quote
 
 from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers import build_error_response
 from a2a.server.routes import ServerCallContextBuilder, create_agent_card_routes, create_jsonrpc_routes
-from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+from a2a.utils.constants import A2A_JSON_MEDIA_TYPE, AGENT_CARD_WELL_KNOWN_PATH
+from a2a.utils.errors import ContentTypeNotSupportedError
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from covey.server._access import caller_of
-from covey.server._http import read_bytes
+from covey.server._http import read_bytes, reply
 from covey.server._service import Service
 from covey.server._streams import while_connected
 from covey.server.a2a._call import Call
 from covey.server.a2a._card import card_of
 from covey.server.a2a._handler import Handler
+
+_JSON = ("application/json", A2A_JSON_MEDIA_TYPE)
 
 
 class Endpoint:
@@ -26,21 +30,19 @@ class Endpoint:
         self._dispatch = route.endpoint
 
     async def card(self, request: Request) -> Response:
-        """Its URL is made from the request's, so it is right under any name and any prefix."""
-        prefix = quote(request.scope["path"].removesuffix(AGENT_CARD_WELL_KNOWN_PATH))
-        card = card_of(
-            self._service.team, f"{request.url.scheme}://{request.url.netloc}{prefix}/v1/a2a", self._has_token
-        )
+        card = card_of(self._service.team, f"{_url_above(request, AGENT_CARD_WELL_KNOWN_PATH)}/v1/a2a", self._has_token)
         (route,) = create_agent_card_routes(card, cache_control="max-age=60")
         response: Response = await route.endpoint(request)
         return response
 
     async def call(self, request: Request) -> ASGIApp:
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() not in _JSON:
+            return reply(build_error_response(None, ContentTypeNotSupportedError("Send the body as application/json.")))
         body, observer = await read_bytes(request, self._service.limits.body_bytes), self._service.manager.observer
 
         async def respond(scope: Scope, receive: Receive, send: Send) -> None:
             async with AsyncExitStack() as held:
-                call = Call(caller_of(request), held)
+                call = Call(caller_of(request), _url_above(request, "/a2a"), held)
                 with observer.within(request.headers.get("traceparent", "")) if observer else nullcontext():
                     response = await while_connected(receive, self._dispatch(_ReadRequest(scope, body, call)))
                 if response is None:
@@ -52,6 +54,12 @@ class Endpoint:
                 await response(scope, receive, send)
 
         return respond
+
+
+def _url_above(request: Request, ending: str) -> str:
+    """The request's URL without the end of its path, which is right under any name and any prefix."""
+    path = request.scope["path"].removesuffix("/").removesuffix(ending)
+    return f"{request.url.scheme}://{request.url.netloc}{quote(path)}"
 
 
 class _ReadRequest(Request):

@@ -16,10 +16,9 @@ from a2a.utils.errors import (
 )
 from a2a.utils.task import apply_history_length, validate_history_length
 
-from covey.server._access import Caller
 from covey.server._service import Service
 from covey.server.a2a import _messages
-from covey.server.a2a._call import answering
+from covey.server.a2a._call import Call, answering
 from covey.server.a2a._listing import list_tasks
 from covey.server.a2a._tasks import TaskView, Update
 
@@ -36,7 +35,7 @@ class Handler(RequestHandler):
             waits = not params.configuration.return_immediately
             if waits:
                 call.held.enter_context(self._service.following(call.caller))
-            view = await self._receive(call.caller, params)
+            view = await self._receive(call, params)
             if not (reading := await view.read()).has_stopped and waits:
                 async for _ in view.updates(reading, through_questions=False):
                     pass
@@ -49,7 +48,7 @@ class Handler(RequestHandler):
     ) -> AsyncGenerator[Update, None]:
         with answering(context) as call:
             call.held.enter_context(self._service.following(call.caller))
-            view = await self._receive(call.caller, params)
+            view = await self._receive(call, params)
             reading = await view.read()
             yield apply_history_length(reading.task, params.configuration)
             async with aclosing(view.updates(reading, through_questions=False)) as updates:
@@ -61,7 +60,7 @@ class Handler(RequestHandler):
         self, params: types.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update, None]:
         with answering(context) as call:
-            view = await self._find(call.caller, params.id)
+            view = await self._find(call, params.id)
             if (reading := await view.read()).is_over:
                 raise UnsupportedOperationError("The task is over, so it has no more updates. Read it with GetTask.")
             call.held.enter_context(self._service.following(call.caller))
@@ -74,7 +73,7 @@ class Handler(RequestHandler):
     async def on_get_task(self, params: types.GetTaskRequest, context: ServerCallContext) -> types.Task:
         with answering(context) as call:
             validate_history_length(params)
-            return apply_history_length((await (await self._find(call.caller, params.id)).read()).task, params)
+            return apply_history_length((await (await self._find(call, params.id)).read()).task, params)
 
     @validate_request_params
     async def on_list_tasks(
@@ -82,12 +81,12 @@ class Handler(RequestHandler):
     ) -> types.ListTasksResponse:
         with answering(context) as call:
             validate_history_length(params)
-            return await list_tasks(self._service, call.caller, params)
+            return await list_tasks(self._service, call, params)
 
     @validate_request_params
     async def on_cancel_task(self, params: types.CancelTaskRequest, context: ServerCallContext) -> types.Task:
         with answering(context) as call:
-            view = await self._find(call.caller, params.id)
+            view = await self._find(call, params.id)
             await view.run.cancel(by=call.caller.name)
             if (task := (await view.read()).task).status.state != TaskState.TASK_STATE_CANCELED:
                 raise TaskNotCancelableError("The task had already ended.")
@@ -102,18 +101,18 @@ class Handler(RequestHandler):
     async def on_get_extended_agent_card(self, params: object, context: ServerCallContext) -> NoReturn:
         raise UnsupportedOperationError("There is no extended card.")
 
-    async def _find(self, caller: Caller, task_id: str) -> TaskView:
-        return TaskView(self._service, caller, await self._service.find(caller, task_id))
+    async def _find(self, call: Call, task_id: str) -> TaskView:
+        return TaskView(self._service, call, await self._service.find(call.caller, task_id))
 
-    async def _receive(self, caller: Caller, params: types.SendMessageRequest) -> TaskView:
-        service, message = self._service, params.message
+    async def _receive(self, call: Call, params: types.SendMessageRequest) -> TaskView:
+        service, caller, message = self._service, call.caller, params.message
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
             raise PushNotificationNotSupportedError
         _messages.check_message(message)
         if not message.task_id:
-            return TaskView(service, caller, await _messages.start(service, caller, message))
-        view = await self._find(caller, message.task_id)
+            return TaskView(service, call, await _messages.start(service, caller, message))
+        view = await self._find(call, message.task_id)
         reading = await view.read()
         if message.context_id not in ("", reading.task.context_id):
             raise InvalidParamsError("The task belongs to another context. Leave contextId out.")

@@ -20,16 +20,17 @@ from covey.runtime._errors import DamagedJournal, NewerJournal, UnknownRun
 from covey.runtime._run_record import Status
 from covey.server._access import Caller
 from covey.server._service import Service
+from covey.server.a2a._call import Call
 from covey.server.a2a._tasks import TaskView, state_of
 
 MOST_LISTED = 1_000
 """The protocol wants a total, and the order of the last change. The index has neither, so this many are read."""
 
 
-async def list_tasks(service: Service, caller: Caller, asked: types.ListTasksRequest) -> types.ListTasksResponse:
+async def list_tasks(service: Service, call: Call, asked: types.ListTasksRequest) -> types.ListTasksResponse:
     size = asked.page_size if asked.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
     validate_page_size(size)
-    runs = sorted(await _matching(service, caller, asked), key=lambda run: _place(run).sort_key(), reverse=True)
+    runs = sorted(await _matching(service, call.caller, asked), key=lambda run: _place(run).sort_key(), reverse=True)
     page = types.ListTasksResponse(page_size=size, total_size=len(runs))
     if asked.page_token:
         if (cursor := decode_list_tasks_cursor(asked.page_token)) is None:
@@ -39,7 +40,7 @@ async def list_tasks(service: Service, caller: Caller, asked: types.ListTasksReq
         page.next_page_token = encode_list_tasks_cursor(_place(runs[size - 1]))
     for run in runs[:size]:
         try:
-            task = (await TaskView(service, caller, await service.find(caller, run.id)).read()).task
+            task = (await TaskView(service, call, await service.find(call.caller, run.id)).read()).task
         except (UnknownRun, DamagedJournal, NewerJournal):  # One such run must not hide the others.
             continue
         page.tasks.append(apply_history_length(task, asked))

@@ -20,7 +20,7 @@ from covey.runtime._store import Store
 from covey.server._access import Caller
 from covey.server._answers import Answering
 from covey.server._http import Refused
-from covey.server._service import Service, check_may_answer, key_of
+from covey.server._service import Service, check_may_answer, key_of, run_id_for
 from covey.server.a2a._card import INPUT_MODES
 
 REPLY = "a2a:"
@@ -57,10 +57,10 @@ async def start(service: Service, caller: Caller, message: types.Message) -> Run
         service.team.read_task(task)
     except DefinitionError as error:  # It is about the caller's own input, which a workflow may want typed.
         raise InvalidParamsError(str(error)) from None
-    id = _digest(message, message.context_id, service.team.name, sorted(caller.labels.items()))
+    id = run_id_for(caller, "a2a", service.team.name, message.context_id, _digest(message))
     # A client is free to leave a task unanswered and open the next, which must not wait behind it.
     conversation = message.context_id or f"context-{id}"
-    return await service.start(caller, task, run_id=f"task-{id}", conversation=conversation, while_waiting="continue")
+    return await service.start(caller, task, run_id=id, conversation=conversation, while_waiting="continue")
 
 
 def first_message_id(task: Message) -> str:
@@ -126,7 +126,7 @@ def _text(message: types.Message) -> str:
     return "\n".join(filter(None, map(text_of, message.parts)))
 
 
-def _digest(message: types.Message, *others: object) -> str:
+def _digest(message: types.Message) -> str:
     """The content counts too, so that a client which reuses an id is never given the result of another message."""
-    whole = json.dumps([message.message_id, [as_data(part) for part in message.parts], *others], sort_keys=True)
+    whole = json.dumps([message.message_id, [as_data(part) for part in message.parts]], sort_keys=True)
     return blake2b(whole.encode(), digest_size=16).hexdigest()

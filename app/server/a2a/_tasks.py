@@ -1,35 +1,40 @@
 """A run as an A2A task, made afresh from the store whenever it is asked for."""
 
-import asyncio
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing
 from dataclasses import asdict, dataclass
+from mimetypes import guess_type
+from pathlib import PurePosixPath
 from typing import Any
+from urllib.parse import quote
 
 from a2a import types
 from a2a.helpers import new_data_part
 from a2a.types import TaskState
 from a2a.utils.constants import TERMINAL_TASK_STATES
+from pydantic.alias_generators import to_camel
 
 from covey._json import to_json
 from covey._reading import unanswered
 from covey.agents.a2a._parts import parts_of, text_part
 from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunEnded, RunStarted, TextDelta, TextReset
+from covey.agents.core._file_names import RESULTS
 from covey.agents.core._questions import Question
+from covey.agents.core._stored_files import FileChanged
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import run_info
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._events import Event
-from covey.runtime._store_link import POLL
-from covey.server._access import Caller
-from covey.server._service import Service, key_of
+from covey.server._service import Service, key_of, may_answer
 from covey.server._views import run_view, set_aside_view
+from covey.server.a2a._call import Call
 from covey.server.a2a._messages import first_message_id, reply_ids
 
 Update = types.Task | types.TaskStatusUpdateEvent | types.TaskArtifactUpdateEvent
 
 ANSWER = "answer"
-"""The id of a task's one artifact: the reply that is being written, and in the end the run's output."""
+"""The id of a task's first artifact: the reply that is being written, and in the end the run's output."""
 _STATES = {
     "queued": TaskState.TASK_STATE_SUBMITTED,
     "completed": TaskState.TASK_STATE_COMPLETED,
@@ -87,13 +92,14 @@ class Reading:
 class TaskView:
     """One run, as one caller may see it."""
 
-    def __init__(self, service: Service, caller: Caller, run: Run[Any]) -> None:
-        self.run, self._manager, self._caller, self._key = run, service.manager, caller, key_of(run)
+    def __init__(self, service: Service, call: Call, run: Run[Any]) -> None:
+        self.run, self._key, self._service = run, key_of(run), service
+        self._caller, self._api = call.caller, call.api
         # Pieces of a typed output are not data yet, and may turn out to be invalid.
         self._has_drafts = all(member.output_type in (None, str) for member in service.team.blueprint.everyone)
 
     async def read(self) -> Reading:
-        manager, caller, draft = self._manager, self._caller, Draft()
+        manager, caller, draft = self._service.manager, self._caller, Draft()
         info = run_info(await manager.record(self._key))
         task = types.Task(id=info.id, context_id=info.conversation or info.id)
         task.status.timestamp.FromDatetime(info.updated)
@@ -104,55 +110,57 @@ class TaskView:
         view = run_view(snapshot, pending, caller, is_owned=False)
         if info.status == "queued" and not snapshot.ended:
             view["status"] = "queued"
-        question = min(pending, key=lambda each: each.kind != "input" and not caller.can_approve, default=None)
+        question = min(pending, key=lambda each: not may_answer(caller, each), default=None)
         for event in snapshot.events if self._has_drafts else ():
             draft.follow(event)
         reading = Reading(_described(task, view, question), snapshot.events[-1].seq, draft, question)
         task.history.extend(await self._history(task, snapshot))
         if (output := view["output"]) is not None:
-            task.artifacts.append(_artifact(text_part(output) if isinstance(output, str) else _data_part(output)))
+            task.artifacts.append(_answer(text_part(output) if isinstance(output, str) else _data_part(output)))
         elif draft.pieces and not reading.is_over:
-            task.artifacts.append(_artifact(text_part("".join(draft.pieces))))
+            task.artifacts.append(_answer(text_part("".join(draft.pieces))))
+        task.artifacts.extend(self._files(snapshot) if view["status"] == "completed" else ())
         return reading
 
     async def updates(self, reading: Reading, *, through_questions: bool) -> AsyncGenerator[Update, None]:
         """What happens after `reading`, until the task is over or, unless `through_questions`, asks one."""
-        task, draft, after, told = reading.task, reading.draft, reading.seq, _gist(reading.task.status)
-        while not (reading.is_over or (reading.has_stopped and not through_questions)):
-            # A run can wait for days, and `events` would read its whole journal each time.
-            while not await self._has_news(after):
-                await asyncio.sleep(POLL)
-            async for event in self.run.events(after):
-                after = event.seq
-                if isinstance(event, RunEnded):
-                    continue
-                if told[0] != TaskState.TASK_STATE_WORKING:
-                    working = types.TaskStatus(state=TaskState.TASK_STATE_WORKING)
-                    working.timestamp.FromMicroseconds(round(event.time * 1e6))
-                    told = _gist(working)
-                    yield types.TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=working)
-                if self._has_drafts and draft.follow(event):
-                    yield _piece(task, text_part(draft.pieces[-1] if draft.pieces else ""), len(draft.pieces) > 1)
-            reading = await self.read()
-            now = reading.task
-            if reading.is_over and now.artifacts:
-                (output,) = now.artifacts[0].parts
-                is_sent = bool(draft.pieces) and output.text == "".join(draft.pieces)
-                yield _piece(task, text_part("") if is_sent else output, is_sent, is_last=True)
-            if reading.has_stopped and told != (told := _gist(now.status)):
-                yield types.TaskStatusUpdateEvent(
-                    task_id=task.id, context_id=task.context_id, status=now.status, metadata=now.metadata
-                )
+        task, draft, told = reading.task, reading.draft, reading.task.status
+        if reading.has_stopped and not through_questions:
+            return
+        async with aclosing(self._service.events(self.run, reading.seq)) as events:
+            async for event in events:
+                if not isinstance(event, RunEnded):
+                    if told.state != TaskState.TASK_STATE_WORKING:
+                        told = types.TaskStatus(state=TaskState.TASK_STATE_WORKING)
+                        told.timestamp.FromMicroseconds(round(event.time * 1e6))
+                        yield types.TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=told)
+                    if self._has_drafts and draft.follow(event):
+                        piece = _answer(text_part(draft.pieces[-1] if draft.pieces else ""))
+                        yield _change(task, piece, append=len(draft.pieces) > 1, is_last=False)
+                elif (reading := await self.read()).seq == event.seq and reading.has_stopped:
+                    if reading.is_over or not through_questions:
+                        break
+                    told = reading.task.status
+                    yield _status_update(reading.task)
+            else:  # A run that is set aside has no end in its journal.
+                reading = await self.read()
+        for artifact in reading.task.artifacts if reading.is_over else ():
+            is_sent = artifact == _answer(text_part("".join(draft.pieces))) and bool(draft.pieces)
+            yield _change(task, _answer(text_part("")) if is_sent else artifact, append=is_sent, is_last=True)
+        yield _status_update(reading.task)
 
-    async def _has_news(self, after: int) -> bool:
-        """A run that is set aside ends in the index alone."""
-        if await self._manager.store.journal.read(self._key, after):
-            return True
-        return run_info(record := await self._manager.record(self._key)).set_aside or record.status == "running"
+    def _files(self, snapshot: RunSnapshot) -> Iterator[types.Artifact]:
+        """A link to each file that the run wrote, other than tools' results."""
+        latest = {event.name: event for event in snapshot.events if isinstance(event, FileChanged)}
+        for name in sorted(name for name, change in latest.items() if not (change.deleted or name.startswith(RESULTS))):
+            url = f"{self._api}/runs/{quote(self.run.id, safe='')}/files/{quote(name)}"
+            kind = guess_type(f"file{PurePosixPath(name).suffix}")[0] or "application/octet-stream"
+            part = types.Part(url=url, filename=name, media_type=kind)
+            yield types.Artifact(artifact_id=f"file:{name}", name=name, parts=[part])
 
     async def _history(self, task: types.Task, snapshot: RunSnapshot) -> list[types.Message]:
         """The first message, and each question with its answer."""
-        ids = await reply_ids(self._manager.store, self._key) if snapshot.asked else {}
+        ids = await reply_ids(self._service.manager.store, self._key) if snapshot.asked else {}
         history = []
         for event in snapshot.events:
             if isinstance(event, RunStarted):
@@ -169,7 +177,8 @@ class TaskView:
 
 def _described(task: types.Task, view: dict[str, Any], question: Question | None) -> types.Task:
     task.status.state = state_of(view["status"], question is not None)
-    task.metadata.update({f"covey.{field}": _plain(view[field]) for field in ("status", "error", "usage", "pending")})
+    shown = view | {"usage": {to_camel(name): amount for name, amount in view["usage"].items()}}
+    task.metadata.update({f"covey.{field}": _plain(shown[field]) for field in ("status", "error", "usage", "pending")})
     if error := view["error"]:
         reason = _message(task, f"{task.id}-{error['code']}", types.Role.ROLE_AGENT, parts_of(error["message"]))
         task.status.message.CopyFrom(reason)
@@ -189,18 +198,20 @@ def _message(task: types.Task, id: str, role: types.Role, parts: list[types.Part
     return types.Message(message_id=id, task_id=task.id, context_id=task.context_id, role=role, parts=parts)
 
 
-def _artifact(part: types.Part) -> types.Artifact:
+def _answer(part: types.Part) -> types.Artifact:
     return types.Artifact(artifact_id=ANSWER, name=ANSWER, parts=[part])
 
 
-def _piece(task: types.Task, part: types.Part, append: bool, *, is_last: bool = False) -> Update:
+def _change(task: types.Task, artifact: types.Artifact, *, append: bool, is_last: bool) -> Update:
     return types.TaskArtifactUpdateEvent(
-        task_id=task.id, context_id=task.context_id, artifact=_artifact(part), append=append, last_chunk=is_last
+        task_id=task.id, context_id=task.context_id, artifact=artifact, append=append, last_chunk=is_last
     )
 
 
-def _gist(status: types.TaskStatus) -> tuple[int, str]:
-    return status.state, status.message.message_id
+def _status_update(task: types.Task) -> Update:
+    return types.TaskStatusUpdateEvent(
+        task_id=task.id, context_id=task.context_id, status=task.status, metadata=task.metadata
+    )
 
 
 def _data_part(value: Any) -> types.Part:
