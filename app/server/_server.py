@@ -24,6 +24,7 @@ from covey.server._runs import RunRoutes
 from covey.server._service import Limits, Service
 from covey.server._site import Site
 from covey.server._voice import VoiceRoutes
+from covey.server.a2a._routes import A2ARoutes
 
 HEALTH_SECONDS = 2
 
@@ -63,7 +64,9 @@ class Server(Site):
         if voice is not None:
             gated += VoiceRoutes(service, voice).routes()
         gate = Gate(token, identify, hosts, origins)
-        super().__init__(runtime, gate, public=[Route("/health", self._health)], prefix="/v1", gated=gated)
+        a2a = A2ARoutes(service, gate, has_token=token is not None)
+        public = [Route("/health", self._health), *a2a.public_routes()]
+        super().__init__(runtime, gate, public=public, prefix="/v1", gated=[*gated, *a2a.routes()])
 
     async def _prepare(self) -> None:
         if self._voice:
