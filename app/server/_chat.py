@@ -15,7 +15,7 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from covey.agents.core._errors import RunInterrupted
-from covey.agents.core._events import Checkpoint, ChildStarted, Replied, RunEnded, TextDelta, TextReset, ToolStarted
+from covey.agents.core._events import Checkpoint, ChildStarted, Replied, RunEnded, ToolStarted
 from covey.agents.core._messages import Media, Message
 from covey.agents.core._values import to_text
 from covey.agents.runs._result import is_cut_short, usage_in
@@ -23,6 +23,7 @@ from covey.agents.runs._run import Run
 from covey.runtime._errors import CoveyError
 from covey.runtime._events import Event
 from covey.server._access import Caller, caller_of
+from covey.server._draft import Draft, writes_text
 from covey.server._http import Refused, read_body, read_media, refusal_for, reply
 from covey.server._service import Service, run_id_for
 from covey.server._streams import frame, send_events, while_connected
@@ -167,11 +168,9 @@ class Completion:
 
     async def chunks(self, with_usage: bool) -> AsyncGenerator[str, None]:
         yield self._chunk({"role": "assistant", "content": ""})
-        # Pieces of a typed output are of no use, and the client could not be told if they turn out to be invalid.
-        typed = any(member.output_type not in (None, str) for member in self._team.blueprint.everyone)
-        writer = Writer()
+        writer, is_text = Writer(), writes_text(self._team)
         async for event in self._follow():
-            if not typed and (text := writer.follow(event)):
+            if is_text and (text := writer.follow(event)):
                 yield self._chunk({"content": text})
         ended = self._ended
         if error := error_view(ended, self._caller):
@@ -213,26 +212,21 @@ class Writer:
     """Joins the replies of a run into one text that only grows, with an empty line between them."""
 
     def __init__(self) -> None:
-        self._path: str | None = None
-        self._pieces: list[str] = []
+        self._draft = Draft()
 
     def follow(self, event: Event) -> str:
-        if isinstance(event, TextDelta) and event.for_user:
-            return self._write(event.path, event.text)
-        if isinstance(event, TextReset) and event.path == self._path:
-            return self._write("reset", STARTS_AGAIN)
-        return ""
+        has_written = self._draft.path is not None
+        if not self._draft.follow(event):
+            return ""
+        if not self._draft.pieces:
+            return f"\n\n{STARTS_AGAIN}"
+        return ("\n\n" if has_written and len(self._draft.pieces) == 1 else "") + self._draft.pieces[-1]
 
     def finish(self, answer: str) -> str:
         """The answer, unless it is the reply that was written last."""
-        return "" if not answer or answer == "".join(self._pieces) else self._write("end", answer)
-
-    def _write(self, path: str, text: str) -> str:
-        gap = "" if self._path in (None, path) else "\n\n"
-        if path != self._path:
-            self._path, self._pieces = path, []
-        self._pieces.append(text)
-        return gap + text
+        if answer in ("", self._draft.text):
+            return ""
+        return answer if self._draft.path is None else f"\n\n{answer}"
 
 
 def _may_have_acted(events: list[Event]) -> bool:

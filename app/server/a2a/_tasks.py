@@ -18,14 +18,14 @@ from pydantic.alias_generators import to_camel
 from covey._json import to_json
 from covey._reading import unanswered
 from covey.agents.a2a._parts import parts_of, text_part
-from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunEnded, RunStarted, TextDelta, TextReset
+from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunEnded, RunStarted
 from covey.agents.core._file_names import RESULTS
 from covey.agents.core._questions import Question
 from covey.agents.core._stored_files import FileChanged
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import run_info
 from covey.agents.runs._snapshot import RunSnapshot
-from covey.runtime._events import Event
+from covey.server._draft import Draft, writes_text
 from covey.server._service import Service, key_of, may_answer
 from covey.server._views import run_view, set_aside_view
 from covey.server.a2a._call import Call
@@ -49,26 +49,6 @@ def state_of(status: str, has_questions: bool) -> TaskState:
     if status == "waiting" and has_questions:
         return TaskState.TASK_STATE_INPUT_REQUIRED
     return _STATES.get(status, TaskState.TASK_STATE_WORKING)
-
-
-class Draft:
-    """The latest reply that is meant for the user, as far as it has been written."""
-
-    def __init__(self) -> None:
-        self.path: str | None = None
-        self.pieces: list[str] = []
-
-    def follow(self, event: Event) -> bool:
-        """Whether the event changed it."""
-        if isinstance(event, TextDelta) and event.for_user:
-            if event.path != self.path:
-                self.path, self.pieces = event.path, []
-            self.pieces.append(event.text)
-        elif isinstance(event, TextReset) and event.path == self.path:
-            self.pieces = []
-        else:
-            return False
-        return True
 
 
 @dataclass(slots=True)
@@ -95,8 +75,7 @@ class TaskView:
     def __init__(self, service: Service, call: Call, run: Run[Any]) -> None:
         self.run, self._key, self._service = run, key_of(run), service
         self._caller, self._api = call.caller, call.api
-        # Pieces of a typed output are not data yet, and may turn out to be invalid.
-        self._has_drafts = all(member.output_type in (None, str) for member in service.team.blueprint.everyone)
+        self._has_drafts = writes_text(service.team)
 
     async def read(self) -> Reading:
         manager, caller, draft = self._service.manager, self._caller, Draft()
@@ -118,7 +97,7 @@ class TaskView:
         if (output := view["output"]) is not None:
             task.artifacts.append(_answer(text_part(output) if isinstance(output, str) else _data_part(output)))
         elif draft.pieces and not reading.is_over:
-            task.artifacts.append(_answer(text_part("".join(draft.pieces))))
+            task.artifacts.append(_answer(text_part(draft.text)))
         task.artifacts.extend(self._files(snapshot) if view["status"] == "completed" else ())
         return reading
 
@@ -145,7 +124,7 @@ class TaskView:
             else:  # A run that is set aside has no end in its journal.
                 reading = await self.read()
         for artifact in reading.task.artifacts if reading.is_over else ():
-            is_sent = artifact == _answer(text_part("".join(draft.pieces))) and bool(draft.pieces)
+            is_sent = artifact == _answer(text_part(draft.text)) and bool(draft.pieces)
             yield _change(task, _answer(text_part("")) if is_sent else artifact, append=is_sent, is_last=True)
         yield _status_update(reading.task)
 

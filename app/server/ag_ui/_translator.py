@@ -30,6 +30,7 @@ from covey.runtime._events import Event, StepFailed, StepFinished
 from covey.runtime._run_record import tag
 from covey.runtime.runs._path import AGAIN, StepPath
 from covey.server._access import Caller
+from covey.server._draft import Draft
 from covey.server._views import event_view
 from covey.server.ag_ui._interrupts import InterruptId, interrupt_for
 from covey.server.ag_ui._messages import Events, Messages
@@ -47,8 +48,7 @@ class Translator:
         self._resets: Counter[StepPath] = Counter()
         self._asked_at: dict[str, StepPath] = {}
         self._context: Any = None
-        self._last_reply: tuple[str, str] = ("", "")
-        """The id and the text of the latest message that is meant for the user."""
+        self._draft = Draft()
 
     def skip(self, event: Event) -> None:
         """Take in an event that the client was told in an earlier request."""
@@ -66,6 +66,7 @@ class Translator:
 
     def _translate(self, event: Event) -> Events:
         path, view = StepPath.parse(event.path), event_view(event, self._caller)
+        self._draft.follow(event)
         if isinstance(event, StepFinished | StepFailed):
             yield from self._messages.end(*self._reply_ids(path))
         if isinstance(event, TurnStarted):
@@ -86,7 +87,7 @@ class Translator:
         """What is left to tell of a run that has ended for good."""
         yield from self._messages.end_all()
         yield from self._subagents.finish_below(StepPath(), "The run was stopped." if ended.error else None)
-        if isinstance(ended.output, str) and ended.output not in ("", self._last_reply[1]):
+        if isinstance(ended.output, str) and ended.output not in ("", self._draft.text):
             yield from self._messages.add_text(id := self._id_of("output"), ended.output, ended.agent, None)
             yield from self._messages.end(id)
 
@@ -114,7 +115,6 @@ class Translator:
             case TextReset():
                 yield from self._messages.take_back(*self._reply_ids(path))
                 self._resets[path] += 1
-                self._last_reply = "", ""
             case QuestionAsked(question=question):
                 self._asked_at[question.id] = path
                 if question.tool:
@@ -143,8 +143,6 @@ class Translator:
         yield from self._messages.add_text(
             id, delta.text, delta.agent, None if delta.for_user else self._subagents.around(path)
         )
-        if delta.for_user:
-            self._last_reply = id, (self._last_reply[1] if self._last_reply[0] == id else "") + delta.text
 
     def _call(self, path: StepPath, tool: str, arguments: dict[str, Any]) -> Events:
         if path not in self._calls:
