@@ -10,7 +10,7 @@ from typing import Any
 import httpx2
 from a2a import types
 from a2a.client import Client
-from a2a.utils.errors import A2AError, TaskNotFoundError
+from a2a.utils.errors import A2AError, ContentTypeNotSupportedError, InvalidParamsError, TaskNotFoundError
 from google.protobuf.json_format import ParseError
 
 from covey.agents.a2a._peer import BRIEF_SECONDS, LARGEST_RESPONSE, TASKS, Peer
@@ -30,9 +30,16 @@ from covey.runtime.runs._accounts import Claim
 from covey.runtime.runs._steps import Attempt, step
 
 TOOL = "a2a"
+REFUSED = "That answer was refused."
+UNUSED = "unused"
+"""The key of the note that an answer came too late, because the task had been given another."""
 LONGEST_ANSWER = 1_000_000
 _LONGEST_PAUSE = 2.0
 _PASSING = (408, 429, 502, 503, 504)
+
+
+class _AnswerRefused(Exception):
+    """The agent did not take an answer, and is still asking."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +106,9 @@ class Exchange:
         except TaskNotFoundError:
             await self._note("closed", is_open=False)
             return "failed", "It no longer has the task.", ()
+        except _AnswerRefused as refusal:
+            task.answered = ""
+            return "input_required", f"{REFUSED} {refusal!s:.1000}\n{task.remark}".strip(), ()
         except (A2AError, ParseError, ValueError, httpx2.InvalidURL) as error:
             raise RunFailed(f'The call to "{name}" at {self._peer.url} failed: {error!s:.1000}') from None
         state, text = task.state, task.remark
@@ -156,11 +166,20 @@ class Exchange:
         if task.id:  # An earlier attempt may have delivered this answer, or somebody else another.
             task.replace(await client.get_task(types.GetTaskRequest(id=task.id)))
             if not task.is_interrupted or task.mark != task.answered or self._message.message_id in task.received:
+                if self._message.message_id not in task.received and not self._turn.run.steps.failures(self._path):
+                    await self._turn.note(f"{self._key}/{UNUSED}", "a2a.unused_answer", lambda: task.id)
                 return
-            task.status = types.TaskStatus()
+            asking, task.status = task.status, types.TaskStatus()
         else:
+            asking = None
             self._safe_to_stop.clear()
-        await self._read(client.send_message(types.SendMessageRequest(message=self._message)), until_it_closes=True)
+        try:
+            await self._read(client.send_message(types.SendMessageRequest(message=self._message)), until_it_closes=True)
+        except A2AError as error:
+            if asking is None or not _is_about_the_message(error):
+                raise
+            task.status = asking
+            raise _AnswerRefused(error) from None
         if not (task.id or task.is_over):
             raise RunFailed(f'"{self._peer.name}" answered with neither a task nor a message.')
 
@@ -215,6 +234,12 @@ class Exchange:
         task, turn = self._task, self._turn
         note = {"url": self._peer.url, "task_id": task.id, "context_id": task.context_id, "run": turn.run.uid}
         await turn.note(f"{self._key}/{key}", TASKS, lambda: note | {"is_open": is_open})
+
+
+def _is_about_the_message(error: A2AError) -> bool:
+    cause = error.__cause__
+    is_forbidden = isinstance(cause, httpx2.HTTPStatusError) and cause.response.status_code == 403
+    return is_forbidden or isinstance(error, InvalidParamsError | ContentTypeNotSupportedError)
 
 
 def _may_pass(error: A2AError) -> bool:

@@ -7,10 +7,11 @@ from a2a import types
 from a2a.helpers import new_data_part
 from pydantic import ValidationError
 
-from covey.agents.a2a._exchange import Exchange, Outcome
+from covey.agents.a2a._exchange import REFUSED, UNUSED, Exchange, Outcome
 from covey.agents.a2a._parts import parts_of
 from covey.agents.a2a._peer import Peer
 from covey.agents.calls._history import as_line
+from covey.agents.core._events import Noted
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question, write_answer
 from covey.agents.core._values import adapter_for
@@ -28,14 +29,16 @@ _FAILURES = {
 
 async def take_turn(turn: Turn, peer: Peer, timeout: float | None, untrusted: bool) -> str:
     message, asked = _opening(turn.history, peer), None
-    numbers = count()
+    numbers, warning = count(), ""
     while True:
         number = next(numbers)
         outcome, said = await Exchange(turn, f"{number}/a2a", peer, message, asked).run(timeout, untrusted)
+        if turn.recorded(f"{number}/a2a/{UNUSED}", Noted):
+            warning = f'[An answer given here was not used: "{peer.name}" had been given another first.]\n'
         if outcome.state == "completed":
             context = {_CONTEXT: {"url": peer.url, "context_id": outcome.context_id}}
-            turn.say(Message("assistant", said.text, peer.name, opaque=context, untrusted=untrusted))
-            return said.text
+            turn.say(Message("assistant", warning + said.text, peer.name, opaque=context, untrusted=untrusted))
+            return warning + said.text
         if outcome.state == "input_required":
             message, asked = await _answer(turn, f"{number}/input", outcome, said.text), outcome
         elif outcome.failures < turn.run.failures:  # The run failed for it, and has been resumed to try again.
@@ -68,6 +71,7 @@ async def _answer(turn: Turn, key: str, outcome: Outcome, prompt: str) -> types.
     except ValidationError:
         parts = parts_of(str(await turn.ask(key, "input", prompt)))
     else:
-        answer = await turn.ask(key, question.kind, question.prompt, tool=question.tool, arguments=question.arguments)
+        shown = prompt if prompt.startswith(REFUSED) else question.prompt
+        answer = await turn.ask(key, question.kind, shown, tool=question.tool, arguments=question.arguments)
         parts = [new_data_part(write_answer(answer) | {"question_id": question.id})]
     return types.Message(role=types.Role.ROLE_USER, task_id=outcome.task_id, context_id=outcome.context_id, parts=parts)

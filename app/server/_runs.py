@@ -19,7 +19,7 @@ from covey.agents.runs._run import Run
 from covey.agents.runs._runs import Runs, run_info
 from covey.agents.runs._signals import NOTE
 from covey.runtime._errors import CoveyError
-from covey.runtime._labels import checked_labels
+from covey.runtime._labels import FROM_CONVERSATION, checked_labels
 from covey.runtime._names import LONGEST_ID
 from covey.server._access import Caller, caller_of
 from covey.server._answers import Answering, Feedback, Saying, Signalling, read_feedback
@@ -96,6 +96,8 @@ class RunRoutes:
 
     async def start(self, request: Request) -> ASGIApp:
         service, caller, body = self._service, caller_of(request), await read_body(request, Starting, self._most)
+        if FROM_CONVERSATION in (body.labels or ()):
+            raise Refused(400, "invalid_request", f'The label "{FROM_CONVERSATION}" is Covey\'s own.')
         if body.context is not None and not caller.trusted:
             raise Refused(403, "forbidden", "Only a trusted caller may send a context.")
 
@@ -191,7 +193,11 @@ class RunRoutes:
         return reply(await body.keep(self._service.runtime.store, key_of(run), caller_of(request).name), 201)
 
     async def feedback(self, request: Request) -> Response:
-        return reply({"feedback": await read_feedback(self._service.runtime.store, key_of(await self._find(request)))})
+        """A customer is not shown what staff have said of their run."""
+        caller, run = caller_of(request), await self._find(request)
+        feedback = await read_feedback(self._service.runtime.store, key_of(run))
+        is_customer = caller.labels and not caller.trusted
+        return reply({"feedback": [each for each in feedback if not is_customer or each["by"] == caller.name]})
 
     async def _find(self, connection: HTTPConnection) -> Run[Any]:
         return await self._service.find(caller_of(connection), connection.path_params["id"])

@@ -17,9 +17,9 @@ from covey.agents.runs._manager import RunManager
 from covey.agents.runs._options import RunOptions, check_options
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import RunInfo, Runs
-from covey.runtime._errors import DefinitionError, UnknownQuestion
+from covey.runtime._errors import DefinitionError, RunConflict, UnknownQuestion
 from covey.runtime._events import Event
-from covey.runtime._labels import MOST_LABELS, has_own_labels
+from covey.runtime._labels import MOST_LABELS, has_own_labels, tags_for
 from covey.runtime._run_record import OPEN, RunKey, tag
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import unknown_run
@@ -70,6 +70,9 @@ class Service:
         """A run that goes on whatever becomes of the request. `overrides` is as in `RunStarted`."""
         with self._admitting(caller):
             check_options(options := self._as(caller, options))
+            if (conversation := options.get("conversation")) is not None and not caller.labels:
+                owners = await self._owners_labels(caller, conversation)
+                options["labels"] = _labels(caller, owners | dict(options.get("labels") or {}))
             return await begin(
                 self.team, task, self.runtime, options, streaming=True, confined_to=caller.labels, overrides=overrides
             )
@@ -99,6 +102,14 @@ class Service:
             if len(found) >= limit or len(page) < limit:
                 return found[:limit]
             filters["before"] = page[-1].created
+
+    async def _owners_labels(self, caller: Caller, conversation: str) -> dict[str, str]:
+        """What staff say in a customer's conversation is the customer's too, to read and to have erased."""
+        owner = (await self.manager.conversation_called(caller.scope, conversation).state()).get("owner")
+        tags = [*owner, *tags_for(conversation, {})] if owner else []
+        runs = await self.manager.store.index.find(scope=caller.scope, tags=tags, limit=1) if owner else []
+        labels: dict[str, str] = runs[0].summary["labels"] if runs else {}
+        return {name: value for name, value in labels.items() if tags_for(None, {name: value})[0] in tags}
 
     async def _is_own(self, caller: Caller, run: RunInfo) -> bool:
         record = await self.manager.store.index.get(RunKey(run.scope, run.id))
@@ -133,7 +144,13 @@ class Service:
         if asked is None:  # Ids can be foreseen, and it might be asked between this check and the answer.
             raise UnknownQuestion(f'Run "{run.id}" has no question "{question_id}". See its "pending".')
         check_may_answer(caller, asked.question)
-        await give_answer(run, question_id, answer, caller.name)
+        try:
+            await give_answer(run, question_id, answer, caller.name)
+        except RunConflict:
+            if caller.trusted:
+                raise
+            # The error's own text says who answered, and how.
+            raise RunConflict(f'Question "{question_id}" was already answered, or has been withdrawn.') from None
 
     async def resume(self, caller: Caller, run: Run[Any]) -> None:
         """Go on with a run that is failed or exhausted. It takes up room as a new one does."""

@@ -30,6 +30,7 @@ from covey import (
     Guards,
     Pipeline,
     Progress,
+    Reject,
     Runs,
     Runtime,
     Swarm,
@@ -39,7 +40,7 @@ from covey import (
     workflow,
 )
 from covey.otel import instrument
-from covey.server import Server
+from covey.server import Caller, Server
 from covey.testing import ScriptedModel, ToolCall
 from support.a2a import Plain, answer, plain_agent, request, url_of
 from support.serving import TOKEN, Held, environment, served, support
@@ -456,3 +457,27 @@ async def test_a_team_and_a_plain_agent_hand_work_to_each_other_in_one_trace():
         "invoke_workflow support",
         "invoke_agent triage",
     ]
+
+
+@pytest.mark.parametrize("can_approve, edit", [(True, {"amount": "lots"}), (False, None)])
+async def test_an_answer_that_the_agent_refuses_is_asked_for_again(can_approve, edit):
+    server = Server(support, Runtime(), identify=lambda _: Caller("s", can_approve=can_approve))
+    async with served(server) as http, Runtime() as runtime:
+        far = A2AAgent("far", str(http.base_url))
+        [first] = (await far.run("refund", runtime=runtime, run_id="r")).pending
+        [again] = (await far.resume("r", runtime=runtime, answers={first.id: Approve(edit)})).pending
+        assert again.kind == "approval" and "refused" in again.prompt and again.arguments == first.arguments
+        can_approve = True
+        result = await far.resume("r", runtime=runtime, answers={again.id: Approve({"amount": 25})})
+    assert result.output.endswith("Refunded 25 on A-1.")
+
+
+async def test_an_answer_that_comes_after_the_agents_own_staff_have_answered_is_reported():
+    async with served(Server(support, Runtime())) as http, Runtime() as runtime:
+        far = A2AAgent("far", str(http.base_url))
+        [here] = (await far.run("refund", runtime=runtime, run_id="r")).pending
+        [run] = (await http.get("/v1/runs")).json()["runs"]
+        [there] = (await http.get(f"/v1/runs/{run['id']}")).json()["pending"]
+        await http.post(f"/v1/runs/{run['id']}/answers", json={"question_id": there["id"], "action": "approve"})
+        result = await far.resume("r", runtime=runtime, answers={here.id: Reject("No.")})
+    assert result.output.startswith("[An answer given here was not used") and "Refunded 40" in result.output

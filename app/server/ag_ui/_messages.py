@@ -17,6 +17,12 @@ class Messages:
     def __contains__(self, id: str) -> bool:
         return id in self._all
 
+    def add_task(self, id: str, text: str) -> Events:
+        self._all[id] = ui.UserMessage(id=id, content=text)
+        yield ui.TextMessageStartEvent(message_id=id, role="user")
+        yield ui.TextMessageContentEvent(message_id=id, delta=text or "(an attachment)")
+        yield ui.TextMessageEndEvent(message_id=id)
+
     def add_text(self, id: str, text: str, agent: str, subagent: str | None) -> Events:
         if id not in self._open:
             self._all[id] = self._open[id] = ui.AssistantMessage(id=id, name=agent, subagent_run_id=subagent)
@@ -47,8 +53,12 @@ class Messages:
 
     def take_back(self, *ids: str) -> Events:
         yield from self.end(*ids)
-        if [id for id in ids if self._all.pop(id, None)]:
-            yield ui.MessagesSnapshotEvent(messages=list(self._all.values()))
+        if gone := [message for id in ids if (message := self._all.pop(id, None))]:
+            kept = list(self._all.values())
+            # A client keeps all its reasoning unless the snapshot has some, so one is emptied instead.
+            if not any(isinstance(each, ui.ReasoningMessage) for each in kept):
+                kept += [each.model_copy(update={"content": ""}) for each in gone if each.role == "reasoning"][:1]
+            yield ui.MessagesSnapshotEvent(messages=kept)
 
     def add_call(self, id: str, tool: str, arguments: str, subagent: str | None) -> Events:
         """A client gives a call that has no parent a message of its own, with the call's id."""

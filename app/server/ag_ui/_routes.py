@@ -27,9 +27,10 @@ from covey.server._http import Refused, read_body, refusal_for
 from covey.server._service import Service, check_may_answer, key_of, may_answer, run_id_for
 from covey.server._streams import frame, send_events
 from covey.server._views import error_view
-from covey.server.ag_ui._input import context_in, history_in, task_in
+from covey.server.ag_ui._input import history_in, task_in, unsent, written_last
 from covey.server.ag_ui._interrupts import InterruptId, answer_in, unknown_interrupt
 from covey.server.ag_ui._messages import Events
+from covey.server.ag_ui._state import context_in
 from covey.server.ag_ui._translator import Translator
 
 MOST_MESSAGES = 10_000
@@ -64,8 +65,7 @@ class _Exchange:
 
     def __init__(self, service: Service, caller: Caller, body: ui.RunAgentInput, conversation: Conversation) -> None:
         self._service, self._caller, self._body, self._conversation = service, caller, body, conversation
-        last = body.messages[-1] if body.messages and not body.resume else None
-        self._said = last if isinstance(last, ui.UserMessage) else None
+        self._has_task = not body.resume and bool(written_last(body))
         self._ids: dict[str, Any] = {"thread_id": body.thread_id, "run_id": body.run_id}
 
     @asynccontextmanager
@@ -73,12 +73,14 @@ class _Exchange:
         """The run that the user's message starts. There is none if the thread has an interrupt to settle first."""
         service, caller, body, conversation = self._service, self._caller, self._body, self._conversation
         run_id = run_id_for(caller, "ag-ui", body.thread_id, body.run_id)
-        is_repeat = await service.manager.store.index.get(RunKey(caller.scope, run_id)) is not None
-        if self._said is None or (not is_repeat and await self._is_interrupted()):
+        if self._has_task and await service.manager.store.index.get(RunKey(caller.scope, run_id)):
+            yield await service.find(caller, run_id)  # The request has been sent before.
+            return
+        if not self._has_task or await self._is_interrupted():
             yield None
             return
-        task, history = task_in(self._said), await history_in(body, conversation, caller)
-        context, changed = await context_in(body, conversation, caller)
+        task, history = task_in(await unsent(body, service, caller)), await history_in(body, conversation, caller)
+        context, changed = await context_in(body, conversation, service, caller)
         async with service.stream(
             caller,
             task,
@@ -106,7 +108,7 @@ class _Exchange:
         """The run to follow for a request that starts none, and the `seq` up to which the client knows it."""
         if self._body.resume:
             return await self._resume(self._body.resume)
-        if self._said:
+        if self._has_task:
             fix = "Resume it, or send a request with no new message to be given it again."
             raise Refused(409, "interrupt_pending", f"This thread has an interrupt. {fix}")
         if run := await self._active_run():

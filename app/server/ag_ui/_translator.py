@@ -27,11 +27,11 @@ from covey.agents.core._events import (
 from covey.agents.core._failures import TurnFailed
 from covey.agents.core._questions import Question
 from covey.runtime._events import Event, StepFailed, StepFinished
-from covey.runtime._run_record import tag
 from covey.runtime.runs._path import AGAIN, StepPath
 from covey.server._access import Caller
 from covey.server._draft import Draft
 from covey.server._views import event_view
+from covey.server.ag_ui._ids import clients_id, id_in_run, run_of
 from covey.server.ag_ui._interrupts import InterruptId, interrupt_for
 from covey.server.ag_ui._messages import Events, Messages
 from covey.server.ag_ui._subagents import Subagents
@@ -42,13 +42,20 @@ class Translator:
 
     def __init__(self, caller: Caller, known: Sequence[ui.Message]) -> None:
         """`known` are the messages that the client has."""
-        self._caller, self._known, self._uid, self._has_skipped = caller, known, "", False
+        self._caller, self._known, self._run_id, self._has_skipped = caller, known, "", False
         self._messages, self._subagents = Messages(known), Subagents(self._id_of, lambda path: path in self._calls)
         self._calls: set[StepPath] = set()
         self._resets: Counter[StepPath] = Counter()
         self._asked_at: dict[str, StepPath] = {}
         self._context: Any = None
         self._draft = Draft()
+
+    @property
+    def state(self) -> Any:
+        return shown_context(self._context)
+
+    def has_sent(self, message_id: str) -> bool:
+        return message_id in self._messages
 
     def skip(self, event: Event) -> None:
         """Take in an event that the client was told in an earlier request."""
@@ -76,9 +83,7 @@ class Translator:
         elif isinstance(event, BackgroundEnded):
             yield from self._subagents.finish_below(path.parent)
         elif isinstance(event, RunStarted):
-            self._uid, self._context = event.uid, event.context
-            # A client that follows a run again may have some of it already.
-            yield from self._messages.take_back(*(each.id for each in self._known if each.id.startswith(self._uid)))
+            yield from self._begin(event)
         elif view is not None:
             yield from self._subagents.announce(path)
             yield from self._shown(event, path, view)
@@ -103,6 +108,13 @@ class Translator:
     def suspend(self, interrupts: list[ui.Interrupt]) -> Events:
         yield from self._messages.end_all()
         yield from self._subagents.suspend(interrupts)
+
+    def _begin(self, started: RunStarted) -> Events:
+        """A client that follows a run may have some of it already, or may lack even its task."""
+        self._run_id, self._context = started.run_id, started.context
+        yield from self._messages.take_back(*(each.id for each in self._known if run_of(each.id) == started.run_id))
+        if not any(each.id == clients_id(started.task) for each in self._known):
+            yield from self._messages.add_task(self._id_of("task"), started.task.text)
 
     def _shown(self, event: Event, path: StepPath, view: dict[str, Any]) -> Events:
         match event:
@@ -152,7 +164,7 @@ class Translator:
 
     def _whole_state(self) -> Events:
         if self._caller.trusted and self._context is not None:
-            yield ui.StateSnapshotEvent(snapshot=shown_context(self._context))
+            yield ui.StateSnapshotEvent(snapshot=self.state)
 
     def _state_change(self, update: ContextUpdated) -> Events:
         self._context = apply_update(self._context, update)
@@ -167,7 +179,7 @@ class Translator:
         return f"{id}-reasoning", id
 
     def _id_of(self, path: object) -> str:
-        return f"{self._uid}-{tag(str(path))[:12]}"
+        return id_in_run(self._run_id, path)
 
 
 def _call_asked_about(question: StepPath) -> StepPath:

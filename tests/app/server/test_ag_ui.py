@@ -13,6 +13,7 @@ from covey import (
     Approve,
     Budget,
     Context,
+    Guards,
     ModelError,
     Parallel,
     Runs,
@@ -25,7 +26,7 @@ from covey import (
 from covey.server import Caller, Server
 from covey.testing import Reply, ScriptedModel, ToolCall
 from support.node import node_client
-from support.serving import Held, command, finished, served, support
+from support.serving import Held, command, events_in, finished, served, support
 
 
 def customer(**rights):
@@ -185,7 +186,8 @@ async def test_a_client_that_has_lost_an_interrupt_is_given_it_again():
     async with thread(support) as (run, http):
         first = await run(say="refund me")
         async with thread_at(http.base_url) as reloaded:
-            assert (await reloaded()).interrupts == first.interrupts
+            followed = await reloaded()
+            assert (followed.interrupts, texts(followed, "user")) == (first.interrupts, ["refund me"])
         async with thread_at(http.base_url) as reloaded:
             assert (await reloaded(say="hello?")).events[-1]["code"] == "interrupt_pending"
         assert len((await http.get("/v1/runs")).json()["runs"]) == 1
@@ -226,6 +228,7 @@ async def test_an_untrusted_caller_sees_no_arguments_results_reasoning_drafts_or
         assert "403" in (await run(say="go", state={"admin": True})).error
     async with thread(team) as (run, _):
         trusted = await run(say="go")
+        assert (await run()).messages == trusted.messages
     assert "SECRET" not in json.dumps(untrusted.events) and calls(untrusted) == [("look_up", {})]
     assert [(each["name"], each["value"]) for each in of_type(untrusted, "CUSTOM")] == [("looked", {"at": 1})]
     assert (texts(trusted, "reasoning"), texts(trusted, "tool")) == (["SECRET idea"], ["SECRET result"])
@@ -247,6 +250,37 @@ async def test_state_goes_both_ways_in_every_run_of_a_thread():
         assert (await run(say="2", state={"coupon": None})).state == {"items": ["jam", "tea", "tea"], "coupon": None}
         assert (await run(say="3", state={"items": []})).state == {"items": ["tea"], "coupon": None}
         assert "400" in (await run(say="4", state={"items": 7})).error
+
+
+async def test_a_client_with_old_state_undoes_nothing_and_a_clash_is_refused():
+    async def add(ctx: Context[dict]) -> str:
+        """Add one."""
+        await ctx.update(lambda state: state.update(count=state.get("count", 0) + 1))
+        return "added"
+
+    agent = Agent("a", model=calling(ToolCall("add")), tools=[add], context_type=dict)
+    async with thread(agent) as (run, http), thread_at(http.base_url) as other:
+        await run(say="1")
+        assert (await other(say="2", state={"count": 0})).state == {"count": 2}  # It has seen nothing yet.
+        assert (await run(say="3", state={"count": 1, "note": "mine"})).state == {"count": 3, "note": "mine"}
+        assert "409" in (await other(say="4", state={"count": 50})).error
+
+
+async def test_messages_written_together_are_one_task_and_one_that_was_refused_is_not_sent_again():
+    guards = Guards(input=[lambda ctx, text: "bad" not in text])
+    agent = Agent(
+        "a", model=ScriptedModel(lambda request: repr([each.text for each in request.messages])), guards=guards
+    )
+    async with served(Server(agent, Runtime())) as http:
+
+        async def send(*said):
+            messages = [{"id": text, "role": "user", "content": text} for text in said]
+            reply = await http.post("/v1/ag-ui", json={"threadId": "t", "runId": said[-1], "messages": messages})
+            return events_in(reply.text)[-1]
+
+        assert (await send("bad", "one"))["code"] == "blocked"
+        assert (await send("bad", "one", "two", "three"))["result"] == repr(["two\nthree"])
+        assert (await send("bad", "one", "two", "three"))["result"] == repr(["two\nthree"])  # the same request
 
 
 async def test_members_are_subagents_and_one_used_as_a_tool_names_its_call():

@@ -192,3 +192,23 @@ async def test_a_failed_run_is_resumed_without_repeating_its_tool():
         assert (await http.post("/v1/runs/r/resume", headers=ANN)).status_code == 202
         assert ((await finished(http, "r", headers=ANN))["output"], paid) == ("Done.", [1])
         assert (await http.post("/v1/runs/r/resume", headers=ANN)).status_code == 409
+
+
+async def test_what_staff_say_in_a_customers_conversation_is_the_customers_too(store_url):
+    async with shop(store=store_url) as http:
+        await http.start(ANN, "hi", conversation="c")
+        assert (await http.start(STAFF, "Staff here", conversation="c")).json()["labels"] == {"customer": "ann"}
+        assert ("user", "Staff here") in await said(http, ANN, "c")
+
+
+async def test_a_customer_learns_neither_who_answered_nor_what_staff_think():
+    agent = Agent("a", model=ScriptedModel([ToolCall("ask_user", {"question": "Which?"}), "OK"]), tools=[ask_user])
+    async with shop(agent) as http:
+        [question] = (await http.start(ANN, "go", run_id="r")).json()["pending"]
+        for who in (STAFF, ANN):
+            answer = {"question_id": question["id"], "action": "reply", "text": who["x-user"]}
+            late = await http.post("/v1/runs/r/answers", json=answer, headers=who)
+            await http.post("/v1/runs/r/feedback", json={"comment": who["x-user"]}, headers=who)
+        assert late.status_code == 409 and "staff" not in late.text
+        seen = [(await http.get("/v1/runs/r/feedback", headers=who)).json()["feedback"] for who in (ANN, STAFF)]
+    assert [[each["by"] for each in feedback] for feedback in seen] == [["ann"], ["staff", "ann"]]
