@@ -114,6 +114,8 @@ class Debate(Team[Verdict]):
         if not answer:
             answer, how = self._count(votes)
         dissent = {name: reasons[name] for name, vote in votes.items() if _plain(vote) != _plain(answer)}
+        # For readers of the journal: within another team, the verdict is nobody's stored output.
+        turn.settle("settled", {"answer": answer, "settled_by": how, "rounds": number, "votes": votes})
         turn.speak("verdict", Message("assistant", answer, self.name))
         return Verdict(answer, how, number, votes, dissent, errors)
 

@@ -47,7 +47,9 @@ class _Checked(Team[Any]):
         for index, check in enumerate(self._checks):
             if isinstance(check, Member):
                 judged = await ask_judge(turn, check, f"The answer of {draft.agent}:\n{draft.answer.text}", _CRITIQUE)
-                if not _approves(judged.output):
+                approved = _approves(judged.output)
+                turn.settle(f"{key}/critique/{index}", {"critic": check.name, "approved": approved})  # for readers
+                if not approved:
                     return Message("user", judged.answer.text or "That answer was not approved.", check.name)
             elif fault := await decide_by(turn, f"{key}/check/{index}", check, draft.output, read=_objection):
                 return Message("user", fault, self.name)
