@@ -13,10 +13,11 @@ from covey.agents.core._usage import dollars
 from covey.agents.core._values import to_text
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.agents.tracing._timeline import Span, Timeline
-from covey.runtime._events import Event
+from covey.runtime._events import Event, StepFailed, StepFinished
 from covey.runtime._runtime import Runtime
 from covey.runtime.runs._steps import charges
-from covey.server.inspector._steps import Clock, as_json, shown, steps
+from covey.server._page_text import as_json, shown
+from covey.server.inspector._steps import Clock, is_unpriced, steps
 
 _QUANTITIES = ("usd", "tokens", "model_calls", "tool_calls", "turns", "handoffs", "seconds")
 
@@ -42,6 +43,7 @@ async def describe(snapshot: RunSnapshot, runtime: Runtime) -> dict[str, Any]:
         "graph": _graph(events, spans),
         "context": _context(snapshot),
         "spend": _spend(snapshot),
+        "settled": _settled(events),
         "shared": await _shared_budgets(snapshot, Budgets(runtime)),
     }
 
@@ -94,6 +96,16 @@ def _spend(snapshot: RunSnapshot) -> list[dict[str, Any]]:
         totals.update(cost)
     spent = {**totals, "usd": dollars(totals["usd"]), "seconds": snapshot.seconds}
     return [_gauge(quantity, spent.get(quantity, 0), _limit(snapshot, quantity)) for quantity in _QUANTITIES]
+
+
+def _settled(events: Sequence[Event]) -> dict[str, Any]:
+    """What the calls that have ended have cost, and how many of them were to a model whose price is not known."""
+    costs = [event.spent for event in events if isinstance(event, StepFinished | StepFailed)]
+    return {
+        "usd": float(dollars(sum(cost.get("usd", 0) for cost in costs))),
+        "tokens": sum(cost.get("tokens", 0) for cost in costs),
+        "unpriced": sum(map(is_unpriced, events)),
+    }
 
 
 def _limit(snapshot: RunSnapshot, quantity: str) -> Any:

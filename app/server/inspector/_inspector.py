@@ -1,9 +1,7 @@
 """The inspector's routes. Those under /api serve its own page, and may change in any release."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import asdict
-from functools import cache
-from importlib.resources import files
 from time import time
 from typing import Annotated, Any
 
@@ -13,10 +11,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from covey._reading import newest
+from covey.agents.core._file_history import FileHistory
 from covey.agents.runs._manager import RunManager, check_not_set_aside
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import RunInfo, Runs, run_info
 from covey.agents.runs._signals import CANCEL
+from covey.agents.runs._snapshot import RunSnapshot
 from covey.agents.runs._whole_updates import WholeUpdates
 from covey.runtime._errors import DamagedJournal, NewerJournal, RunConflict
 from covey.runtime._run_record import RunKey, RunRecord
@@ -25,32 +25,29 @@ from covey.server._access import Gate
 from covey.server._answers import FEEDBACK, Answering, give_answer
 from covey.server._filters import RunFilter, read_filter
 from covey.server._http import Query, Refused, read_body, read_query, reply
+from covey.server._markdown import parse_markdown
+from covey.server._pages import page_routes
 from covey.server._service import Limits
 from covey.server._site import Site
+from covey.server.inspector._backlogs import BacklogRoutes
 from covey.server.inspector._detail import describe
 from covey.server.inspector._questions import REMARK, Inbox, open_view, views
+from covey.server.inspector._search import Scan
+from covey.server.inspector._spending import Spending
 from covey.server.inspector._statistics import role_figures, run_figures
+from covey.server.inspector._steps import messages_in
 
 PAGE = 50
 SEARCHED = 10_000
 """How many runs one request for a text looks through."""
-
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
-    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
-)
-_PAGE_HEADERS = {
-    "Content-Security-Policy": _POLICY,
-    "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-cache",
-}
+NAMED = 1_000
+"""The teams and scopes of this many runs are offered in the filters."""
 
 
 class Search(RunFilter):
     scope: str | None = None
     team: str | None = None
+    version: Annotated[str, Field(max_length=200)] | None = None
     text: str = ""
 
 
@@ -81,6 +78,18 @@ class OneQuestion(OneRun):
     question: str
 
 
+class OneFile(OneRun):
+    path: str
+
+
+class OneMedia(OneRun):
+    """The media at `index` of the event's message number `message`."""
+
+    seq: Annotated[int, Field(ge=1, lt=2**63)]
+    message: Annotated[int, Field(ge=0)] = 0
+    index: Annotated[int, Field(ge=0)] = 0
+
+
 class NotedAnswer(Answering):
     """`note` is for other operators, and goes with an answer that has no text of its own."""
 
@@ -100,6 +109,9 @@ class Inspector(Site):
             Route("/runs", self._runs),
             Route("/run", self._run),
             Route("/events", self._events),
+            Route("/file", self._file),
+            Route("/media", self._media),
+            Route("/names", self._names),
             Route("/inbox", self._inbox),
             Route("/question", self._question),
             Route("/waiting", self._waiting),
@@ -109,34 +121,39 @@ class Inspector(Site):
             Route("/cancel", self._cancel, methods=["POST"]),
             Route("/retry", self._retry, methods=["POST"]),
             Route("/delete", self._delete, methods=["POST"]),
+            Route("/page/markdown", parse_markdown, methods=["POST"]),
+            *BacklogRoutes(runtime).routes(),
         ]
-        page = [Route("/", _asset), Route("/{name}", _asset)]
-        super().__init__(runtime, Gate(token, None, hosts, origins), public=page, prefix="/api", gated=api)
+        gate = Gate(token, None, hosts, origins)
+        super().__init__(runtime, gate, public=page_routes("inspector"), prefix="/api", gated=api)
 
     @property
     def _manager(self) -> RunManager:
         return self.runtime.service(RunManager)
 
     async def _runs(self, request: Request) -> Response:
-        query, found, last, seen = read_filter(request, Search), [], None, 0
-        text = query.text.strip().casefold()
-        most, filters = SEARCHED if text else PAGE, query.model_dump(exclude={"text"})
-        async for last in newest(Runs(self.runtime), most, **filters):
-            seen += 1
-            if not text or text in f"{last.id}\n{last.task}\n{last.error or ''}\n{last.conversation or ''}".casefold():
-                found.append(last)
-                if len(found) == PAGE:
-                    break
-        if text and not found and not query.before:
+        query, found = read_filter(request, Search), []
+        scan = await Scan.of(Runs(self.runtime), **query.model_dump())
+        async for run in scan.among(most := SEARCHED if scan.is_search else PAGE):
+            found.append(run)
+            if len(found) == PAGE:
+                break
+        if query.text.strip() and not found and not query.before:
             found = await self._with_id(query)
-        more = last and (len(found) == PAGE or seen == most)
-        return reply({"runs": [asdict(run) for run in found], "seen": seen, "next": more and last and last.created})
+        runs = [asdict(await self.runtime.service(Spending).up_to_date(run)) for run in found]
+        older = scan.last.created if scan.last and (len(found) == PAGE or scan.seen == most) else None
+        return reply({"runs": runs, "seen": scan.seen, "parts": scan.parts, "next": older})
+
+    async def _names(self, request: Request) -> Response:
+        read_query(request, Query)
+        runs = [run async for run in newest(Runs(self.runtime), NAMED, scope=None)]
+        return reply({name: sorted({getattr(run, name) for run in runs} - {""}) for name in ("team", "scope")})
 
     async def _with_id(self, query: Search) -> list[RunInfo]:
         """A whole id finds its run however old it is."""
         if (record := await self.runtime.store.index.get(RunKey(query.scope or "", query.text.strip()))) is None:
             return []
-        run, exact = run_info(record), ("status", "team", "conversation")
+        run, exact = run_info(record), ("status", "team", "version", "conversation")
         is_alike = all(getattr(query, name) in (None, getattr(run, name)) for name in exact)
         is_in_time = query.since is None or run.created >= query.since
         return [run] if is_alike and is_in_time and query.labels.items() <= run.labels.items() else []
@@ -158,11 +175,13 @@ class Inspector(Site):
             return reply(None)
         snapshot = await self._manager.snapshot(query.key)
         feedback = [letter for key, letter in letters.items() if key.startswith((FEEDBACK, REMARK))]
+        sizes = (await self._workspace(snapshot)).listing("").sizes
         seen = {"seq": len(snapshot.events), "letters": len(letters), "abandoned": abandoned}
         about: dict[str, Any] = {
             "scope": record.scope,
             "labels": snapshot.started.labels,
             "feedback": feedback,
+            "files": [{"path": path, "size": size} for path, size in sizes.items()],
             "seen": seen,
         }
         about["is_cancelling"] = CANCEL in letters and not (snapshot.ended and snapshot.ended.error)
@@ -172,6 +191,25 @@ class Inspector(Site):
     async def _events(self, request: Request) -> Response:
         events = (await self._manager.snapshot(read_query(request, OneRun).key)).events
         return reply([event.to_dict() for event in map(WholeUpdates().of, events)])
+
+    async def _workspace(self, snapshot: RunSnapshot) -> FileHistory:
+        inherits = snapshot.joined and snapshot.joined.has_files
+        return FileHistory(snapshot.events, (await self._manager.before(snapshot)).files if inherits else ())
+
+    async def _file(self, request: Request) -> Response:
+        query = read_query(request, OneFile)
+        workspace = await self._workspace(await self._manager.snapshot(query.key))
+        if query.path not in workspace.listing("").sizes:
+            raise Refused(404, "unknown_file", "The run has no such file.")
+        return _download(workspace.read(query.path).data or b"")
+
+    async def _media(self, request: Request) -> Response:
+        query = read_query(request, OneMedia)
+        events = await self.runtime.store.journal.read(query.key, query.seq - 1)
+        try:
+            return _download(messages_in(events[0])[query.message].media[query.index].data)
+        except IndexError:
+            raise Refused(404, "unknown_file", "The run has no such attachment.") from None
 
     async def _inbox(self, request: Request) -> Response:
         found = await self.runtime.service(Inbox).oldest(PAGE + 1, read_query(request, Page).after)
@@ -192,13 +230,14 @@ class Inspector(Site):
         return views(events, dict(await self.runtime.store.inbox.letters(run)), [question])
 
     async def _statistics(self, request: Request) -> Response:
-        query = read_query(request, Window)
-        runs = newest(Runs(self.runtime), query.window, scope=query.scope, team=query.team)
-        return reply(await run_figures(runs))
+        return reply(await run_figures(await self._window(request)))
 
     async def _roles(self, request: Request) -> Response:
+        return reply(await role_figures(self.runtime, await self._window(request)))
+
+    async def _window(self, request: Request) -> AsyncIterator[RunInfo]:
         query = read_query(request, Window)
-        return reply(await role_figures(self.runtime, query.window, scope=query.scope, team=query.team))
+        return (await Scan.of(Runs(self.runtime), scope=query.scope, team=query.team)).among(query.window)
 
     async def _answer(self, request: Request) -> Response:
         """Says how the question was settled, and whether that was by this answer."""
@@ -236,15 +275,7 @@ class Inspector(Site):
         return reply({})
 
 
-async def _asset(request: Request) -> Response:
-    """The page holds no data, so it is outside the gate: it has to load before it can ask for the token."""
-    name = request.path_params.get("name", "index.html")
-    if (content := _assets().get(name)) is None:
-        raise Refused(404, "unknown_route", "Not Found")
-    return Response(content, headers=_PAGE_HEADERS, media_type=_TYPES[name.rpartition(".")[2]])
-
-
-@cache
-def _assets() -> dict[str, bytes]:
-    folder = files("covey.server.inspector") / "page"
-    return {each.name: each.read_bytes() for each in folder.iterdir() if each.name.rpartition(".")[2] in _TYPES}
+def _download(data: bytes) -> Response:
+    """A model or a tool made it, so a browser must never take it for a page of this site."""
+    headers = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+    return Response(data, media_type="application/octet-stream", headers=headers)

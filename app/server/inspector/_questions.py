@@ -1,6 +1,5 @@
 """The questions of a store's runs: those that are open, longest wait first, and what came of one that is not."""
 
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
@@ -16,6 +15,7 @@ from covey.runtime._errors import DamagedJournal, NewerJournal, UnknownRun
 from covey.runtime._events import Event
 from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
+from covey.server._page_text import argument_views, question_view
 from covey.server.inspector._steps import answer_text
 
 REMARK = "remark:"
@@ -71,14 +71,8 @@ class Inbox:
 
 
 def open_view(asked: QuestionAsked) -> dict[str, Any]:
-    question = asked.question
-    return asdict(question) | {
-        "asked": asked.time,
-        "prompt": printable(question.prompt),
-        "arguments": _arguments(question.arguments or {}),
-        "default": asked.default and answer_text(asked.default, ""),
-        "outcome": None,
-    }
+    default = asked.default and answer_text(asked.default, "")
+    return question_view(asked.question) | {"asked": asked.time, "default": default}
 
 
 def views(
@@ -95,23 +89,12 @@ def views(
         id, given = question.question.id, question.question.arguments or {}
         if (letter := answers.get(id) or letters.get(answer_key(id))) is None:
             withdrawn = {"text": "Withdrawn: the run has stopped or gone on without an answer", "by": None}
-            return None if id in opened else withdrawn | {"arguments": _arguments(given), "is_unread": False}
+            return None if id in opened else withdrawn | {"arguments": argument_views(given), "is_unread": False}
         answer = dict(letter["answer"])
         final = given | (answer.pop("arguments", None) or {})
         text = answer_text(answer, letter["by"]) + (", with changes" if final != given else "")
         if remark := letters.get(REMARK + id):
             text += f". Note: {printable(remark['comment'])}"
-        return {"text": text, "by": letter["by"], "arguments": _arguments(final), "is_unread": id in opened}
+        return {"text": text, "by": letter["by"], "arguments": argument_views(final), "is_unread": id in opened}
 
     return [open_view(asked[id]) | {"outcome": outcome(asked[id])} for id in ids or opened if id in asked]
-
-
-def _arguments(arguments: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Never cut short: a person approves all of them."""
-
-    def text(value: Any) -> str:
-        return printable(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
-
-    return [
-        {"name": name, "text": text(value), "is_json": not isinstance(value, str)} for name, value in arguments.items()
-    ]

@@ -9,11 +9,10 @@ from dataclasses import asdict, dataclass, field
 from heapq import nlargest
 from typing import Any
 
-from covey._reading import newest
 from covey.agents.core._events import ModelFinished, ModelStarted, RunEnded, ToolFinished, TurnStarted
 from covey.agents.core._failures import at_fault
 from covey.agents.core._usage import dollars
-from covey.agents.runs._runs import RunInfo, Runs
+from covey.agents.runs._runs import RunInfo
 from covey.runtime._errors import DamagedJournal, NewerJournal
 from covey.runtime._events import Event, StepFailed
 from covey.runtime._run_record import RunKey
@@ -65,6 +64,7 @@ def _figures(runs: Sequence[RunInfo]) -> dict[str, Any]:
         "seconds": {"p50": percentile(seconds, 50), "p99": percentile(seconds, 99)},
         "usd": {"mean": sum(usd) / len(usd) if usd else None, "p99": percentile(usd, 99)},
         "total_usd": float(sum(run.usd for run in runs)),
+        "model_calls": sum(run.model_calls for run in runs),
         "fences": {"seconds": _fence(seconds), "usd": _fence(usd)},
     }
 
@@ -98,15 +98,17 @@ class _Role:
     latencies: list[float] = field(default_factory=list)
 
 
-async def role_figures(runtime: Runtime, window: int, **filters: Any) -> dict[str, Any]:
+async def role_figures(runtime: Runtime, window: AsyncIterator[RunInfo]) -> dict[str, Any]:
     teams: dict[str, dict[str, _Role]] = defaultdict(lambda: defaultdict(_Role))
     covered = 0
-    async for run in newest(Runs(runtime), min(window, JOURNALS), **filters):
+    async for run in window:
         covered += 1
         with suppress(DamagedJournal, NewerJournal):
             if run.status in _ENDED and (events := await runtime.store.journal.read(RunKey(run.scope, run.id))):
                 _tally(events, teams[run.team])
                 await asyncio.sleep(0)
+        if covered == JOURNALS:
+            break
     rows = [_role_row(team, name, role) for team, roles in teams.items() for name, role in roles.items()]
     return {"runs": covered, "roles": sorted(rows, key=lambda row: (-row["failed"] / row["runs"], -row["runs"]))}
 

@@ -1,8 +1,7 @@
 """How the page shows a run's calls, questions, waits and messages: as steps, each with its times and its text."""
 
-import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +11,7 @@ from covey.agents.core._events import (
     ModelFinished,
     QuestionAnswered,
     QuestionAsked,
+    ReasoningDelta,
     Replied,
     RunEnded,
     RunResumed,
@@ -31,8 +31,9 @@ from covey.agents.members._human import printable
 from covey.agents.tracing._timeline import Span
 from covey.runtime._events import Event, StepFailed
 from covey.runtime.runs._path import ANY_TURN, StepPath
-
-LONGEST_TEXT = 20_000
+from covey.server._page_text import argument_views, as_json, laid_out, shown
+from covey.server.inspector._reports import report
+from covey.server.inspector._step import Moment, Step
 
 _DONE = {
     "approve": "Approved",
@@ -43,24 +44,7 @@ _DONE = {
     "take_over": "Taken over",
 }
 
-Moment = tuple[float, int]
-"""Seconds of work so far, and the number of pauses before it. A wait of a week takes no room on such a clock."""
-
-
-@dataclass(slots=True)
-class Step:
-    seq: int
-    kind: str
-    agent: str
-    start: Moment
-    end: Moment | None = None
-    title: str = ""
-    text: str = ""
-    arguments: str = ""
-    error: str = ""
-    notes: list[str] = field(default_factory=list)
-    tokens: int = 0
-    usd: float = 0.0
+_WAIT_ENDS = {"time": "Its time came", "cancelled": "It was cancelled"}
 
 
 class Clock:
@@ -108,14 +92,17 @@ def steps(events: Sequence[Event], spans: Sequence[Span], clock: Clock) -> Itera
             case _ if span := calls.get(event.seq):
                 yield _call(replace(step, end=end(step, span.outcome)), span, requested)
             case RunStarted():
-                yield from (_message(step, "history", message) for message in event.history)
-                yield _message(step, "user", event.task)
+                *history, task = _messages(step, event)
+                yield from (replace(each, kind="history") for each in history)
+                yield task
             case Interjected():
-                yield from (_message(step, "user", message) for message in event.messages)
+                yield from _messages(step, event)
             case TextDelta() if StepPath.parse(event.path).ends_with("spoken"):
                 yield replace(step, kind="said", text=shown(event.text))
-            case Replied(message=Message() as message) if f"{event.path}/spoken" not in spoken:
-                yield replace(step, kind="said", text=shown(message.text))
+            case Replied(message=Message() as message):
+                text = "" if f"{event.path}/spoken" in spoken else shown(message.text)
+                if text or message.media:
+                    yield replace(step, kind="said", text=text, media=_media(event))
             case StepFailed():
                 last_error = event.error
             case TurnFailed() if event.error != last_error:  # Otherwise a call, or one of its members, has shown it.
@@ -124,36 +111,53 @@ def steps(events: Sequence[Event], spans: Sequence[Span], clock: Clock) -> Itera
             case HandedOff():
                 yield replace(step, kind="handoff", title=event.to)
             case WaitStarted(wait=wait):
-                step.end = end(step, waits_ended.get(wait.id))
+                step.end = end(step, ended := waits_ended.get(wait.id))
                 step.notes = signals.get(wait.id, [])
+                step.notes += [_WAIT_ENDS[ended.reason]] if ended and ended.reason != "signal" else []
                 yield replace(step, kind="wait", title=shown(wait.signal) or "sleep", text=shown(f"It {wait}."))
             case QuestionAsked(question=question):
                 answer = answers.get(event.path)
                 step.end, step.notes = end(step, answer), [answer_text(answer.answer, answer.by)] if answer else []
                 yield replace(step, kind="question", title=question.kind, text=shown(question.prompt))
+            case _ if reported := report(step, event):
+                yield reported
 
 
 def _call(step: Step, span: Span, requested: dict[str, Any]) -> Step:
     """A tool call that was refused never started, so it shows the arguments that the model `requested`."""
     step.kind, step.title = span.kind, shown(span.name)
     if isinstance(span.first, ToolStarted):
-        step.arguments = as_json(span.first.arguments)
+        step.arguments = _arguments(span.first.arguments)
     elif isinstance(span.first, ToolFinished) and span.first.message.call_id in requested:
-        step.arguments = as_json(requested[span.first.message.call_id])
+        step.arguments = _arguments(requested[span.first.message.call_id])
     match outcome := span.outcome:
         case ModelFinished(message=message):
-            step.text = shown(message.text)
+            step.text, step.reasoning, step.media = shown(message.text), shown(message.reasoning), _media(outcome)
             step.notes = [note for note, holds in (("cached", outcome.cached), ("cut off", outcome.truncated)) if holds]
             step.notes += [f"calls {shown(call.name)}" for call in message.calls]
+            step.notes += [shown(f"found {source.id}") for source in message.sources]
         case ToolFinished():
-            step.text, step.error = ("", shown(outcome.result)) if outcome.is_error else (shown(outcome.result), "")
-            step.notes = _attachments(outcome.message)
+            result = shown(laid_out(outcome.result) or outcome.result)
+            step.text, step.error = ("", result) if outcome.is_error else (result, "")
+            step.media = _media(outcome)
         case _:
             step.text = shown("".join(delta.text for delta in span.deltas if isinstance(delta, TextDelta)))
+            step.reasoning = shown("".join(delta.text for delta in span.deltas if isinstance(delta, ReasoningDelta)))
             step.error = shown(outcome.error) if isinstance(outcome, StepFailed) else ""
     if outcome:
         step.tokens, step.usd = outcome.spent.get("tokens", 0), float(dollars(outcome.spent.get("usd", 0)))
+        step.usd = None if is_unpriced(outcome) else step.usd
     return step
+
+
+def is_unpriced(event: Event) -> bool:
+    """Whether it ends a call that used a model whose price is not known. A free model's calls cost 0."""
+    return isinstance(event, ModelFinished) and "tokens" in event.spent and "usd" not in event.spent
+
+
+def _arguments(arguments: dict[str, Any] | str) -> list[dict[str, Any]]:
+    views = argument_views(arguments if isinstance(arguments, dict) else {"(not JSON)": arguments})
+    return [view | {"text": shown(view["text"])} for view in views]
 
 
 def _signal_text(event: SignalReceived | SignalRejected) -> str:
@@ -162,27 +166,35 @@ def _signal_text(event: SignalReceived | SignalRejected) -> str:
     return f"Received{f' from {printable(event.by)}' if event.by else ''}: {as_json(event.value)}"
 
 
-def _message(step: Step, kind: str, message: Message) -> Step:
-    author = message.name or message.role
-    return replace(step, kind=kind, agent=author, text=shown(message.text), notes=_attachments(message))
+def _messages(step: Step, event: Event) -> Iterator[Step]:
+    media = _media(event)
+    for at, message in enumerate(messages_in(event)):
+        text, own = shown(laid_out(message.text) or message.text), [each for each in media if each["message"] == at]
+        yield replace(step, kind="user", agent=message.name or message.role, text=text, media=own)
 
 
-def shown(text: str) -> str:
-    if (over := len(text) - LONGEST_TEXT) > 0:
-        return f"{printable(text[:LONGEST_TEXT])}\n[{over:,} more characters are in the downloaded events.]"
-    return printable(text)
+def messages_in(event: Event) -> Sequence[Message]:
+    match event:
+        case RunStarted():
+            return *event.history, event.task
+        case Interjected():
+            return event.messages
+        case ModelFinished() | ToolFinished() | Replied() if event.message:
+            return (event.message,)
+    return ()
 
 
-def as_json(value: Any) -> str:
-    """Values reach the page as text: JavaScript would round a large number."""
-    return shown(json.dumps(value, ensure_ascii=False, default=str))
+def _media(event: Event) -> list[dict[str, Any]]:
+    """Where the page can ask for each image, sound or file that is in an event's messages."""
+    return [
+        {"seq": event.seq, "message": at, "index": index}
+        | {"name": shown(each.name), "type": each.media_type, "size": len(each.data)}
+        for at, message in enumerate(messages_in(event))
+        for index, each in enumerate(message.media)
+    ]
 
 
 def answer_text(answer: dict[str, Any], by: str) -> str:
     details = [as_json(value) for name, value in answer.items() if name != "action" and value not in (None, "")]
     done = _DONE[answer["action"]] + (f" by {printable(by)}" if by else "")
     return ": ".join([done, *details])
-
-
-def _attachments(message: Message) -> list[str]:
-    return [shown(f"{each.name or 'attached'}: {each.media_type}, {len(each.data):,} bytes") for each in message.media]

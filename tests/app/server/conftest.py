@@ -16,10 +16,10 @@ def page():
         pytest.skip("Chromium is not on PATH")
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright, launched(playwright, chromium) as browser:
-        page, faults = browser.new_context().new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        yield page
+        context, faults = browser.new_context(), []
+        context.on("weberror", lambda fault: faults.append(fault.error))
+        context.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        yield context.new_page()
         assert not faults
 
 

@@ -109,6 +109,15 @@ async def test_statistics_blame_the_role_that_failed_and_flag_the_costly_run(run
     assert roles == [("worker", 30, 3, 3), ("front", 32, 0, 0)]
 
 
+async def test_outliers_do_not_stop_at_twenty(runtime, get):
+    model = ScriptedModel(
+        lambda it: Reply("Ok.", usage=Usage(1, int(it.messages[-1].text))), price=Price(input=0, output=1)
+    )
+    for task in ["1"] * 100 + ["500"] * 25:
+        await Agent("a", model=model).run(task, runtime=runtime)
+    assert [run["task"] for run in (await get("statistics"))["outliers"]].count("500") == 25
+
+
 async def test_its_data_is_behind_the_same_gate_as_a_server(store_url):
     async with Runtime(store=store_url) as runtime, served(Inspector(runtime, token=TOKEN)) as client:
         await support.run("refund", runtime=runtime, run_id="r")

@@ -53,7 +53,8 @@ async def test_a_refused_call_has_the_models_arguments_and_a_question_ends_when_
     async with Runtime() as runtime:
         await agent.run("go", runtime=runtime, run_id="r")
         _, _, refused, _, question = (await shown(runtime, "r"))["steps"]
-        assert refused["arguments"] == '{"n": 1}' and refused["error"] and question["end"] is None
+        assert refused["arguments"] == [{"name": "n", "text": "1", "is_json": True}]
+        assert refused["error"] and question["end"] is None
         await (await Runs(runtime).get("r")).cancel()
         run = await shown(runtime, "r")
     assert run["steps"][-1]["end"] == run["now"]

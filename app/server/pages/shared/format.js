@@ -16,6 +16,16 @@ export function dollars(value) {
   return `$${amount.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })}`;
 }
 
+/** A total of dollars. It leaves out models whose price is not known, so after model calls 0 need not mean free. */
+export function cost(value, modelCalls) {
+  return value != null && modelCalls && !Number(value) ? "none known" : dollars(value);
+}
+
+export function bytes(size) {
+  const [unit, each] = size < 1e3 ? ["B", 1] : size < 1e6 ? ["kB", 1e3] : ["MB", 1e6];
+  return `${Number((size / each).toFixed(1))} ${unit}`;
+}
+
 export function duration(seconds) {
   if (seconds == null) return NONE;
   if (seconds < 0.9995) return `${(seconds * 1000).toFixed(seconds && seconds < 0.01 ? 1 : 0)} ms`;

@@ -1,8 +1,8 @@
 // The list of runs.
 
-import { get, link, once, poll } from "./api.js";
-import { badge, h, put, sync, table, tableRow } from "./dom.js";
-import { count, dollars, duration, moment } from "./format.js";
+import { get, link, once, poll } from "../shared/api.js";
+import { badge, h, put, sync, table, tableRow } from "../shared/dom.js";
+import { cost, count, duration, moment } from "../shared/format.js";
 
 export const STATUSES = ["queued", "running", "waiting", "completed", "failed", "exhausted", "cancelled"];
 
@@ -10,12 +10,20 @@ export const STATUSES = ["queued", "running", "waiting", "completed", "failed", 
 export const RUN_COLUMNS = [
   ["Status", (run) => badge(run.status)],
   ["Task", taskCell, "wide"],
-  ["Team", (run) => [run.team, h("div.muted", run.last_agent !== run.team && run.last_agent)], "name"],
+  [
+    "Team",
+    (run) => [
+      run.team,
+      run.version && h("span.muted", ` v${run.version}`),
+      h("div.muted", run.last_agent !== run.team && run.last_agent),
+    ],
+    "name",
+  ],
   ["Scope", (run) => run.scope, "name"],
   ["Started", (run) => moment(run.created), "muted"],
   ["Time", (run) => figure(run, "seconds", duration, "slow"), "number"],
   ["Tokens", (run) => figure(run, "tokens", count), "number"],
-  ["Cost", (run) => figure(run, "usd", dollars, "costly"), "number"],
+  ["Cost", (run) => figure(run, "usd", (usd) => cost(usd, run.model_calls), "costly"), "number"],
 ];
 
 function taskCell(run) {
@@ -25,7 +33,7 @@ function taskCell(run) {
 }
 
 function figure(run, name, format, flag) {
-  if (["queued", "running"].includes(run.status)) return "…";
+  if (run.status === "queued") return "";
   const fence = run.fences?.[name];
   const isOutlier = fence && Number(run[name]) > fence;
   return [
@@ -52,6 +60,24 @@ export function field(name, label, values) {
   return h("input", { name, value: values[name], placeholder: label, "aria-label": label, type: "search" });
 }
 
+/** The fields for the team and the scope, which offer the names that the newest runs have. */
+export function nameFields(values, signal) {
+  const lists = { team: h("datalist", { id: "team-names" }), scope: h("datalist", { id: "scope-names" }) };
+  once(signal, async () => {
+    const names = await get("names", {}, signal);
+    for (const [name, list] of Object.entries(lists))
+      put(
+        list,
+        names[name].map((value) => h("option", { value })),
+      );
+  });
+  return Object.entries({ team: "Team", scope: "Scope" }).map(([name, label]) => {
+    const input = field(name, label, values);
+    input.setAttribute("list", lists[name].id);
+    return [input, lists[name]];
+  });
+}
+
 function dateField(name, label, values) {
   return h("label.row.muted", label, h("input", { name, value: values[name], type: "date" }));
 }
@@ -74,8 +100,8 @@ export function showRuns(main, values, signal) {
   });
   const fields = [
     field("text", "Task, error or id", values),
-    field("team", "Team", values),
-    field("scope", "Scope", values),
+    nameFields(values, signal),
+    field("version", "Version", values),
     field("conversation", "Conversation", values),
     field("label", "Label=value", values),
     dateField("from", "From", values),
@@ -99,7 +125,9 @@ export function showRuns(main, values, signal) {
       : Object.keys(values).length
         ? "No run matches. "
         : "This store has no runs yet. ";
-    const searched = values.text ? `Searched ${count(page.seen)} runs.` : "";
+    const parts = Object.entries(page.parts).map(([name, part]) => ` for a ${name} with "${part}" in its name`);
+    const isSearch = Boolean(values.text || parts.length);
+    const searched = isSearch ? `Searched ${count(page.seen)} runs${parts.join(" and")}.` : "";
     sync(footer, [{ note: note + searched, next: page.next }], (each) => pager("runs", values, each));
     if (first) {
       once(signal, async () => {
@@ -107,7 +135,7 @@ export function showRuns(main, values, signal) {
         draw();
       });
     }
-    return !values.text;
+    return !isSearch;
   });
 }
 

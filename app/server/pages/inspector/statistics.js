@@ -1,9 +1,9 @@
 // Failures, latency and cost over the newest runs.
 
-import { get, link, once } from "./api.js";
-import { card, h, meter, put, table } from "./dom.js";
-import { count, dollars, duration, moment, percent, plural } from "./format.js";
-import { RUN_COLUMNS, STATUSES, field, filters, withFences } from "./runs.js";
+import { get, link, once } from "../shared/api.js";
+import { card, h, meter, put, table } from "../shared/dom.js";
+import { cost, count, duration, moment, percent, plural } from "../shared/format.js";
+import { RUN_COLUMNS, STATUSES, filters, nameFields, withFences } from "./runs.js";
 
 const WINDOWS = [100, 1000, 10000, 100000];
 const OUTLIERS = 20;
@@ -16,9 +16,9 @@ const teamColumns = (scope) => [
   ["Failure rate", (row) => rate(row, row.ended), "number"],
   ["Latency p50", (row) => duration(row.seconds.p50), "number"],
   ["Latency p99", (row) => duration(row.seconds.p99), "number"],
-  ["Cost per run", (row) => dollars(row.usd.mean), "number"],
-  ["Cost p99", (row) => dollars(row.usd.p99), "number"],
-  ["Total cost", (row) => dollars(row.total_usd), "number"],
+  ["Cost per run", (row) => cost(row.usd.mean, row.model_calls), "number"],
+  ["Cost p99", (row) => cost(row.usd.p99, row.model_calls), "number"],
+  ["Total cost", (row) => cost(row.total_usd, row.model_calls), "number"],
 ];
 
 const ROLE_COLUMNS = [
@@ -29,7 +29,7 @@ const ROLE_COLUMNS = [
   ["Tool errors", (row) => percent(row.tool_errors, row.tool_calls), "number"],
   ["Model call p50", (row) => duration(row.seconds.p50), "number"],
   ["Model call p99", (row) => duration(row.seconds.p99), "number"],
-  ["Cost per run", (row) => dollars(row.usd), "number"],
+  ["Cost per run", (row) => cost(row.usd, row.model_calls), "number"],
 ];
 
 export function showStatistics(main, values, signal) {
@@ -37,11 +37,7 @@ export function showStatistics(main, values, signal) {
   const options = WINDOWS.map((size) =>
     h("option", { value: size, selected: size === chosen }, `Newest ${count(size)} runs`),
   );
-  const fields = [
-    h("select", { name: "window", "aria-label": "Window" }, options),
-    field("team", "Team", values),
-    field("scope", "Scope", values),
-  ];
+  const fields = [h("select", { name: "window", "aria-label": "Window" }, options), nameFields(values, signal)];
   const [body, roles] = [h("div.stack", h("p.muted", "Reading runs…")), h("div", h("p.muted", "Reading journals…"))];
   put(main, h("div.row.spread", h("h1", "Statistics"), filters("statistics", {}, fields)), body);
   once(signal, async () => {
@@ -54,7 +50,7 @@ export function showStatistics(main, values, signal) {
 }
 
 function drawFigures(figures, roles, scope) {
-  const { runs, ended, failed, seconds, usd, since, until, teams, outliers, outlier_count } = figures;
+  const { runs, ended, failed, seconds, usd, model_calls, since, until, teams, outliers, outlier_count } = figures;
   const tile = (name, value, note) =>
     h("div.card.tile", h("div.muted", name), h("strong", value), h("div.muted.small", note));
   const rule = "took far more time or money than is usual for the team";
@@ -68,8 +64,8 @@ function drawFigures(figures, roles, scope) {
       tile("Failure rate", percent(failed, ended), `${count(failed)} of ${count(ended)} failed or exhausted`),
       tile("Latency p50", duration(seconds.p50), "without waits for people"),
       tile("Latency p99", duration(seconds.p99), "without waits for people"),
-      tile("Cost per run", dollars(usd.mean), `mean; p99 is ${dollars(usd.p99)}`),
-      tile("Total cost", dollars(figures.total_usd), "of models with a known price"),
+      tile("Cost per run", cost(usd.mean, model_calls), `mean; p99 is ${cost(usd.p99, model_calls)}`),
+      tile("Total cost", cost(figures.total_usd, model_calls), "of models with a known price"),
     ),
     drawColumns(figures),
     card("By role", roles),

@@ -50,6 +50,13 @@ export function sync(parent, items, draw) {
   drawn.set(parent, after);
 }
 
+/** Make a `change`. A reader who had scrolled to the end of `scroller` stays at its end. */
+export function keepingToTheEnd(scroller, change, isWanted = true) {
+  const wasAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
+  change();
+  if (wasAtEnd && isWanted) scroller.scrollTop = scroller.scrollHeight;
+}
+
 export function card(title, ...children) {
   return h("section.card", h("h2", title), children);
 }

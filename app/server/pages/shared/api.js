@@ -1,11 +1,18 @@
-// Talking to the inspector, and noticing when it cannot be reached.
+// Talking to the site that served the page, and noticing when it cannot be reached.
 
 const trouble = document.getElementById("trouble");
+const site = document.body.dataset;
+
+/** It is kept by the page's path: a server and an inspector may share an origin, and neither may get the other's. */
+export const token = {
+  get: () => sessionStorage.getItem(`covey.token ${location.pathname}`),
+  set: (value) => sessionStorage.setItem(`covey.token ${location.pathname}`, value),
+};
 
 export class Refusal extends Error {
-  constructor(status, message) {
+  constructor(status, { code, message = `The ${site.name} answered ${status}.` } = {}) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, code });
   }
 }
 
@@ -19,29 +26,28 @@ export function link(view, values = {}) {
 
 /** A GET, or with a `body` of JSON text a POST. */
 export async function request(path, values = {}, { body, signal } = {}) {
-  const token = sessionStorage.getItem("covey.token");
-  const response = await fetch(`api/${path}?${query(values)}`, {
+  const response = await fetch(`${site.api}/${path}?${query(values)}`, {
     method: body ? "POST" : "GET",
-    headers: token ? { Authorization: `Bearer ${token}` } : {},
+    headers: token.get() ? { Authorization: `Bearer ${token.get()}` } : {},
     body,
     signal,
   });
   if (response.ok) return response;
   if (response.status === 401) dispatchEvent(new Event("locked"));
   const refusal = await response.json().catch(() => null);
-  throw new Refusal(response.status, refusal?.error?.message ?? `The inspector answered ${response.status}.`);
+  throw new Refusal(response.status, refusal?.error);
 }
 
 export async function get(path, values, signal) {
   return (await request(path, values, { signal })).json();
 }
 
-export function act(path, run, body = "{}") {
-  return request(path, { scope: run.scope, id: run.id, by: document.getElementById("name").value.trim() }, { body });
+export async function post(path, data, signal) {
+  return (await request(path, {}, { body: JSON.stringify(data), signal })).json();
 }
 
 export function explain(error) {
-  return error instanceof Refusal ? error.message : "The inspector cannot be reached.";
+  return error instanceof Refusal ? error.message : `The ${site.name} cannot be reached.`;
 }
 
 const failing = new Map();
@@ -71,6 +77,16 @@ export async function poll(signal, seconds, refresh) {
     if (document.hidden)
       await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
   }
+}
+
+/** `job`, never twice at once. The calls that are made while it runs share one more run after it. */
+export function serially(job) {
+  let [last, next] = [Promise.resolve(), null];
+  const begin = () => {
+    next = null;
+    return job();
+  };
+  return () => (next ??= last = last.then(begin, begin));
 }
 
 export function once(signal, load) {

@@ -1,20 +1,28 @@
 // One run, kept up to date while it goes on.
 
-import { Refusal, act, explain, get, link, poll, request } from "./api.js";
-import { badge, card, h, meter, put, sync } from "./dom.js";
-import { count, dollars, duration, moment, plural } from "./format.js";
-import { drawGraph } from "./graph.js";
-import { QuestionCards } from "./question.js";
+import { Refusal, explain, get, link, poll, request } from "../shared/api.js";
+import { badge, card, h, meter, put, sync } from "../shared/dom.js";
+import { drawFiles, save } from "../shared/files.js";
+import { count, dollars, duration, moment, plural } from "../shared/format.js";
+import { drawGraph } from "../shared/graph.js";
+import { QuestionCards } from "../shared/question.js";
+import { drawTodos, latestTodos } from "../shared/step.js";
+import { act, desk } from "./desk.js";
 import { LEGEND, drawTimeline } from "./timeline.js";
+import { Transcript } from "./transcript.js";
 
 export function showRun(main, { scope, id }, signal) {
-  const [head, questions, timeline, transcript] = [h("div"), h("div.stack"), h("div"), h("div.transcript")];
-  const side = { spend: h("div"), graph: h("div"), context: h("div"), feedback: h("div") };
-  const reveal = (index) => {
-    transcript.children[index].scrollIntoView({ block: "center" });
-    transcript.children[index].focus();
+  const [head, questions, timeline] = [h("div"), h("div.stack"), h("div")];
+  const transcript = new Transcript({ scope, id }, signal);
+  const side = {
+    spend: h("div"),
+    todos: h("div.stack"),
+    files: h("div"),
+    graph: h("div"),
+    context: h("div"),
+    feedback: h("div"),
   };
-  const cards = new QuestionCards(questions, signal);
+  const cards = new QuestionCards(questions, desk(signal));
   let run = null;
   poll(signal, 0.4, async () => {
     let news;
@@ -33,25 +41,38 @@ export function showRun(main, { scope, id }, signal) {
       run = null;
       return;
     }
+    if (news) await transcript.show([...news.steps, ...output(news)]);
     if (!run) {
-      const columns = h("div.columns", card("Transcript", transcript), h("div.stack", Object.values(side)));
+      const columns = h("div.columns", transcript.element, h("div.stack.side", Object.values(side)));
       put(main, head, questions, card(["Timeline", LEGEND], timeline), columns);
     }
     run = news ?? run;
-    const { team, task, status, created, conversation, labels, error, steps, pauses, last_agent, version, is_cancelling } = run;
+    const {
+      team,
+      task,
+      status,
+      created,
+      conversation,
+      labels,
+      error,
+      steps,
+      pauses,
+      last_agent,
+      version,
+      is_cancelling,
+    } = run;
     const { abandoned } = run.seen;
     const ahead = status === "running" && !abandoned ? Math.max(0, Date.now() / 1000 - run.updated) : 0;
     sync(timeline, [{ seen: run.seen, ahead }], () =>
-      drawTimeline(steps, pauses, [run.now[0] + ahead, run.now[1]], reveal),
+      drawTimeline(steps, pauses, [run.now[0] + ahead, run.now[1]], (index) => transcript.reveal(index)),
     );
     if (!news) return;
     const known = { id, scope, team };
     const facts = { ...known, task, status, created, conversation, labels, error, version };
     sync(head, [{ ...facts, abandoned, is_cancelling }], drawHead);
-    const repeated = steps.findLast((step) => step.text)?.text === run.output;
-    const output = run.output && !repeated ? [{ kind: "output", agent: "output", text: run.output }] : [];
-    sync(transcript, [...steps, ...output], drawStep);
-    sync(side.spend, [[run.spend, run.shared]], drawSpend);
+    sync(side.spend, [[run.settled, run.spend, run.shared]], drawSpend);
+    sync(side.todos, latestTodos(steps), drawTodos);
+    sync(side.files, run.files.length ? [run.files] : [], (files) => drawFiles(files, transcript.page.file));
     sync(side.graph, run.graph.length ? [[run.graph, last_agent]] : [], (each) => card("Handoffs", drawGraph(...each)));
     sync(
       side.context,
@@ -63,6 +84,12 @@ export function showRun(main, { scope, id }, signal) {
   });
 }
 
+/** The run's output as a last step, unless it only repeats the last reply. */
+function output({ steps, output: text, now }) {
+  const isRepeated = steps.findLast((step) => step.text)?.text === text;
+  return text && !isRepeated ? [{ kind: "output", agent: "output", text, end: now }] : [];
+}
+
 function drawHead(run) {
   const problem = h("p.error");
   const attempt = (action) => () => action().catch((error) => put(problem, explain(error)));
@@ -72,13 +99,10 @@ function drawHead(run) {
   const isOpen = ["queued", "running", "waiting"].includes(run.status);
   const canCancel = isOpen || (run.set_aside && run.status === "failed");
   const download = attempt(async () => {
-    const href = URL.createObjectURL(await (await request("events", { scope: run.scope, id: run.id })).blob());
-    h("a", { href, download: `${run.id}.json` }).click();
-    URL.revokeObjectURL(href);
+    save(await (await request("events", { scope: run.scope, id: run.id })).blob(), `${run.id}.json`);
   });
   const fact = (name, value) => value && h("span", h("span.muted", name, " "), value);
-  const filter = (name) => run[name] && h("a", { href: link("runs", { [name]: run[name] }) }, run[name]);
-  const alike = (name, value) => value && h("a", { href: link("runs", { scope: run.scope, [name]: value }) }, value);
+  const runs = (filter, text) => text && h("a", { href: link("runs", { scope: run.scope, ...filter }) }, text);
   return h(
     "div.head",
     h(
@@ -92,11 +116,11 @@ function drawHead(run) {
     ),
     h(
       "div.row.facts",
-      fact("Team", filter("team")),
-      fact("Version", run.version),
-      fact("Scope", filter("scope")),
-      fact("Conversation", alike("conversation", run.conversation)),
-      Object.entries(run.labels).map((label) => fact("Label", alike("label", label.join("=")))),
+      fact("Team", runs({ team: run.team }, run.team)),
+      fact("Version", runs({ team: run.team, version: run.version }, run.version)),
+      fact("Scope", runs({}, run.scope)),
+      fact("Conversation", runs({ conversation: run.conversation }, run.conversation)),
+      Object.entries(run.labels).map((label) => fact("Label", runs({ label: label.join("=") }, label.join("=")))),
       fact("Started", moment(run.created)),
       fact("Id", h("span.code", run.id)),
     ),
@@ -107,48 +131,38 @@ function drawHead(run) {
   );
 }
 
-function drawStep(step) {
-  const { kind, agent, title, text, error, notes = [], start, end, tokens, usd } = step;
-  if (kind === "handoff") return h("div.step.handoff", { tabindex: -1 }, h("span", `${agent} hands off to ${title}`));
-  const timed = kind === "model" || kind === "tool";
-  const figures = [
-    timed && (end ? duration(end[0] - start[0]) : "in progress"),
-    tokens && plural(tokens, "token"),
-    usd && dollars(usd),
+function drawSpend([settled, own, shared]) {
+  const others = shared.map(({ name, per, gauges }) => [
+    h("h3", name, h("span.muted", per ? ` shared, ${per === "day" ? "today" : `this ${per}`}` : " shared")),
+    gauges.map((each) => gauge(each)),
+  ]);
+  const { usd, tokens, unpriced } = settled;
+  const held = (quantity, spent) => own.find((each) => each.quantity === quantity).spent - spent;
+  const reserved = [
+    held("usd", usd) > 0 && dollars(held("usd", usd)),
+    held("tokens", tokens) > 0 && plural(held("tokens", tokens), "token"),
   ];
-  return h(
-    `div.step.${kind}`,
-    { tabindex: -1 },
-    h(
-      "div.row",
-      h("strong", agent),
-      kind === "tool" ? h("code", title) : h("span.muted", kind === "history" ? "earlier" : title),
-      h("span.muted.figures", figures.filter(Boolean).join(" · ")),
-    ),
-    step.arguments && step.arguments !== "{}" && h("div.text.code.muted", step.arguments),
-    text && h(kind === "tool" ? "div.text.code" : "div.text", text),
-    error && h("div.text.error", error),
-    notes.length > 0 &&
-      h(
-        "div.row.notes",
-        notes.map((note) => h("span", note)),
-      ),
+  const ended = own.map((each) => ({ ...each, spent: settled[each.quantity] ?? each.spent }));
+  return card(
+    "Spend against budget",
+    ended.map((each) => gauge(each, each.quantity === "usd" && unpriced && !usd)),
+    reserved.some(Boolean) &&
+      h("p.muted.small", `Calls in flight have reserved ${reserved.filter(Boolean).join(" and ")} more.`),
+    unpriced > 0 &&
+      h("p.muted.small", `The cost leaves out ${plural(unpriced, "model call")} whose price is not known.`),
+    others,
   );
 }
 
-function drawSpend([own, shared]) {
-  const others = shared.map(({ name, per, gauges }) => [
-    h("h3", name, h("span.muted", per ? ` shared, ${per === "day" ? "today" : `this ${per}`}` : " shared")),
-    gauges.map(gauge),
-  ]);
-  return card("Spend against budget", own.map(gauge), others);
-}
-
-function gauge({ quantity, spent, limit }) {
+function gauge({ quantity, spent, limit }, isUnknown = false) {
   const format = { usd: dollars, seconds: duration }[quantity] ?? count;
   const name = { usd: "cost", seconds: "time" }[quantity] ?? quantity.replace("_", " ");
   const share = limit === null ? 0 : limit ? spent / limit : 1;
-  const amount = h("span.number", format(spent), h("span.muted", limit === null ? " no limit" : ` / ${format(limit)}`));
+  const amount = h(
+    "span.number",
+    isUnknown ? "unknown" : format(spent),
+    h("span.muted", limit === null ? " no limit" : ` / ${format(limit)}`),
+  );
   return h("div.gauge", h("span", name), meter(share, share >= 0.9 ? "bad" : ""), amount);
 }
 

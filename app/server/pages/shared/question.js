@@ -1,6 +1,6 @@
 // The card of a question: a form until it is settled, and then who decided what.
 
-import { Refusal, act, explain, get } from "./api.js";
+import { explain } from "./api.js";
 import { h, put } from "./dom.js";
 import { moment } from "./format.js";
 
@@ -8,8 +8,13 @@ import { moment } from "./format.js";
 export class QuestionCards {
   #cards = new Map();
 
-  constructor(parent, signal, heading = () => null) {
-    Object.assign(this, { parent, signal, heading });
+  /**
+   * `desk` is how the page reaches the server. `answer(run, question, body)` sends JSON text and gives
+   * {outcome, is_taken}, and `outcome(run, question)` gives what came of a question. It may also have
+   * `heading(run, question)` and `mayAnswer(question)`, and `takesNotes` if an answer can carry a note.
+   */
+  constructor(parent, desk) {
+    Object.assign(this, { parent, desk });
   }
 
   /** `entries` are {run, question}. A card that is not among them is asked about, since it need not be settled. */
@@ -18,13 +23,13 @@ export class QuestionCards {
     for (const { run, question } of entries) {
       const key = JSON.stringify([run.scope ?? "", run.id, question.id, question.asked]);
       if (!this.#cards.has(key)) {
-        this.#cards.set(key, new QuestionCard(key, run, question, this.heading(run, question)));
+        this.#cards.set(key, new QuestionCard(key, run, question, this.desk));
         this.parent.append(this.#cards.get(key).element);
       }
       unlisted.delete(this.#cards.get(key));
       this.#cards.get(key).settle(question.outcome);
     }
-    await Promise.all([...unlisted].filter((card) => !card.isFinal).map((card) => card.refresh(this.signal)));
+    await Promise.all([...unlisted].filter((card) => !card.isFinal).map((card) => card.refresh()));
   }
 }
 
@@ -33,8 +38,8 @@ class QuestionCard {
   #isAnswering = false;
   #isLate = false;
 
-  constructor(key, run, question, heading) {
-    Object.assign(this, { run, question, draft: new Draft(key) });
+  constructor(key, run, question, desk) {
+    Object.assign(this, { run, question, desk, draft: new Draft(key) });
     const { kind, agent, tool, prompt, deadline } = question;
     const titles = {
       approval: tool ? [agent, " asks to call ", h("code", tool)] : [agent, " asks for approval"],
@@ -48,10 +53,14 @@ class QuestionCard {
     this.body = h("div", this.#form());
     this.element = h(
       "section.card.question",
-      heading,
+      desk.heading?.(run, question),
       h("h3", titles[kind]),
       text && h("p.text", text),
-      deadline && h("p.muted", `If nobody has answered by ${moment(deadline)}, it counts as: ${question.default}`),
+      deadline &&
+        h(
+          "p.muted",
+          `If nobody has answered by ${moment(deadline)}, it counts as: ${question.default ?? "its default answer"}`,
+        ),
       this.body,
     );
   }
@@ -61,29 +70,20 @@ class QuestionCard {
     return this.#outcome !== null && this.#outcome.by !== null && !this.#outcome.is_unread;
   }
 
-  async refresh(signal) {
-    try {
-      const [view] = await get("question", { ...this.#runKey, question: this.question.id }, signal);
-      this.settle(view?.outcome ?? null);
-    } catch (error) {
-      if (!(error instanceof Refusal && error.status === 404)) throw error;
-      this.settle({ text: "Its run has been deleted", by: "", arguments: this.question.arguments });
-    }
+  async refresh() {
+    this.settle(await this.desk.outcome(this.run, this.question));
   }
 
   /** An answer is for good, so an older report cannot undo it. A question that was withdrawn can be open again. */
   settle(outcome) {
     const isAnswered = this.#outcome !== null && this.#outcome.by !== null;
-    if (this.#isAnswering || (isAnswered && !outcome) || JSON.stringify(outcome) === JSON.stringify(this.#outcome)) return;
+    if (this.#isAnswering || (isAnswered && !outcome) || JSON.stringify(outcome) === JSON.stringify(this.#outcome))
+      return;
     // The card must not shrink, or the next one would move under the pointer.
     this.element.style.minHeight = `${this.element.offsetHeight}px`;
     this.element.classList.toggle("settled", outcome !== null);
     this.#outcome = outcome;
     put(this.body, outcome ? this.#settled(outcome) : this.#form());
-  }
-
-  get #runKey() {
-    return { scope: this.run.scope, id: this.run.id };
   }
 
   #settled({ text, arguments: final, is_unread }) {
@@ -102,28 +102,40 @@ class QuestionCard {
 
   #form() {
     const { kind, arguments: given } = this.question;
+    if (this.desk.mayAnswer?.(this.question) === false) {
+      const rows = given.map((argument) => argumentEditor(argument).row);
+      return [h("div.arguments", rows), h("div.row.answered", "It waits for somebody who may approve it.")];
+    }
     const editors = given.map((argument) => argumentEditor(argument, kind === "approval" && this.draft));
-    const labels = { approval: "Reason or note", interrupted: "The result, a reason or a note", input: "Your answer" };
-    const label = labels[kind] ?? "A message, or your reply in its place";
+    const labels = { approval: "Reason", interrupted: "The result or a reason", input: "Your answer" };
+    const noted =
+      this.desk.takesNotes && { approval: "Reason or note", interrupted: "The result, a reason or a note" }[kind];
+    const label = noted || (labels[kind] ?? "A message, or your reply in its place");
     const note = this.draft.keep("", h("textarea", { rows: 1, placeholder: label, "aria-label": label }));
     const problem = h("p.error.text", { role: "alert" });
     const said = (name) => () => `,"${name}":${JSON.stringify(note.value)}`;
-    const written = () => (note.value.trim() || confirm("Your answer is empty. Send it all the same?") ? said("text")() : null);
+    const remark = this.desk.takesNotes ? said("note") : () => "";
+    const written = () =>
+      note.value.trim() || confirm("Your answer is empty. Send it all the same?") ? said("text")() : null;
     const edits = () => {
       const changed = editors.map((editor) => editor.edit()).filter(Boolean);
-      return (changed.length ? `,"arguments":{${changed}}` : "") + said("note")();
+      return (changed.length ? `,"arguments":{${changed}}` : "") + remark();
     };
-    const button = (spec, name, action, details) => h(spec, { onclick: () => this.#answer(form, problem, action, details) }, name);
+    const button = (spec, name, action, details) =>
+      h(spec, { onclick: () => this.#answer(form, problem, action, details) }, name);
     const reject = button("button.danger", "Reject", "reject", said("reason"));
     const buttons = {
       approval: [button("button.primary", "Approve", "approve", edits), reject],
       interrupted: [
-        button("button", "Run it again", "retry", said("note")),
+        button("button", "Run it again", "retry", remark),
         button("button", "It was done", "done", said("result")),
         reject,
       ],
       input: [button("button.primary", "Send", "reply", written)],
-      paused: [button("button.primary", "Continue", "reply", said("text")), button("button", "Take over", "take_over", written)],
+      paused: [
+        button("button.primary", "Continue", "reply", said("text")),
+        button("button", "Take over", "take_over", written),
+      ],
     };
     const form = h(
       "fieldset",
@@ -145,7 +157,7 @@ class QuestionCard {
       if (members === null) return;
       form.disabled = this.#isAnswering = true;
       const body = `{"question_id":${JSON.stringify(this.question.id)},"action":"${action}"${members}}`;
-      reply = await (await act("answer", this.run, body)).json();
+      reply = await this.desk.answer(this.run, this.question, body);
     } catch (error) {
       put(problem, error instanceof SyntaxError ? error.message : explain(error));
       form.disabled = false;
@@ -191,7 +203,11 @@ class Draft {
 /** `edit` gives a member of a JSON object if the value was changed. It stays text, so that no number is rounded. */
 function argumentEditor({ name, text, is_json }, draft) {
   const mark = () => input.classList.toggle("edited", input.value !== shown);
-  const input = h("textarea.code", { rows: text.split("\n").length, readonly: !draft, spellcheck: "false", oninput: mark }, text);
+  const input = h(
+    "textarea.code",
+    { rows: text.split("\n").length, readonly: !draft, spellcheck: "false", oninput: mark },
+    text,
+  );
   const shown = input.value; // not always `text`: a textarea turns CRLF into LF
   if (draft) draft.keep(name, input);
   mark();

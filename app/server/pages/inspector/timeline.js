@@ -1,7 +1,7 @@
 // A lane for each agent. Time at work is to scale, and every pause has one width however long it lasted.
 
-import { h } from "./dom.js";
-import { duration } from "./format.js";
+import { h } from "../shared/dom.js";
+import { duration } from "../shared/format.js";
 
 const KINDS = { model: "model call", tool: "tool call", question: "question", wait: "wait", broken: "error" };
 const waits = (step) => step.kind === "question" || step.kind === "wait";
@@ -57,7 +57,7 @@ export function drawTimeline(steps, pauses, now, reveal) {
 function bar(step, from, to, row, onclick) {
   const title = `${KINDS[step.kind]} ${step.title}${step.end && !waits(step) ? `, ${duration(step.end[0] - step.start[0])}` : ""}`;
   const style = { left: `${from}%`, width: `${to - from}%`, top: `${row * ROW}px` };
-  const spec = `button.bar.${step.error ? "broken" : step.kind}.${step.end ? "" : "open"}`;
+  const spec = `button.bar.${step.error ? "broken" : step.kind}.${!step.end ? "open" : to - from < 0.6 ? "thin" : ""}`;
   return h(spec, { title, "aria-label": title, style, onclick }, to - from > 4 && step.title);
 }
 

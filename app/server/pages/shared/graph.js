@@ -18,7 +18,10 @@ export function drawGraph(edges, last) {
     edges.map((edge) => arrow(edge, names.indexOf(edge.from), names.indexOf(edge.to))),
     names.map((name, index) => node(name, index, name === last)),
   );
-  return [picture, h("p.muted.small", "Solid: a handoff. Dashed: a turn or a task.")];
+  return [
+    picture,
+    edges.some((edge) => edge.kind === "turn") && h("p.muted.small", "Solid: a handoff. Dashed: a turn or a task."),
+  ];
 }
 
 function node(name, index, isLast) {

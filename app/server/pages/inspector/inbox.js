@@ -1,15 +1,16 @@
 // The questions that wait for a person, longest wait first.
 
-import { get, link, poll } from "./api.js";
-import { h, put, sync } from "./dom.js";
-import { moment } from "./format.js";
-import { QuestionCards } from "./question.js";
+import { get, link, poll } from "../shared/api.js";
+import { h, put, sync } from "../shared/dom.js";
+import { moment } from "../shared/format.js";
+import { QuestionCards } from "../shared/question.js";
+import { desk } from "./desk.js";
 import { runLink } from "./runs.js";
 
 export function showInbox(main, values, signal) {
   const [list, footer] = [h("div.stack"), h("div")];
   put(main, h("div.narrow", h("h1", "Inbox"), list, footer));
-  const cards = new QuestionCards(list, signal, origin);
+  const cards = new QuestionCards(list, { ...desk(signal), heading: origin });
   poll(signal, 1, async () => {
     const { entries, next } = await get("inbox", values, signal);
     await cards.show(entries);

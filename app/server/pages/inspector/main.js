@@ -1,5 +1,7 @@
-import { get, poll } from "./api.js";
-import { card, h, put } from "./dom.js";
+import { get, poll } from "../shared/api.js";
+import { put } from "../shared/dom.js";
+import { askForToken } from "../shared/token.js";
+import { showBacklogs } from "./backlogs.js";
 import { showInbox } from "./inbox.js";
 import { showRun } from "./run.js";
 import { showRuns } from "./runs.js";
@@ -9,6 +11,7 @@ const VIEWS = new Map([
   ["runs", showRuns],
   ["run", showRun],
   ["inbox", showInbox],
+  ["backlogs", showBacklogs],
   ["statistics", showStatistics],
 ]);
 const main = document.querySelector("main");
@@ -16,6 +19,7 @@ let current = new AbortController();
 
 function route() {
   current.abort();
+  document.querySelector("dialog")?.close();
   const { signal } = (current = new AbortController());
   const [path, search] = location.hash.slice(2).split("?");
   const view = VIEWS.has(path) ? path : "runs";
@@ -34,24 +38,12 @@ function route() {
   });
 }
 
-function askForToken() {
-  current.abort();
-  const refused = sessionStorage.getItem("covey.token");
-  const input = h("input", { type: "password", required: true, pattern: "\\s*[!-~]+\\s*", "aria-label": "Token" });
-  const onsubmit = (event) => {
-    event.preventDefault();
-    sessionStorage.setItem("covey.token", input.value.trim());
-    route();
-  };
-  const form = h("form.row", { onsubmit }, input, h("button.primary", "Open"));
-  const hint = refused ? h("p.error", "That token was refused.") : h("p.muted", "It is the value of COVEY_TOKEN.");
-  put(main, h("div.narrow", card("This inspector needs its token", hint, form)));
-  input.focus();
-}
-
 const name = document.getElementById("name");
 name.value = localStorage.getItem("covey.name") ?? "";
 name.addEventListener("input", () => localStorage.setItem("covey.name", name.value));
 addEventListener("hashchange", route);
-addEventListener("locked", askForToken);
+addEventListener("locked", () => {
+  current.abort();
+  askForToken(main, "This inspector needs its token", "It is the value of COVEY_TOKEN.", route);
+});
 route();
