@@ -1,0 +1,36 @@
+"""The routes under /v1/page, which serve the chat page alone and may change in any release.
+
+They add nothing to what a caller may see. The page gets the rest from the routes that any client has.
+"""
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from covey._reading import unanswered
+from covey.server._access import caller_of
+from covey.server._http import reply
+from covey.server._markdown import parse_markdown
+from covey.server._page_text import question_view
+from covey.server._service import Service, key_of
+
+
+class ChatPageRoutes:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def routes(self) -> list[BaseRoute]:
+        return [
+            Route("/page/about", self.about),
+            Route("/page/markdown", parse_markdown, methods=["POST"]),
+            Route("/page/runs/{id}/questions", self.questions),
+        ]
+
+    async def about(self, request: Request) -> Response:
+        return reply({"team": self._service.team.name, "can_approve": caller_of(request).can_approve})
+
+    async def questions(self, request: Request) -> Response:
+        """A run's `pending`, with each argument as exact text."""
+        manager, run = self._service.manager, await self._service.find(caller_of(request), request.path_params["id"])
+        pending = await unanswered(manager.store, await manager.snapshot(key_of(run)))
+        return reply([question_view(question) for question in pending])
