@@ -17,9 +17,11 @@ from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
 from covey.server._access import Gate, Identify
 from covey.server._chat import ChatRoutes
+from covey.server._chat_page import ChatPageRoutes
 from covey.server._conversations import ConversationRoutes
 from covey.server._files import FileRoutes
 from covey.server._http import Refused, reply
+from covey.server._pages import page_routes
 from covey.server._runs import RunRoutes
 from covey.server._service import Limits, Service
 from covey.server._site import Site
@@ -61,11 +63,12 @@ class Server(Site):
         groups = RunRoutes(service), FileRoutes(service), ConversationRoutes(service), ChatRoutes(service)
         gated = [route for group in groups for route in group.routes()]
         gated += _ag_ui_routes(service)
+        gated += ChatPageRoutes(service).routes()
         if voice is not None:
             gated += VoiceRoutes(service, voice).routes()
         gate = Gate(token, identify, hosts, origins)
         a2a = A2ARoutes(service, gate, has_token=token is not None)
-        public = [Route("/health", self._health), *a2a.public_routes()]
+        public = [Route("/health", self._health), *a2a.public_routes(), *page_routes("chat")]
         super().__init__(runtime, gate, public=public, prefix="/v1", gated=[*gated, *a2a.routes()])
 
     async def _prepare(self) -> None:
