@@ -28,7 +28,7 @@ async def serve(
     voice: str | None = None,
     node: NodeOptions = NODE,
 ) -> None:
-    """Serve an agent or a team over HTTP, with an OpenAI-compatible route.
+    """Serve an agent or a team over HTTP, with a page to chat with it and an OpenAI-compatible route.
 
     Args:
         host: The address to listen on. Beyond loopback it needs a token or --identify.
@@ -70,4 +70,8 @@ async def serve(
         deps=load(node.deps) if node.deps else None,
         voice=Voice() if voice == "local" else load(voice) if voice else None,
     )
-    await listen(server, host, port, lambda url: print(f'Serving "{member.name}" at {url}', flush=True), node.grace)
+
+    def announce(url: str) -> None:
+        print(f'Serving "{member.name}" at {url}\nOpen that address in a browser to chat with it.', flush=True)
+
+    await listen(server, host, port, announce, node.grace)
