@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, Self
 
 from markdown_it import MarkdownIt
@@ -33,6 +34,8 @@ class _Parser(MarkdownIt):
 
 # A definition such as "[1]: https://example.com" is how models list sources, and must not vanish from the text.
 _parser = _Parser("js-default", {"html": False}).disable("reference")
+# A thread of its own, so that no caller can fill the pool that runs use.
+_thread = ThreadPoolExecutor(1, "covey-markdown")
 
 
 class Texts(BaseModel):
@@ -50,12 +53,14 @@ class Texts(BaseModel):
 async def parse_markdown(request: Request) -> Response:
     """The route that gives the nodes of each text, or null for one that is to be shown plain."""
     body = await read_body(request, Texts, _MOST_BYTES)
-    return reply(await asyncio.to_thread(lambda: [nodes_of(text) for text in body.texts]))
+    return reply(await asyncio.get_running_loop().run_in_executor(_thread, lambda: [*map(nodes_of, body.texts)]))
 
 
 def nodes_of(text: str) -> list[Node] | None:
     if (code := laid_out(text)) is not None:
         return [("pre", {}, [printable(code)])]
+    if _is_costly(text):
+        return None
     levels: list[list[Node]] = [[]]
     for token in _tokens(text):
         if token.nesting < 0:
@@ -68,6 +73,13 @@ def nodes_of(text: str) -> list[Node] | None:
             levels[-1].append((token.tag, _attributes(token), children := list[Node]()))
             levels.append(children)
     return levels[0]
+
+
+def _is_costly(text: str) -> bool:
+    """Whether it would take far longer than its length suggests. A table's short rows are filled up with cells."""
+    blocks = [block.splitlines() for block in text.split("\n\n") if "|" in block]
+    cells = sum(len(lines) * max(line.count("|") for line in lines) for lines in blocks)
+    return cells > 20 + len(text) // 2 or text.count("[") > 20 + len(text) // 10
 
 
 def _tokens(text: str) -> Iterator[Token]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
+from io import StringIO
 from typing import Any
 
 from covey.agents.core._questions import Question
@@ -11,6 +12,8 @@ from covey.agents.members._human import printable
 LONGEST_TEXT = 20_000
 _ONE_LINE = 80
 """JSON that is longer is indented."""
+_MOST_GROWTH = 10
+"""JSON stays on one line if it nests so deeply that indenting would make it this many times as long."""
 
 
 def shown(text: str) -> str:
@@ -26,7 +29,14 @@ def as_json(value: Any) -> str:
 
 def _json(value: Any) -> str:
     line = json.dumps(value, ensure_ascii=False, default=str)
-    return line if len(line) <= _ONE_LINE else json.dumps(value, ensure_ascii=False, default=str, indent=2)
+    if len(line) <= _ONE_LINE:
+        return line
+    indented = StringIO()
+    for piece in json.JSONEncoder(ensure_ascii=False, default=str, indent=2).iterencode(value):
+        indented.write(piece)
+        if indented.tell() > _MOST_GROWTH * len(line):
+            return line
+    return indented.getvalue()
 
 
 def laid_out(text: str) -> str | None:

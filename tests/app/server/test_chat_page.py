@@ -251,7 +251,7 @@ async def test_the_page_opens_nothing_but_its_own_files_and_its_routes_are_gated
         assert (await client.get("/v1/page/runs/r/questions")).status_code == 404
 
 
-async def test_markdown_that_is_too_deep_is_left_plain_and_json_is_laid_out_only_if_it_stays_the_same():
+async def test_markdown_that_is_too_deep_or_costly_is_left_plain_and_json_keeps_its_values():
     texts = ["> " * 200 + "deep", "*" * 5000 + "a" + "*" * 5000, '{"n":9007199254740993}', "[1.10]", "&#x202e;"]
     async with served(Server(desk, Runtime())) as client:
         assert (await client.post("/v1/page/markdown", json={"texts": texts})).json() == [
@@ -261,5 +261,8 @@ async def test_markdown_that_is_too_deep_is_left_plain_and_json_is_laid_out_only
             [["p", {}, ["[1.10]"]]],
             [["p", {}, ["\ufffd"]]],
         ]
+        wide_table, deep_json = "|a" * 250 + "\n" + "|-" * 250 + "\n" + "x\n" * 250, "[" * 200 + "]" * 200
+        costly = await client.post("/v1/page/markdown", json={"texts": [wide_table, "![" * 5000, deep_json]})
+        assert costly.json() == [None, None, [["pre", {}, [deep_json]]]]
         refused = await client.post("/v1/page/markdown", json={"texts": ["a" * 30_000] * 2})
         assert refused.status_code == 400 and "50,000 characters" in refused.text
