@@ -207,11 +207,15 @@ def commands(name, app):
             yield from commands(f"{name} {word}", app[word])
 
 
+def is_for_the_page(path):
+    return path == "/" or path.startswith(("/assets/", "/v1/page/"))
+
+
 def routes(prefix, mounted):
     for route in mounted:
         if isinstance(route, Mount):
             yield from routes(prefix + route.path, route.routes)
-        else:
+        elif not is_for_the_page(prefix + route.path):
             methods = getattr(route, "methods", {"WebSocket"}) - {"HEAD"}
             yield from (f"{method} {prefix}{route.path}" for method in methods)
 
