@@ -136,7 +136,8 @@ def test_a_newcomer_answers_approves_through_a_restart_and_starts_a_new_chat(pag
     with serve(sqlite_url, url.rpartition(":")[2]):
         page.reload()
         page.get_by_role("button", name="Approve").click()
-        expect(page.locator(".message")).to_contain_text([*so_far, "refund", "Let me look.", "Refunded 25 on A-1."])
+        whole = [*so_far, "refund", "Let me look.", "Refunded 25 on A-1."]
+        expect(page.locator(".message")).to_contain_text(whole)
         expect(page.locator(".card.question")).to_have_count(0)
         page.get_by_role("button", name="Show its run").first.click()
         expect(page.locator(".step.question")).to_contain_text("Which order?")
@@ -144,7 +145,7 @@ def test_a_newcomer_answers_approves_through_a_restart_and_starts_a_new_chat(pag
         page.get_by_role("link", name="New chat").click()
         expect(page.get_by_role("heading", name="Chat with desk")).to_be_visible()
         page.get_by_label("Earlier chats").select_option(label="order")
-        expect(page.locator(".message")).to_have_count(6)
+        expect(page.locator(".message")).to_contain_text(whole)
 
 
 def test_a_run_is_tried_again_added_to_and_stopped_under_a_prefix(page):
