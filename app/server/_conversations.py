@@ -17,6 +17,7 @@ from covey.runtime._errors import DamagedJournal, NewerJournal, UnknownRun
 from covey.runtime._events import Event
 from covey.runtime._run_record import RunKey
 from covey.server._access import caller_of
+from covey.server._draft import Draft
 from covey.server._http import Query, Refused, read_query, reply
 from covey.server._service import Service, check_may_delete
 
@@ -73,12 +74,17 @@ def _exchange(events: Sequence[Event]) -> Iterator[dict[str, Any]]:
         agent = event.agent if role == "assistant" else None
         return {"role": role, "text": text, "agent": agent, "run_id": event.run_id, "time": event.time}
 
-    asked = set()
+    asked, draft, author = set(), Draft(), events[0]
     for event in events:
+        if draft.follow(event):
+            author = event
         match event:
             case RunStarted():
                 yield message(event, "user", event.task.text)
             case Interjected() if event.count:  # With none, it is an agent's message to its background task.
+                if draft.text:  # The reply that the user came in on is not the run's output.
+                    yield message(author, "assistant", draft.text)
+                draft = Draft()
                 yield from (message(event, "user", each.text) for each in event.messages)
             case QuestionAsked() if event.question.kind == "input":
                 asked.add(event.question.id)

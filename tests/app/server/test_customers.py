@@ -172,7 +172,7 @@ async def test_what_is_said_to_a_waiting_run_reaches_its_next_model_call():
             "/v1/runs/r/answers", json={"question_id": run["pending"][0]["id"], "action": "approve"}, headers=STAFF
         )
         await finished(http, "r", headers=ANN)
-        assert ("user", "To my card") in await said(http, ANN, "c")
+        assert (await said(http, ANN, "c"))[1:3] == [("assistant", "Let me look."), ("user", "To my card")]
         await http.post("/v1/runs/r/cancel", headers=ANN)
         assert (await http.post("/v1/runs/r/say", json={"text": "Late"}, headers=ANN)).status_code == 409
 
