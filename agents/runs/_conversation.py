@@ -4,6 +4,7 @@ Its records all start with its key. That alone holds its state, with the queue o
 one. The key and a number hold the messages of one past run, and the key and a tag say that such a run had that label.
 If the label was passed on to it, that record lists the numbers of such runs.
 The state's `owner` has the tags of its first run's labels, by which a caller can be confined to its own conversations.
+If such a caller began it, `confined_by` has the names of that caller's labels.
 The key and `#context` hold the layers of a context that is too large for the state. Its files follow `#file`.
 Every change is idempotent, so whoever finds that a run has ended without leaving can leave for it.
 
@@ -90,6 +91,8 @@ class Conversation:
         names: dict[str, Any] = {"scope": self.scope, "id": self.id, "uid": (uid := _new_uid()), "origin": uid}
         if labels:
             names["owner"] = tags_for(None, labels)
+        if confined_to:
+            names["confined_by"] = list(confined_to)
 
         def edit(documents: dict[str, Any], now: float) -> list[str]:
             state = documents[self._key] = documents[self._key] or {"queue": [], "runs": 0, "last": None, **names}

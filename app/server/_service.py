@@ -105,11 +105,12 @@ class Service:
 
     async def _owners_labels(self, caller: Caller, conversation: str) -> dict[str, str]:
         """What staff say in a customer's conversation is the customer's too, to read and to have erased."""
-        owner = (await self.manager.conversation_called(caller.scope, conversation).state()).get("owner")
-        tags = [*owner, *tags_for(conversation, {})] if owner else []
-        runs = await self.manager.store.index.find(scope=caller.scope, tags=tags, limit=1) if owner else []
-        labels: dict[str, str] = runs[0].summary["labels"] if runs else {}
-        return {name: value for name, value in labels.items() if tags_for(None, {name: value})[0] in tags}
+        state = await self.manager.conversation_called(caller.scope, conversation).state()
+        if "confined_by" not in state:
+            return {}
+        tags = [*state["owner"], *tags_for(conversation, {})]  # The state has no label's value, so a run is asked.
+        runs = await self.manager.store.index.find(scope=caller.scope, tags=tags, limit=1)
+        return {name: run.summary["labels"][name] for run in runs for name in state["confined_by"]}
 
     async def _is_own(self, caller: Caller, run: RunInfo) -> bool:
         record = await self.manager.store.index.get(RunKey(run.scope, run.id))

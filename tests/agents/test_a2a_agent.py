@@ -42,7 +42,7 @@ from covey import (
 from covey.otel import instrument
 from covey.server import Caller, Server
 from covey.testing import ScriptedModel, ToolCall
-from support.a2a import Plain, answer, plain_agent, request, url_of
+from support.a2a_agents import Plain, answer, plain_agent, request, url_of
 from support.serving import TOKEN, Held, environment, served, support
 
 

@@ -20,7 +20,7 @@ from starlette.routing import Mount
 from covey import Agent, Budget, Context, CustomAgent, Guards, Runs, Runtime, workflow
 from covey.server import Caller, Limits, Server
 from covey.testing import ScriptedModel
-from support.a2a import answer, client_of, request, send, state, url_of
+from support.a2a_agents import answer, client_of, request, send, state, url_of
 from support.serving import TOKEN, Held, command, served, support
 
 CALLERS = {

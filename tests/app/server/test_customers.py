@@ -196,7 +196,7 @@ async def test_a_failed_run_is_resumed_without_repeating_its_tool():
 
 async def test_what_staff_say_in_a_customers_conversation_is_the_customers_too(store_url):
     async with shop(store=store_url) as http:
-        await http.start(ANN, "hi", conversation="c")
+        await http.start(ANN, "hi", conversation="c", labels={"order": "7"})
         assert (await http.start(STAFF, "Staff here", conversation="c")).json()["labels"] == {"customer": "ann"}
         assert ("user", "Staff here") in await said(http, ANN, "c")
 
