@@ -109,7 +109,10 @@ def read_media(base64: str, media_type: str) -> Media:
 
 
 def _invalid(part: str, error: ValidationError) -> Refused:
-    faults = [f"{'.'.join(map(str, fault['loc'])) or part:.100}: {fault['msg']:.300}." for fault in error.errors()[:5]]
+    faults = []
+    for fault in error.errors()[:5]:
+        place, cause = ".".join(map(str, fault["loc"])) or part, fault["msg"].removeprefix("Value error, ")
+        faults.append(f"{place:.100}: {cause.removesuffix('.'):.300}.")
     return Refused(400, "invalid_request", f"The {part} is not valid. {' '.join(faults)}")
 
 
