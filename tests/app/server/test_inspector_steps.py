@@ -1,8 +1,9 @@
 """What the inspector shows of calls that are unfinished, cut off or refused, and of the released version's runs."""
 
+import asyncio
 import shutil
 
-from covey import Agent, Runs, Runtime, tool, workflow
+from covey import Agent, Runs, Runtime, ask_user, tool, workflow
 from covey.agents.core._events import ModelStarted, RunResumed, RunStarted, TextDelta, TurnStarted
 from covey.agents.core._messages import Message
 from covey.agents.runs._snapshot import read_snapshot
@@ -58,6 +59,25 @@ async def test_a_refused_call_has_the_models_arguments_and_a_question_ends_when_
         await (await Runs(runtime).get("r")).cancel()
         run = await shown(runtime, "r")
     assert run["steps"][-1]["end"] == run["now"]
+
+
+async def test_a_call_that_stopped_to_wait_or_was_cancelled_is_no_error():
+    called = asyncio.Event()
+
+    async def respond(request):
+        if request.messages[-1].text == "ask":
+            return ToolCall("ask_user", {"question": "Which?"})
+        called.set()
+        await asyncio.Event().wait()
+
+    agent = Agent("a", model=ScriptedModel(respond), tools=[ask_user])
+    async with Runtime() as runtime:
+        await agent.run("ask", runtime=runtime, run_id="asks")
+        run = await agent.start("think", runtime=runtime, run_id="stopped")
+        await called.wait()
+        await run.cancel()
+        calls = (await shown(runtime, "asks"))["steps"][2], (await shown(runtime, "stopped"))["steps"][1]
+    assert [(call["error"], call["notes"]) for call in calls] == [("", ["stopped to wait"]), ("", ["cancelled"])]
 
 
 async def test_runs_of_the_released_version_show_every_model_call(tmp_path):

@@ -44,7 +44,7 @@ export class RunSteps {
         begin(path, "model", { title: event.model });
         return end(path, { ...reply(event.message), ...cost(event.spent) });
       case "step_failed":
-        return end(path, { error: event.error });
+        return end(path, failure(event));
       case "tool_started":
         return begin(path, "tool", {
           title: event.tool,
@@ -87,6 +87,12 @@ export class RunSteps {
 
 function reply({ text, reasoning, calls }) {
   return { text, reasoning, notes: calls.map((call) => `calls ${call.name}`) };
+}
+
+/** A call that stopped to wait, or was cancelled, has not gone wrong. */
+function failure({ error }) {
+  if (error.startsWith("It stopped to wait,")) return { notes: ["stopped to wait"] };
+  return error === "CancelledError" ? { notes: ["cancelled"] } : { error };
 }
 
 function cost({ tokens, usd }) {
