@@ -8,11 +8,13 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
 from covey._reading import unanswered
+from covey.runtime._errors import UnknownQuestion
 from covey.server._access import caller_of
 from covey.server._http import reply
 from covey.server._markdown import parse_markdown
 from covey.server._page_text import question_view
 from covey.server._service import Service, key_of
+from covey.server.inspector._questions import REMARK, views
 
 
 class ChatPageRoutes:
@@ -24,6 +26,7 @@ class ChatPageRoutes:
             Route("/page/about", self.about),
             Route("/page/markdown", parse_markdown, methods=["POST"]),
             Route("/page/runs/{id}/questions", self.questions),
+            Route("/page/runs/{id}/questions/{question}/outcome", self.outcome),
         ]
 
     async def about(self, request: Request) -> Response:
@@ -34,3 +37,17 @@ class ChatPageRoutes:
         manager, run = self._service.manager, await self._service.find(caller_of(request), request.path_params["id"])
         pending = await unanswered(manager.store, await manager.snapshot(key_of(run)))
         return reply([question_view(question) for question in pending])
+
+    async def outcome(self, request: Request) -> Response:
+        """What came of a question, or null while it is open. Only a trusted caller learns who answered, and how."""
+        caller, manager, id = caller_of(request), self._service.manager, request.path_params["question"]
+        key = key_of(await self._service.find(caller, request.path_params["id"]))
+        letters = {name: letter for name, letter in await manager.store.inbox.letters(key) if name != REMARK + id}
+        found = views((await manager.snapshot(key)).events, letters, [id])
+        if not found:
+            raise UnknownQuestion(f'Run "{key.id}" has no question "{id}".')
+        if (outcome := found[0]["outcome"]) is None:
+            return reply(None)
+        if outcome["by"] is not None and not caller.trusted:
+            return reply({"text": "Answered", "by": "", "arguments": []})
+        return reply({field: outcome[field] for field in ("text", "by", "arguments")})

@@ -1,6 +1,7 @@
 """The page that a server has for chatting with its team, in a real Chromium."""
 
 import asyncio
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from queue import Queue
@@ -10,10 +11,11 @@ from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from covey import CustomAgent, Runtime
-from covey.server import Server
+from covey import Agent, CustomAgent, Runtime
+from covey.server import Caller, Inspector, Server
+from covey.testing import Reply, ScriptedModel, ToolCall
 from support.front_desk import HOSTILE, PIECES, desk, gate, opened, tenant
-from support.serving import TOKEN, command, served
+from support.serving import TOKEN, command, refund, served
 
 
 @pytest.fixture(autouse=True)
@@ -64,6 +66,27 @@ def sign_in(page, url, token):
     page.goto(url)
     page.get_by_label("Token").fill(token)
     page.keyboard.press("Enter")
+
+
+def hold_polling(page):
+    """Leave the page's next request for the newest run unanswered, so that it hears nothing of other tabs."""
+    newest, held = re.compile(r"/runs\?conversation=\w+&limit=1$"), []
+    page.route(newest, lambda route: held.append(route), times=1)
+    while not held:
+        page.wait_for_timeout(20)  # Playwright calls a handler only while it waits.
+    return held[0]
+
+
+def two_refunds():
+    calls = [ToolCall("refund", {"invoice": invoice, "amount": 40}) for invoice in ("A", "B")]
+    return Agent("billing", model=ScriptedModel([Reply(calls=calls), "Done."]), tools=[refund], context_type=dict)
+
+
+def staff_or_customer(connection):
+    name = connection.headers.get("authorization", "").removeprefix("Bearer ")
+    if name == "customer":
+        return Caller("shop", labels={"customer": "1"})
+    return Caller("shop", name=name, can_approve=True, trusted=True) if name else None
 
 
 def test_both_pages_show_each_piece_as_it_is_written_and_hostile_text_as_text(page, shared_store_url):
@@ -207,6 +230,7 @@ def test_a_tab_that_is_behind_catches_up_before_it_sends(page):
     with mounted() as url:
         page.goto(url)
         expect(page.locator(".welcome")).to_be_visible()
+        held = hold_polling(page)
         other = page.context.new_page()
         other.goto(page.url)
         say(other, "refund")
@@ -214,6 +238,7 @@ def test_a_tab_that_is_behind_catches_up_before_it_sends(page):
         page.get_by_label("Message").fill("Hello?")
         page.keyboard.press("Enter")
         expect(page.locator("form").get_by_role("alert")).to_contain_text("in progress from elsewhere")
+        held.abort()
         page.get_by_role("button", name="Approve").click()
         expect(other.locator(".step.tool .given")).to_contain_text(str(2**53 + 1))
         expect(other.locator(".card.question")).to_have_count(0)
@@ -235,6 +260,114 @@ def test_a_tenant_sees_its_own_chat_with_no_detail_and_cannot_approve(page):
         sign_in(other, page.url, "bob")
         expect(other.locator(".welcome")).to_be_visible()
         expect(other.get_by_label("Earlier chats")).to_be_hidden()
+
+
+def test_a_customer_who_opens_anothers_chat_is_shown_the_way_to_a_new_one(page):
+    with mounted(identify=staff_or_customer) as url:
+        sign_in(page, url, "Ann")
+        say(page, "Hello")
+        other = page.context.new_page()
+        sign_in(other, page.url, "customer")
+        other.get_by_label("Message").fill("Hello")
+        other.keyboard.press("Enter")
+        expect(other.locator("form").get_by_role("alert")).to_contain_text('"New chat" starts one.')
+
+
+def test_a_card_that_is_settled_elsewhere_never_shows_the_amount_that_was_not_approved(page):
+    ann, bob = page.context.new_page(), page.context.new_page()
+    with mounted(two_refunds(), identify=staff_or_customer) as url:
+        sign_in(page, url, "customer")
+        say(page, "Refund both.")
+        sign_in(ann, page.url, "Ann")
+        sign_in(bob, page.url, "Bob")
+        customers, anns, bobs = (each.locator(".card.question").first for each in (page, ann, bob))
+        expect(bobs).to_be_visible()
+        bob.route(re.compile(r"/v1/runs/\w+\?$"), lambda route: route.abort())  # so that Bob has not yet heard
+        expect(bob.locator("#trouble")).to_be_visible()
+        anns.get_by_label("amount").fill("25")
+        anns.get_by_role("button", name="Approve").click()
+        expect(anns).to_contain_text("Approved by Ann, with changes.")
+        bobs.get_by_role("button", name="Reject").click()
+        expect(bobs).to_contain_text("Approved by Ann, with changes.Your answer was not taken")
+        expect(bobs.get_by_label("amount")).to_have_value("25")
+        expect(customers).to_have_text("billing asks to call refundAnswered.")
+
+
+async def test_the_outcome_of_a_question_leaves_out_an_operators_note_and_is_kept_from_other_tenants():
+    runtime = Runtime()
+    async with runtime, served(Server(two_refunds(), runtime, identify=staff_or_customer)) as client:
+        client.headers["Authorization"] = "Bearer Ann"
+        run = (await client.post("/v1/runs", json={"task": "Go", "run_id": "r", "wait": True})).json()
+        question = run["pending"][0]["id"]
+        path = f"/v1/page/runs/r/questions/{question}/outcome"
+        assert (await client.get(path)).json() is None
+        async with served(Inspector(runtime)) as inspector:
+            answer = {"question_id": question, "action": "approve", "note": "He shouted."}
+            answered = await inspector.post("/api/answer?id=r&scope=shop&by=Bob", json=answer)
+            assert "He shouted." in answered.text
+        assert (await client.get(path)).json()["text"] == "Approved by Bob"
+        assert (await client.get(path.replace(question, "none"))).json()["error"]["code"] == "unknown_question"
+        client.headers["Authorization"] = "Bearer customer"
+        assert (await client.get(path)).json()["error"]["code"] == "unknown_run"
+
+
+def test_two_tabs_show_the_same_conversation(page):
+    with mounted() as url:
+        page.goto(url)
+        say(page, "one")
+        other = page.context.new_page()
+        other.goto(page.url)
+        expect_messages(other, "one", "You said: one")
+        hold_polling(page)
+        say(other, "two")
+        expect(other.locator(".message").last).to_contain_text("You said: two")
+        say(page, "fail")
+        so_far = "one", "You said: one", "two", "You said: two", "fail"
+        for each in (page, other):
+            expect_messages(each, *so_far)
+            expect(each.locator(".failure")).to_be_visible()
+        gate("mended").touch()
+        page.get_by_role("button", name="Try again").click()
+        expect_messages(other, *so_far, "You said: fail")
+
+
+def test_an_earlier_run_with_no_output_says_why_and_a_wait_or_a_stop_is_no_error(page):
+    with mounted() as url:
+        page.goto(url)
+        say(page, "fail")
+        expect(page.locator(".failure")).to_be_visible()
+        say(page, "order")
+        expect(page.locator(".step.tool")).to_contain_text("stopped to wait")
+        expect(page.locator(".step.broken")).to_have_count(0)
+        say(page, "17")
+        expect(page.locator(".badge")).to_have_text("completed")
+        gate("0").touch()
+        say(page, "parcel")
+        expect(page.locator(".message").last).to_contain_text("Your")
+        page.get_by_role("button", name="Stop").click()
+        expect(page.locator(".step.model").last).to_contain_text("cancelled")
+        expect(page.locator(".step.broken")).to_have_count(0)
+        say(page, "Hello")
+        expect(page.locator(".ending > span")).to_have_text(["The run failed.", "Stopped."])
+        page.reload()
+        expect(page.locator(".ending > span")).to_have_text(["The run failed.", "Stopped."])
+        page.locator(".ending").first.get_by_role("button", name="Show its run").click()
+        expect(page.locator(".step.broken")).to_contain_text("The provider is down.")
+
+
+def test_an_empty_reply_and_a_message_that_could_not_be_sent_are_explained(page):
+    with mounted(CustomAgent("mute", lambda messages, ctx: "")) as url:
+        page.goto(url)
+        say(page, "Hello?")
+        expect_messages(page, "Hello?", "(no text)")
+        page.context.set_offline(True)
+        page.get_by_label("Message").fill("Anybody?")
+        page.keyboard.press("Enter")
+        alert = page.locator("form").get_by_role("alert")
+        expect(alert).to_have_text("The server cannot be reached.")
+        page.context.set_offline(False)
+        expect(alert).to_contain_text("The server was away, and is back.")
+        expect(page.get_by_label("Message")).to_have_value("Anybody?")
 
 
 async def test_the_page_opens_nothing_but_its_own_files_and_its_routes_are_gated():

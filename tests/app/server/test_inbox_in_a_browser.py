@@ -104,7 +104,7 @@ def test_the_operator_who_answers_second_is_told_who_decided_what(page, desk, sh
         anns.get_by_label("amount").fill("80")
         anns.get_by_label("Reason or note").fill("Agreed by phone.")
         anns.get_by_role("button", name="Approve").click()
-        expect(anns).to_contain_text("Approved by Ann, with changes. Note: Agreed by phone.")
+        expect(anns.locator(".answered")).to_have_text("Approved by Ann, with changes. Note: Agreed by phone.")
         bobs.get_by_role("button", name="Reject").click()
         other.unroute("**/api/inbox*")
         expect(other.locator(".pager")).to_contain_text("No question waits")
@@ -148,6 +148,17 @@ def test_a_run_that_is_still_working_has_its_question_in_the_inbox(page, desk, s
         cards.get_by_role("button", name="Send").click()
         expect(cards).to_contain_text('Answered by Ann: "The second."')
         expect(page.locator("#waiting")).to_be_hidden()
+
+
+def test_a_mistyped_filter_is_explained_and_not_tried_again(page, desk, sqlite_url):
+    with desk(sqlite_url) as (_, inspector):
+        page.goto(f"{inspector}/#/runs?label=junk")
+        expect(page.locator("#trouble")).to_have_text(
+            "The query is not valid. label: A label is NAME=VALUE, with one value for each name, not 'junk'."
+        )
+        page.get_by_label("Label=value").fill("a=b")
+        page.get_by_role("button", name="Apply").click()
+        expect(page.locator("#trouble")).to_be_hidden()
 
 
 def test_a_run_says_that_it_is_being_cancelled_while_its_tool_finishes(page, desk, sqlite_url, tmp_path):

@@ -1,6 +1,6 @@
 // One conversation: its messages, the reply that is being written, open questions, and the box to type in.
 
-import { Refusal, explain, get, once, post, request, serially } from "../shared/api.js";
+import { Refusal, get, once, poll, post, request, serially, showFailure } from "../shared/api.js";
 import { h, keepingToTheEnd, put, sync } from "../shared/dom.js";
 import { moment } from "../shared/format.js";
 import { Markdown } from "../shared/markdown.js";
@@ -9,12 +9,15 @@ import { Messages, Unread } from "./messages.js";
 import { Panel } from "./panel.js";
 import { Watch, runPath } from "./watch.js";
 
+const ENDINGS = { failed: "The run failed.", exhausted: "The run ran out of budget.", cancelled: "Stopped." };
+
 export function showChat(main, conversation, about, signal) {
   const chat = new Chat(conversation, about, signal);
   once(signal, async () => {
     await chat.load();
     put(main, chat.element, chat.panel.element);
     chat.input.focus();
+    poll(signal, 3, () => chat.catchUp());
   });
 }
 
@@ -58,9 +61,23 @@ class Chat {
 
   async load() {
     await this.messages.load();
-    const { runs } = await get("runs", { conversation: this.conversation, limit: 1 }, this.signal);
-    if (runs.length) this.#latest = this.#watch(runs[0].id);
+    await this.catchUp();
     this.draw();
+  }
+
+  /** Follow a run that somebody else has started in this conversation, or has tried again. */
+  async catchUp() {
+    const shown = this.#latest;
+    if (shown?.isOpen) return;
+    const [newest] = (await get("runs", { conversation: this.conversation, limit: 1 }, this.signal)).runs;
+    if (!newest || this.#latest !== shown) return;
+    if (newest.id !== shown?.id) {
+      this.#latest = this.#watch(newest.id);
+      this.draw();
+    } else if (!shown.isOpen && newest.status !== shown.view.status) {
+      await shown.refresh();
+      shown.follow();
+    }
   }
 
   #watch(id) {
@@ -111,6 +128,7 @@ class Chat {
     }
     const { id } = await post("runs", { task: text, conversation: this.conversation, if_busy: "reject" }).catch(
       async (error) => {
+        if (error.code === "conflict") error.message += ' "New chat" starts one.';
         if (error.code !== "conversation_busy") throw error;
         await this.load();
         throw new Refusal(error.status, {
@@ -136,7 +154,7 @@ class Chat {
       put(this.#problem);
       await action();
     } catch (error) {
-      put(this.#problem, explain(error));
+      showFailure(this.#problem, error);
     }
     this.draw();
   }
@@ -159,10 +177,11 @@ class Chat {
     );
     const { older, list, state } = this.#parts;
     const loadOlder = () => this.#attempt(() => this.messages.loadOlder());
+    let cardsShown;
     keepingToTheEnd(this.log, () => {
       sync(older, this.messages.before ? [true] : [], () => h("button", { onclick: loadOlder }, "Earlier messages"));
       sync(list, items.length || run ? items : [null], (item) => (item ? this.#message(item) : this.#welcome()));
-      this.#showQuestions();
+      cardsShown = this.#showQuestions();
       const { status, error, waits } = run?.view ?? {};
       sync(state, run ? [{ status, error, waits, asks: run.questions.length > 0 }] : [], (each) => this.#state(each));
     });
@@ -172,7 +191,7 @@ class Chat {
       : run?.isOpen
         ? "Add to what you asked"
         : `Message ${this.about.team}`;
-    await this.panel.show(this.#chosen ?? run, this.signal);
+    await Promise.all([cardsShown, this.panel.show(this.#chosen ?? run, this.signal)]);
   }
 
   /** The server's messages leave out what a run wrote on the way to its output. That is added for watched runs. */
@@ -188,6 +207,10 @@ class Chat {
         id,
         [...own, ...replies].sort((one, other) => one.time - other.time),
       );
+    }
+    for (const [id, own] of runs) {
+      const ending = ENDINGS[this.messages.statuses.get(id)];
+      if (ending && id !== this.#latest?.id) own.push({ role: "ending", text: ending, run_id: id });
     }
     return [
       ...[...runs.values()].flat(),
@@ -213,7 +236,9 @@ class Chat {
       this.panel.element.scrollIntoView({ block: "nearest" });
     };
     const steps = item.run_id && h("button.link.small", { onclick: choose }, "Show its run");
-    return h("div.message.reply", h("div.row", h("strong", item.agent), steps), this.#markdown.draw(item));
+    if (item.role === "ending") return h("div.row.muted.ending", h("span", item.text), steps);
+    const text = item.text.trim() ? this.#markdown.draw(item) : h("div.text.muted", "(no text)");
+    return h("div.message.reply", h("div.row", h("strong", item.agent), steps), text);
   }
 
   /** The cards stay until all of them are settled, so that none moves under the pointer. */
@@ -223,17 +248,23 @@ class Chat {
       this.#cards = null;
       return put(parent);
     }
-    const settled = (question, text) => ({ text, by: "", arguments: text === "Answered" ? [] : question.arguments });
+    const outcome = ({ id }, question) =>
+      get(`page/${runPath(id)}/questions/${encodeURIComponent(question.id)}/outcome`, {}, this.signal);
     this.#cards ??= new QuestionCards(parent, {
       mayAnswer: (question) => question.kind === "input" || this.about.can_approve,
-      outcome: (_, question) => settled(question, "Settled elsewhere, or withdrawn"),
+      outcome,
       answer: async ({ id }, question, body) => {
-        await request(`${runPath(id)}/answers`, {}, { body });
+        const refusal = await request(`${runPath(id)}/answers`, {}, { body }).then(
+          () => null,
+          (error) => (error.code === "conflict" ? error : Promise.reject(error)),
+        );
+        const settled = await outcome({ id }, question);
+        if (refusal && !settled) throw refusal;
         run.refresh().catch(() => {});
-        return { outcome: settled(question, "Answered"), is_taken: true };
+        return { outcome: settled, is_taken: !refusal };
       },
     });
-    this.#cards.show(run.questions.map((question) => ({ run: { id: run.id }, question })));
+    return this.#cards.show(run.questions.map((question) => ({ run: { id: run.id }, question })));
   }
 
   #state({ status = "running", error, waits = [], asks }) {

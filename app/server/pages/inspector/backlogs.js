@@ -1,6 +1,6 @@
 // What waits in the store: queued runs, the messages of durable groups, and their dead letters.
 
-import { explain, get, link, poll, request } from "../shared/api.js";
+import { get, link, poll, request, showFailure } from "../shared/api.js";
 import { card, h, put, sync, table } from "../shared/dom.js";
 import { count, duration, moment, plural } from "../shared/format.js";
 
@@ -72,7 +72,7 @@ function drawLetter({ id, group, topic, type, message, scope, published, attempt
       const found = await (await request(action, { id }, { body: "{}" })).json();
       put(actions, h("span.answered.row", found ? done : "Somebody else has dealt with it."));
     } catch (failure) {
-      put(problem, explain(failure));
+      showFailure(problem, failure);
     }
   };
   const discard = () => confirm("Delete this message for good?") && settle("discard", "Discarded.");

@@ -1,6 +1,6 @@
 // One run, kept up to date while it goes on.
 
-import { Refusal, explain, get, link, poll, request } from "../shared/api.js";
+import { Refusal, get, link, poll, request, showFailure } from "../shared/api.js";
 import { badge, card, h, meter, put, sync } from "../shared/dom.js";
 import { drawFiles, save } from "../shared/files.js";
 import { count, dollars, duration, moment, plural } from "../shared/format.js";
@@ -92,7 +92,7 @@ function output({ steps, output: text, now }) {
 
 function drawHead(run) {
   const problem = h("p.error");
-  const attempt = (action) => () => action().catch((error) => put(problem, explain(error)));
+  const attempt = (action) => () => action().catch((error) => showFailure(problem, error));
   const cancel = attempt(async () => confirm("Cancel this run? It cannot be resumed.") && act("cancel", run));
   const retry = attempt(() => act("retry", run));
   const remove = attempt(async () => confirm("Delete this run and its journal for good?") && act("delete", run));

@@ -32,6 +32,7 @@ export async function request(path, values = {}, { body, signal } = {}) {
     body,
     signal,
   });
+  dispatchEvent(new Event("reached"));
   if (response.ok) return response;
   if (response.status === 401) dispatchEvent(new Event("locked"));
   const refusal = await response.json().catch(() => null);
@@ -50,6 +51,17 @@ export function explain(error) {
   return error instanceof Refusal ? error.message : `The ${site.name} cannot be reached.`;
 }
 
+/** Say in `element` why something that the person did has failed. That the site is away is said only while it is. */
+export function showFailure(element, error) {
+  const text = (element.textContent = explain(error));
+  if (error instanceof Refusal) return;
+  const update = () => {
+    if (element.textContent === text)
+      element.textContent = `The ${site.name} was away, and is back. Try again if that did not go through.`;
+  };
+  addEventListener("reached", update, { once: true });
+}
+
 const failing = new Map();
 
 function report(source, message) {
@@ -59,7 +71,10 @@ function report(source, message) {
   trouble.hidden = !failing.size;
 }
 
-/** Call `refresh` until `signal` aborts or it returns false. A slow store is asked less often, and a failure again. */
+/**
+ * Call `refresh` until `signal` aborts or it returns false. A slow store is asked less often. A request that failed is
+ * made again, unless it is itself at fault.
+ */
 export async function poll(signal, seconds, refresh) {
   signal.addEventListener("abort", () => report(refresh, null));
   while (!signal.aborted) {
@@ -70,6 +85,7 @@ export async function poll(signal, seconds, refresh) {
       if (again === false) return;
     } catch (error) {
       if (signal.aborted) return;
+      if (error.status === 400) return report(refresh, explain(error));
       if (!(error instanceof Refusal)) console.warn(error);
       report(refresh, error.status === 401 ? null : `${explain(error)} Trying again.`);
     }

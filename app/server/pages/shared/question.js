@@ -1,6 +1,6 @@
 // The card of a question: a form until it is settled, and then who decided what.
 
-import { explain } from "./api.js";
+import { showFailure } from "./api.js";
 import { h, put } from "./dom.js";
 import { moment } from "./format.js";
 
@@ -94,7 +94,7 @@ class QuestionCard {
         "div.arguments",
         final.map((argument) => argumentEditor(argument).row),
       ),
-      h("div.row.answered", `${text}.${next}`),
+      h("div.row.answered", `${text}${/[.!?]$/.test(text) ? "" : "."}${next}`),
       this.#isLate && h("p.error", { role: "alert" }, "Your answer was not taken, because this was settled first."),
       typed && h("p.muted.text", `You had typed: ${typed}`),
     ];
@@ -159,7 +159,8 @@ class QuestionCard {
       const body = `{"question_id":${JSON.stringify(this.question.id)},"action":"${action}"${members}}`;
       reply = await this.desk.answer(this.run, this.question, body);
     } catch (error) {
-      put(problem, error instanceof SyntaxError ? error.message : explain(error));
+      if (error instanceof SyntaxError) put(problem, error.message);
+      else showFailure(problem, error);
       form.disabled = false;
       return;
     } finally {
