@@ -122,6 +122,8 @@ from .agents.tools._ask_user import ask_user as ask_user
 from .agents.tools._tool import Tool as Tool
 from .agents.tools._tool import Toolset as Toolset
 from .agents.tools._tool import tool as tool
+from .agents.watching._watcher import Alert as Alert
+from .agents.watching._watcher import Watcher as Watcher
 from .runtime._errors import ActorStopped as ActorStopped
 from .runtime._errors import BacklogFull as BacklogFull
 from .runtime._errors import BudgetExceeded as BudgetExceeded

@@ -9,6 +9,7 @@ from covey.agents.evals._report import Comparison, Cost, EvalFailed, Metric, Out
 from covey.agents.evals._score import Evaluator, Score
 from covey.agents.evals._sweep import Sweep, Variant, sweep
 from covey.agents.evals._trial import Call, Trial
+from covey.agents.watching._drift import RoleDrift
 
 __all__ = [
     "Call",
@@ -24,6 +25,7 @@ __all__ = [
     "Metric",
     "Outcome",
     "Report",
+    "RoleDrift",
     "Score",
     "Sweep",
     "Trial",

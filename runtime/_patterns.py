@@ -8,7 +8,7 @@ from covey.runtime._errors import DefinitionError
 
 MAX_TOPIC = 1024
 _WILDCARDS = ("*", ">")
-_BY_NAME_ONLY = ("covey.runs.", "covey.handoffs")
+_BY_NAME_ONLY = ("covey.runs.", "covey.alerts.", "covey.handoffs")
 """Covey's own reports. A pattern that starts with a wildcard is for the application's messages, and skips these."""
 _ESCAPES = str.maketrans({"%": "%25", ".": "%2E", "*": "%2A", ">": "%3E"})
 

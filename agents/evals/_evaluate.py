@@ -11,6 +11,7 @@ from typing import Any, TypedDict, Unpack
 from covey.agents.core._budget import Budget
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Answer, Approve, Question, Reject
+from covey.agents.core._values import to_text
 from covey.agents.engine._context import Context
 from covey.agents.evals._case import Case, identified
 from covey.agents.evals._checks import CHECKS
@@ -26,6 +27,7 @@ from covey.agents.members._member import Member
 from covey.agents.models._pool import ModelSpec
 from covey.agents.runs._result import Result
 from covey.agents.runs._runs import Runs
+from covey.agents.watching._drift import roles_in
 from covey.runtime._errors import CoveyError, DefinitionError, did_you_mean
 from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
@@ -156,6 +158,7 @@ class _Evaluation:
             return
         trial = Trial(job.case, results)
         outcome.status, outcome.messages = trial.result.status, trial.exchanges
+        outcome.roles, outcome.group = roles_in(trial.events), to_text(trial.case.extra.get("group", ""))
         if not job.candidate.offline:
             outcome.cost = sum(map(cost_of, results), Cost())
             if self._runner.ran_out(trial.result.error):

@@ -15,6 +15,7 @@ from covey.agents.evals._case import Case
 from covey.agents.evals._dataset import File, write_whole
 from covey.agents.evals._judges import Criterion
 from covey.agents.evals._score import Score
+from covey.agents.watching._drift import RoleDrift, role_drift, same_task
 from covey.runtime._errors import CoveyError, DefinitionError, did_you_mean
 
 PASSED = "passed"
@@ -56,6 +57,10 @@ class Outcome(BaseModel):
     run_ids: list[str] = []
     seconds: float = 0.0
     cost: Cost = Cost()
+    roles: list[str] = []
+    """The members that were given a turn."""
+    group: str = ""
+    """From the case's column of that name, which says which tasks are equivalent."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -106,6 +111,12 @@ class Report(BaseModel):
     @property
     def cost(self) -> Cost:
         return sum((outcome.cost for outcome in self.outcomes), Cost())
+
+    @property
+    def role_drift(self) -> list[RoleDrift]:
+        """How the roles differed among completed cases with the same `group` or, if they have none, the same task."""
+        completed = (each for each in self.outcomes if each.status == "completed")
+        return role_drift((each.group or same_task(each.task), each.roles) for each in completed)
 
     def save(self, path: File) -> None:
         write_whole(Path(path), self.model_dump_json(indent=1) + "\n")

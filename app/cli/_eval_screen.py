@@ -60,8 +60,11 @@ def show_report(report: Report, comparison: Comparison | None, cases: Sequence[C
     if comparison:
         counts = f"{len(comparison.broke)} broke, {len(comparison.fixed)} fixed"
         notes.append(f"{comparison.cases} of {len(report.outcomes)} cases are in the baseline: {counts}.")
-    if unread := dict.fromkeys(name for case in cases for name in case.extra):
+    if unread := dict.fromkeys(name for case in cases for name in case.extra if name != "group"):
         notes.append(f"No built-in check reads: {', '.join(unread)}. If one should, give --column FIELD=NAME.")
+    for each in [each for each in report.role_drift if each.drift][:_SHOWN]:
+        roles = ", ".join(f"{role} ({runs})" for role, runs in each.roles.items())
+        notes.append(f'Role drift of {each.drift:.0%} over {each.runs} cases of "{each.group:.80}": {roles}.')
     notes.append(f"The team used {_spent(report.cost)}.")
     if report.overhead.model_calls:
         notes.append(f"Judges and simulated users used {_spent(report.overhead)}.")

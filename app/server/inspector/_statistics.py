@@ -1,31 +1,36 @@
 """Figures over the newest runs: from the index of runs where it is enough, and from their journals for roles."""
 
 import asyncio
-import math
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from heapq import nlargest
+from statistics import fmean
 from typing import Any
 
-from covey.agents.core._events import ModelFinished, ModelStarted, RunEnded, ToolFinished, TurnStarted
+from covey.agents.core._events import ModelFinished, ModelStarted, RunEnded, RunStarted, ToolFinished, TurnStarted
 from covey.agents.core._failures import at_fault
 from covey.agents.core._usage import dollars
 from covey.agents.runs._runs import RunInfo
+from covey.agents.watching._drift import role_drift, roles_in, same_task
+from covey.agents.watching._figures import fence, percentile
 from covey.runtime._errors import DamagedJournal, NewerJournal
 from covey.runtime._events import Event, StepFailed
 from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
 from covey.runtime.runs._steps import charges
+from covey.server._answers import read_feedback
 
 JOURNALS = 1_000
 """The most journals that are read for the figures by role."""
-FEWEST_FOR_OUTLIERS = 20
+
+GROUP_LABEL = "group"
+"""Runs with the same value of this label were given equivalent tasks."""
 
 _ENDED = ("completed", "failed", "exhausted")
 """A cancelled run says nothing of how well or how fast a team works."""
-_COLUMNS, _MOST_OUTLIERS = 60, 5000
+_COLUMNS, _MOST_OUTLIERS, _MOST_DRIFTS = 60, 5000, 50
 
 
 async def run_figures(window: AsyncIterator[RunInfo]) -> dict[str, Any]:
@@ -40,7 +45,7 @@ def _summary(runs: Sequence[RunInfo]) -> dict[str, Any]:
 
     def excess(run: RunInfo) -> float:
         fences = teams[run.team]["fences"]
-        return max((float(getattr(run, name)) / fence for name, fence in fences.items() if fence), default=0.0)
+        return max((float(getattr(run, name)) / most for name, most in fences.items() if most), default=0.0)
 
     outliers = [run for run in runs if run.status in _ENDED and excess(run) > 1]
     return _figures(runs) | {
@@ -65,21 +70,8 @@ def _figures(runs: Sequence[RunInfo]) -> dict[str, Any]:
         "usd": {"mean": sum(usd) / len(usd) if usd else None, "p99": percentile(usd, 99)},
         "total_usd": float(sum(run.usd for run in runs)),
         "model_calls": sum(run.model_calls for run in runs),
-        "fences": {"seconds": _fence(seconds), "usd": _fence(usd)},
+        "fences": {"seconds": fence(seconds), "usd": fence(usd)},
     }
-
-
-def percentile(ordered: Sequence[float], rank: int) -> float | None:
-    """By nearest rank, so it is a value that occurred."""
-    return ordered[math.ceil(len(ordered) * rank / 100) - 1] if ordered else None
-
-
-def _fence(ordered: Sequence[float]) -> float | None:
-    """Tukey's outer fence, but at least three times the median: runs that hardly vary have no outliers."""
-    if len(ordered) < FEWEST_FOR_OUTLIERS:
-        return None
-    low, median, high = (percentile(ordered, rank) or 0.0 for rank in (25, 50, 75))
-    return max(high + 3 * (high - low), 3 * median) or None
 
 
 def _columns(runs: Sequence[RunInfo]) -> list[Counter[str]]:
@@ -96,24 +88,34 @@ def _columns(runs: Sequence[RunInfo]) -> list[Counter[str]]:
 class _Role:
     counts: Counter[str] = field(default_factory=Counter)
     latencies: list[float] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+    """The mean score that users gave each run in which it took part."""
 
 
 async def role_figures(runtime: Runtime, window: AsyncIterator[RunInfo]) -> dict[str, Any]:
     teams: dict[str, dict[str, _Role]] = defaultdict(lambda: defaultdict(_Role))
-    covered = 0
+    covered, casts = 0, defaultdict[str, list[tuple[str, list[str]]]](list)
     async for run in window:
         covered += 1
         with suppress(DamagedJournal, NewerJournal):
             if run.status in _ENDED and (events := await runtime.store.journal.read(RunKey(run.scope, run.id))):
-                _tally(events, teams[run.team])
+                _tally(events, await read_feedback(runtime.store, RunKey(run.scope, run.id)), teams[run.team])
+                if run.status == "completed" and isinstance(started := events[0], RunStarted):
+                    group = started.labels.get(GROUP_LABEL) or same_task(started.task.text)
+                    casts[run.team].append((group, roles_in(events)))
                 await asyncio.sleep(0)
         if covered == JOURNALS:
             break
     rows = [_role_row(team, name, role) for team, roles in teams.items() for name, role in roles.items()]
-    return {"runs": covered, "roles": sorted(rows, key=lambda row: (-row["failed"] / row["runs"], -row["runs"]))}
+    rows.sort(key=lambda row: (-row["failed"] / row["runs"], -row["runs"]))
+    drifts = [
+        asdict(each) | {"team": team, "group": each.group[:300]} for team in casts for each in role_drift(casts[team])
+    ]
+    drifting = nlargest(_MOST_DRIFTS, (row for row in drifts if row["drift"]), key=lambda row: row["drift"])
+    return {"runs": covered, "roles": rows, "groups": len(drifts), "drift": drifting}
 
 
-def _tally(events: Sequence[Event], roles: dict[str, _Role]) -> None:
+def _tally(events: Sequence[Event], feedback: Sequence[dict[str, Any]], roles: dict[str, _Role]) -> None:
     """A failure counts against the member in which it arose. A cancelled call, such as a race's loser, is no error."""
     if not isinstance(ended := events[-1], RunEnded):
         return
@@ -135,8 +137,10 @@ def _tally(events: Sequence[Event], roles: dict[str, _Role]) -> None:
     for step, cost in charges(events):
         if "usd" in cost and step.agent in took_part:
             roles[step.agent].counts["usd"] += cost["usd"]
+    scores = [each["score"] for each in feedback if each["score"] is not None]
     for name in took_part:
         roles[name].counts["runs"] += 1
+        roles[name].scores += [fmean(scores)] if scores else []
 
 
 def _role_row(team: str, name: str, role: _Role) -> dict[str, Any]:
@@ -148,4 +152,5 @@ def _role_row(team: str, name: str, role: _Role) -> dict[str, Any]:
         **{each: int(counts[each]) for each in counted},
         "seconds": {"p50": percentile(latencies, 50), "p99": percentile(latencies, 99)},
         "usd": float(dollars(counts["usd"])) / counts["runs"],
+        "feedback": {"runs": len(role.scores), "score": fmean(role.scores) if role.scores else None},
     }

@@ -17,7 +17,7 @@ from covey import (
     Swarm,
     Usage,
 )
-from covey.server import Inspector
+from covey.server import Inspector, Server
 from covey.testing import Reply, ScriptedModel, ToolCall
 from support.scripts import Gate, says
 from support.serving import TOKEN, served, support
@@ -179,3 +179,20 @@ async def test_a_custom_agents_reply_and_failure_are_each_shown_once(runtime, ge
     await ((await team.start("go", **options)).wait() if streams else team.run("go", **options))
     steps = [(step["agent"], step["text"], step["error"]) for step in (await get("run", id="r"))["steps"]]
     assert steps[1:] == [("first", "One.", ""), ("second", "", "KeyError: 'no such order'")]
+
+
+async def test_feedback_and_drift_are_given_by_role(runtime, get):
+    targets = iter(["a", "a", "b", "b"])
+    front = Agent("front", model=ScriptedModel(lambda _: ToolCall(f"transfer_to_{next(targets)}")), handoffs=["a", "b"])
+    team = Swarm([front, *(Agent(name, model=ScriptedModel(lambda _: "ok")) for name in "ab")])
+    async with served(Server(team, runtime)) as http:
+        for id, (task, scores) in enumerate([("Help!", [1, 0]), ("help", [1]), (" HELP", [0]), ("other", [])]):
+            await http.post("/v1/runs", json={"task": task, "run_id": str(id), "wait": True})
+            for score in scores:
+                await http.post(f"/v1/runs/{id}/feedback", json={"score": score})
+    found = await get("roles")
+    feedback = {row["role"]: (row["feedback"]["runs"], row["feedback"]["score"]) for row in found["roles"]}
+    assert feedback == {"front": (3, 0.5), "a": (2, 0.75), "b": (1, 0)}
+    [drift] = found["drift"]
+    assert (drift["group"], drift["roles"]) == ("help", {"front": 3, "a": 2, "b": 1})
+    assert drift["drift"] == pytest.approx((0 + 2 / 3 + 2 / 3) / 3)

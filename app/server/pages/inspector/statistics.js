@@ -30,7 +30,20 @@ const ROLE_COLUMNS = [
   ["Model call p50", (row) => duration(row.seconds.p50), "number"],
   ["Model call p99", (row) => duration(row.seconds.p99), "number"],
   ["Cost per run", (row) => cost(row.usd, row.model_calls), "number"],
+  ["Feedback", ({ feedback }) => (feedback.runs ? `${feedback.score.toFixed(2)} from ${plural(feedback.runs, "run")}` : "–"), "number"],
 ];
+
+const DRIFT_COLUMNS = [
+  ["Task or group", (row) => [row.group, h("span.muted", " for ", row.team)], "name"],
+  ["Runs", (row) => count(row.runs), "number"],
+  ["Drift", (row) => percent(row.drift, 1), "number"],
+  ["Roles, with their runs", (row) => Object.entries(row.roles).map(([role, runs]) => `${role} (${runs})`).join(", "), "name"],
+];
+
+function drawDrift({ groups, drift }) {
+  const note = `Of ${plural(groups, "task")} that came more than once, ${drift.length ? "these" : "none"} went to different roles.`;
+  return groups > 0 && [h("h3", "Role drift"), h("p.muted", note), drift.length > 0 && table(DRIFT_COLUMNS, drift)];
+}
 
 export function showStatistics(main, values, signal) {
   const chosen = Number(values.window ?? 10000);
@@ -45,7 +58,7 @@ export function showStatistics(main, values, signal) {
     put(body, figures.runs ? drawFigures(figures, roles, values.scope) : h("p.muted", "There are no runs to count."));
     const found = await get("roles", values, signal);
     const note = `From the journals of the newest ${plural(found.runs, "run")}. A failure counts against the role in which it arose, out of the runs it took part in.`;
-    put(roles, h("p.muted", note), table(ROLE_COLUMNS, found.roles));
+    put(roles, h("p.muted", note), table(ROLE_COLUMNS, found.roles), drawDrift(found));
   });
 }
 

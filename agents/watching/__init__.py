@@ -1,0 +1,1 @@
+"""Comparing a run with the other runs of its team."""

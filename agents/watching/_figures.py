@@ -1,0 +1,20 @@
+"""What is usual among many runs."""
+
+import math
+from collections.abc import Sequence
+
+FEWEST = 20
+"""The number of runs below which nothing counts as usual."""
+
+
+def percentile(ordered: Sequence[float], rank: int) -> float | None:
+    """By nearest rank, so it is a value that occurred."""
+    return ordered[math.ceil(len(ordered) * rank / 100) - 1] if ordered else None
+
+
+def fence(ordered: Sequence[float]) -> float | None:
+    """Tukey's outer fence, but at least three times the median: runs that hardly vary have no outliers."""
+    if len(ordered) < FEWEST:
+        return None
+    low, median, high = (percentile(ordered, rank) or 0.0 for rank in (25, 50, 75))
+    return max(high + 3 * (high - low), 3 * median) or None
