@@ -176,12 +176,14 @@ class Turn:
         closing: bool = False,
         budget: Budget | None = None,
         targets: Mapping[str, str] | None = None,
+        budgeted_over: str = "",
     ) -> TurnResult:
         """Send `member` a turn, and return its result. Its error, or its wait for people, is raised here.
 
         Without `history` it carries on this turn's transcript. With one it sees only that, and what it says is
         added here only if `keep`. A turn `aside` is off the run's main line: it is not `for_user`, no person's message
         comes before it, and it is not the last agent. Turns that run at once are aside, in a `branch` each.
+        The member's own budget covers its turns in one branch, or in all that match the pattern `budgeted_over`.
         """
         own, place = self.request, f"{branch}/{member.slug}" if branch else member.slug
         speaker = "" if aside or self._given else own.speaker
@@ -191,7 +193,8 @@ class Turn:
         if self.run.steps.has_signals and not aside:
             added, taken = await receive_signals(self, key, member)
             seen = None if seen is None else seen.plus(added)
-        request = self._request(member, place, key, self.history if seen is None else seen, budget)
+        covered = f"{budgeted_over}/{member.slug}" if budgeted_over else place
+        request = self._request(member, covered, key, self.history if seen is None else seen, budget)
         request.for_user, request.main = own.for_user and for_user and not aside, own.main and history is None
         request.closing, request.targets, request.speaker = closing, targets, speaker
         try:
