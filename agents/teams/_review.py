@@ -24,12 +24,15 @@ from covey.runtime._events import Decided
 Check = Callable[[Context[Any], Any], Any]
 """Gets the context and an output. Returns None or True to pass it, and otherwise False or what is wrong with it."""
 _CRITIQUE = 'If this answer does the task well, reply with only the word "APPROVED". If not, say what must change.'
+_JUDGE = "Judge whether this answer does the task well, and say what must change if it does not."
 _DENIED = r"\?|[\"'* ]*[:=]\W*(false\b|no\W*$|no\**[.,;!])"
 """Text after the word "approved" that negates it, as in `{"approved": false}`."""
 _APPROVAL = re.compile(rf"(?im)\A\W*approved\b(?!{_DENIED})|^[^\w\n]*approved[^\w\n?]*\s*\Z")
 
 
 class _Checked(Team[Any]):
+    verdict: Check | None = None
+
     def __init__(
         self,
         authors: Sequence[Member[Any]],
@@ -46,17 +49,32 @@ class _Checked(Team[Any]):
         """Run the checks on `draft`. Return the objection of the first that fails, or None if all pass."""
         for index, check in enumerate(self._checks):
             if isinstance(check, Member):
-                judged = await ask_judge(turn, check, f"The answer of {draft.agent}:\n{draft.answer.text}", _CRITIQUE)
-                approved = _approves(judged.output)
-                turn.settle(f"{key}/critique/{index}", {"critic": check.name, "approved": approved})  # for readers
-                if not approved:
-                    return Message("user", judged.answer.text or "That answer was not approved.", check.name)
+                if objection := await self._critique(turn, key, index, check, draft):
+                    return Message("user", objection, check.name)
             elif fault := await decide_by(turn, f"{key}/check/{index}", check, draft.output, read=_objection):
                 return Message("user", fault, self.name)
         return None
 
+    async def _critique(self, turn: Turn, key: str, index: int, critic: Member[Any], draft: TurnResult) -> str | None:
+        """What goes back to the writer, or None if `critic` approves of `draft`."""
+        shown = f"The answer of {draft.agent}:\n{draft.answer.text}"
+        judged = await ask_judge(turn, critic, shown, _JUDGE if self.verdict else _CRITIQUE)
+        in_full = judged.answer.text or "That answer was not approved."
+
+        def read(result: Any) -> str | None:
+            # Empty text refuses, or `verdict.ok or verdict.advice` would approve a refusal that has no advice.
+            return in_full if result is False or result == "" else _objection(result)
+
+        if self.verdict:
+            objection = await decide_by(turn, f"{key}/verdict/{index}", self.verdict, judged.output, read=read)
+        else:
+            objection = None if _approves(judged.output) else in_full
+        turn.settle(f"{key}/critique/{index}", {"critic": critic.name, "approved": not objection})  # for readers
+        return objection
+
     def shape(self) -> str:
-        return f"a {type(self).__name__} of {', '.join(each.name for each in self.members)}"
+        shape = f"a {type(self).__name__} of {', '.join(each.name for each in self.members)}"
+        return f"{shape}, with a verdict function" if self.verdict else shape
 
 
 class Review(_Checked):
@@ -64,6 +82,9 @@ class Review(_Checked):
 
     A critic passes it by answering "APPROVED", True, or a value whose `approved` is true. If none of `rounds` drafts
     passes, the run fails with `OutputError`, and the drafts are in its messages. Resuming it allows `rounds` more.
+
+    With `verdict`, each critic's output goes to `verdict(ctx, output)`, which decides instead. It returns None or True
+    to approve, and otherwise what the writer is told, or False to pass on the critic's whole answer.
     """
 
     def __init__(
@@ -72,6 +93,7 @@ class Review(_Checked):
         *,
         name: str = "review",
         check: Member[Any] | Check | None = None,
+        verdict: Check | None = None,
         rounds: int = 3,
         **options: Unpack[MemberOptions],
     ) -> None:
@@ -79,6 +101,10 @@ class Review(_Checked):
             raise DefinitionError(f'Review "{name}" takes a list of the writer and any critics, not {members!r}.')
         super().__init__(members[:1], [*([check] if check else []), *members[1:]], name, **options)
         check_counts(self.title, rounds=rounds)
+        check_functions(self.title, verdict=verdict)
+        if verdict and len(self.members) == 1:
+            raise DefinitionError(f"{self.title} has a verdict function but no critic. To judge the draft, use check.")
+        self.verdict = verdict
         self.writer, self.critics, self.checker, self.rounds = members[0], tuple(members[1:]), check, rounds
 
     async def act(self, turn: Turn) -> Any:

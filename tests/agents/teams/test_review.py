@@ -1,9 +1,11 @@
 import pytest
+from pydantic import BaseModel
 
 from covey import (
     Agent,
     Block,
     Budget,
+    DefinitionChanged,
     DefinitionError,
     Human,
     Mentorship,
@@ -133,3 +135,58 @@ def test_a_mistake_in_the_definition_names_its_fix():
 @pytest.mark.parametrize(("result", "status"), [([], "completed"), (["Too long."], "failed"), (Block(""), "failed")])
 async def test_a_check_can_list_its_faults_or_block(result, status):
     assert (await Review([says("writer", "4")], check=lambda ctx, draft: result).run("2+2?")).status == status
+
+
+class Grade(BaseModel):
+    score: int
+    advice: str = ""
+    approved: bool = True
+
+
+def good_enough(ctx, grade):
+    return grade.score >= 8 or grade.advice
+
+
+def graded(*grades, **options):
+    writer, critic = Listener(lambda request: f"draft {len(writer.heard)}"), Listener(grades)
+    members = [Agent("writer", model=writer), Agent("critic", model=critic, output=Grade)]
+    return Review(members, **options), writer, critic
+
+
+async def test_a_function_reads_a_typed_verdict_and_says_what_the_writer_is_told():
+    team, writer, critic = graded(
+        Grade(score=3, advice="Add a source."), Grade(score=9, approved=False), verdict=good_enough
+    )
+    assert (await team.run("Write.")).output == "draft 2"
+    assert (writer.heard[1][-1].name, writer.heard[1][-1].text) == ("critic", "Add a source.")
+    assert "APPROVED" not in critic.heard[0][-1].text
+
+
+@pytest.mark.parametrize("verdict", [good_enough, lambda ctx, grade: grade.score >= 8])
+async def test_a_refusal_with_no_words_sends_back_the_whole_verdict(verdict):
+    team, writer, _ = graded(Grade(score=3), Grade(score=9), verdict=verdict)
+    assert (await team.run("Write.")).output == "draft 2"
+    assert '"score":3' in writer.heard[1][-1].text
+
+
+async def test_a_verdict_is_read_once_however_often_the_run_resumes():
+    read = []
+
+    async def verdict(ctx, grade):
+        read.append(grade.score)
+        return None if grade.score > 5 else Block("Too weak.")
+
+    team, _, _ = graded(Grade(score=1), Grade(score=6), verdict=verdict, rounds=1)
+    async with Runtime() as rt:
+        failed = await team.run("Write.", runtime=rt)
+        with pytest.raises(DefinitionChanged, match="verdict function"):
+            await Review(team.members).resume(failed.id, runtime=rt)
+        result = await team.resume(failed.id, runtime=rt)
+    assert ("Too weak." in str(failed.error), result.output, read) == (True, "draft 2", [1, 6])
+
+
+def test_a_verdict_is_a_function_and_needs_a_critic():
+    with pytest.raises(DefinitionError, match="Give a function"):
+        graded(verdict="approved")
+    with pytest.raises(DefinitionError, match="no critic"):
+        Review([says("writer", "4")], check=is_right, verdict=good_enough)
