@@ -1,10 +1,11 @@
-"""Matches the roles that a plan proposes to pinned and saved roles, and checks which tools each may have."""
+"""Matches the roles that a plan proposes to members, pinned and saved roles, and checks which tools each may have."""
 
 from collections.abc import Collection, Iterator, Sequence
 from operator import mul
 
 from covey.agents.captain._bank import AgentBank, same_name
 from covey.agents.captain._plan import Plan, Role, with_tools
+from covey.agents.captain._staff import Staff
 from covey.agents.engine._turn import Turn
 from covey.runtime._errors import did_you_mean
 
@@ -13,8 +14,14 @@ class Casting:
     """A pinned role may have the tools that it lists. Any other may have only those that are `open`."""
 
     def __init__(
-        self, pinned: Sequence[Role], bank: AgentBank | None, tools: Collection[str], open: Collection[str] | None
+        self,
+        pinned: Sequence[Role],
+        bank: AgentBank | None,
+        tools: Collection[str],
+        open: Collection[str] | None,
+        staff: Staff,
     ) -> None:
+        self.staff = staff
         self.pinned, self._bank, self._tools = {role.name: role for role in pinned}, bank, tools
         reserved = {name for role in pinned for name in role.tools}
         self.open = [name for name in tools if (name not in reserved if open is None else name in open)]
@@ -23,13 +30,19 @@ class Casting:
         """`plan` with a known role in place of each proposed one that it fits, and without idle roles."""
         roles: dict[str, Role] = {}
         renamed: list[tuple[str, str]] = []
-        for asked in plan.roles:
+        # A member needs no describing, so a step may be all that names it.
+        recruited = [
+            Role(name=member.name, reason=step.task) for step in plan.steps if (member := self.staff.member(step.role))
+        ]
+        for asked in (*plan.roles, *recruited):
             if not any(same_name(step.role, asked.name) for step in plan.steps):
                 continue
             role = asked
-            if known := await self._known(turn, asked):
+            if member := self.staff.member(asked.name):
+                role = Role(name=member.name, reason=asked.reason, member=True)
+            elif known := await self._known(turn, asked):
                 tools = asked.tools or tuple(name for name in known.tools if name in self._scope(known.name))
-                role = known.model_copy(update={"tools": tools, "reason": asked.reason})
+                role = known.model_copy(update={"tools": tools, "reason": asked.reason, "model": asked.model})
             if twin := next((each for each in roles.values() if same_name(each.name, role.name)), None):
                 role = with_tools(twin, role.tools)
             roles[role.name] = role
@@ -43,12 +56,15 @@ class Casting:
         return plan.model_copy(update={"roles": tuple(roles.values()), "steps": tuple(steps)})
 
     def faults_of(self, plan: Plan) -> Iterator[str]:
+        yield from self.staff.faults_of(plan.roles)
         written = [each.name for each in plan.new_tools]
         yield from (
             f'The new tool "{name}" has the name of an existing one.' for name in written if name in self._tools
         )
         of_roles = {name for role in plan.roles for name in role.tools}
         for step in plan.steps:
+            if step.tools and self.staff.member(step.role):
+                yield f'Step "{step.id}" lists tools, but "{step.role}" is a member, and has only its own.'
             for name in step.tools or ():
                 if name not in self._tools and name not in written and name not in of_roles:
                     hint = did_you_mean(name, self._tools)
@@ -72,7 +88,10 @@ class Casting:
         if saved := await bank.get(runtime, asked.name, scope=scope):
             return saved
         found = await bank.search(runtime, asked.summary, scope=scope, limit=3)
-        known = [*pinned, *(role for role in found if role.name not in self.pinned)]
+        known = [
+            *pinned,
+            *(role for role in found if role.name not in self.pinned and not self.staff.member(role.name)),
+        ]
         if not known:
             return None
         wanted, *vectors = await bank.embedder.embed([role.summary for role in (asked, *known)])

@@ -21,7 +21,9 @@ def check_depth(turn: Turn) -> None:
 def least_cost(plan: Plan, finished: Collection[str], observer: Observer | None) -> Amounts:
     steps = sum(step.id not in finished for step in plan.steps)
     reviews = steps + 1 if observer and observer.policy and not observer.when else 0
-    return {"model_calls": steps + reviews + (len(last_steps(plan)) > 1), "agents": steps, "turns": steps}
+    members = {role.name for role in plan.roles if role.member}  # One that is code or a team may use neither.
+    specialists = sum(step.id not in finished and step.role not in members for step in plan.steps)
+    return {"model_calls": specialists + reviews + (len(last_steps(plan)) > 1), "agents": specialists, "turns": steps}
 
 
 async def over_budget(turn: Turn, needs: Amounts, *, last: bool) -> str | None:

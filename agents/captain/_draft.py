@@ -24,7 +24,7 @@ Json = dict[str, Any]
 
 
 class DraftStep(Step):
-    role: str = Field(validation_alias=AliasChoices("role", "new_role"))
+    role: str = Field(validation_alias=AliasChoices("role", "new_role", "member"))
 
 
 class Draft(Plan):
@@ -50,7 +50,7 @@ class Draft(Plan):
 
 
 _MOST_LISTED = 250
-"""Providers limit the choices in a schema. Past this many, the prompt alone names the tools."""
+"""Providers limit the choices in a schema. Past this many, the prompt alone names the tools or the members."""
 _LEFT_OUT = ("title", "default", "minLength", "maxLength")
 """Keywords left out of the schema, as llama.cpp cannot compile a long length limit. Validation still applies them."""
 _WHOLE = Draft.model_json_schema()
@@ -69,6 +69,9 @@ def draft_schema(captain: Captain, casting: Casting, offered: Sequence[Role]) ->
     choices = sum(len(role.tools) for role in casting.pinned.values()) + 2 * len(casting.open)
     step = partial(_step_schema, lists_tools=choices <= _MOST_LISTED)
     steps = [step(pinned.tools, role=_one_of([name])) for name, pinned in casting.pinned.items()]
+    if members := [member.name for member in casting.staff.members]:
+        who = _one_of(members) if len(members) <= _MOST_LISTED else {"type": "string"}
+        steps.insert(0, _object("DraftStep", ["id", "task", "member", "needs"], member=who))
     if saved := [role.name for role in offered if role.name not in casting.pinned]:
         steps.append(step(open_tools, role=_one_of(saved)))
     # With one key for both, a small model gives such steps to a pinned role, which may lack the tools.

@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
+from operator import not_
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from covey.runtime._errors import did_you_mean
 
 _ID = re.compile(r"[\w-]{1,60}")
+LONGEST_NAME, LONGEST_DESCRIPTION = 100, 2_000
 
 
 class _Frozen(BaseModel):
@@ -19,14 +21,19 @@ class _Frozen(BaseModel):
 class Role(_Frozen):
     """A kind of specialist."""
 
-    name: str = Field(min_length=1, max_length=100, description="A job title.")
-    description: str = Field(default="", max_length=2_000, description="What it is good at, apart from this request.")
+    name: str = Field(min_length=1, max_length=LONGEST_NAME, description="A job title.")
+    description: str = Field(
+        default="", max_length=LONGEST_DESCRIPTION, description="What it is good at, apart from this request."
+    )
     instructions: str = Field(default="", max_length=20_000, description="How it should work, apart from this request.")
     tools: tuple[str, ...] = Field(default=(), description="The names of the tools that it needs, and no others.")
     reason: str = Field(default="", description="Why this request needs it.")
     examples: tuple[str, ...] = Field(
         default=(), description="For a new role, three short and varied requests that it would suit, other than this."
     )
+    # Unless they are used, these two stay out of prompts, questions and stored plans.
+    model: str = Field(default="", exclude_if=not_, description="Which of the `specialist_models` it starts on.")
+    member: bool = Field(default=False, exclude_if=not_, description="Whether it is one of the captain's `members`.")
 
     @property
     def summary(self) -> str:
@@ -60,7 +67,7 @@ class Plan(_Frozen):
 
     def __str__(self) -> str:
         roles = [
-            f"- {role.name} (tools: {', '.join(role.tools) or 'none'}): {role.reason}"
+            f"- {role.name} ({_equipment(role)}): {role.reason}"
             + (f"\n  It is: {role.description}" if role.description else "")
             + (f"\n  It is told: {role.instructions}" if role.instructions else "")
             for role in self.roles
@@ -70,6 +77,12 @@ class Plan(_Frozen):
             for step in self.steps
         ]
         return "\n".join(["Roles:", *roles, "Steps:", *steps])
+
+
+def _equipment(role: Role) -> str:
+    if role.member:
+        return "a member, with its own tools"
+    return f"tools: {', '.join(role.tools) or 'none'}" + (f"; model: {role.model}" if role.model else "")
 
 
 def last_steps(plan: Plan) -> list[Step]:

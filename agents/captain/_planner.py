@@ -16,11 +16,13 @@ from covey.agents.captain._cost import check_depth, least_cost, over_budget
 from covey.agents.captain._draft import Draft, draft_schema
 from covey.agents.captain._observer import review
 from covey.agents.captain._plan import Plan, Role, WrittenTool, faults_of, with_tools
+from covey.agents.captain._staff import Staff
 from covey.agents.captain._written import parameters_of
 from covey.agents.core._errors import OutputError
 from covey.agents.core._events import ModelFinished
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Approve, Reject
+from covey.agents.core._values import to_text
 from covey.agents.engine._guards import Blocked
 from covey.agents.engine._turn import Turn
 from covey.agents.engine._views import SpeakerViews
@@ -42,6 +44,7 @@ _BRIEF = """You assemble a team for the user's request, and plan its work. Answe
 - A step sees the request and the results of the steps that it needs, and nothing else. Others run at the same time.
 - Word the steps so that they would serve for another request of this kind.
 - The result of the last step goes to the user as the answer, so plan no step to check, finalise or send it."""
+_MEMBERS = "Members, which have tools of their own. If one can do a step, name it as the member, and add no role:"
 
 
 class _Unusable(Exception):
@@ -51,9 +54,11 @@ class _Unusable(Exception):
 class Planner:
     """Keeps one conversation with the model for a request, so that it replans knowing how earlier plans went."""
 
-    def __init__(self, captain: Captain, turn: Turn, tools: Mapping[str, Tool], offered: Sequence[Role]) -> None:
+    def __init__(
+        self, captain: Captain, turn: Turn, staff: Staff, tools: Mapping[str, Tool], offered: Sequence[Role]
+    ) -> None:
         self._captain, self._turn = captain, turn
-        self.casting = Casting(captain.roles, captain.bank, tools, captain.open_tools)
+        self.casting = Casting(captain.roles, captain.bank, tools, captain.open_tools, staff)
         self._talk = SpeakerViews(turn).view(captain.name).instructed(self._brief(tools, offered))
         self._schema = draft_schema(captain, self.casting, offered)
         self._numbers = count()
@@ -110,6 +115,7 @@ class Planner:
     async def _accept(self, number: str, plan: Plan, finished: Collection[str], *, last: bool) -> Plan:
         captain, turn, key = self._captain, self._turn, f"plan_generation/{number}"
         await self._validate(f"{key}/faults", plan, finished)
+        plan = self._assigned(plan)
         needs = least_cost(plan, finished, captain.observer)
         if fault := await turn.decide(f"{key}/budget", partial(over_budget, turn, needs, last=last)):
             raise _Unusable(fault)
@@ -119,14 +125,18 @@ class Planner:
         self.labels = ruling.labels
         if ruling.replacement is not None:
             await self._validate(f"{key}/rewritten", plan := Plan.model_validate(ruling.replacement), finished)
+            plan = self._assigned(plan)
         if captain.approval:
-            plan = await self._approval(f"{key}/approval", plan, finished)
+            plan = self._assigned(await self._approval(f"{key}/approval", plan, finished))
         written = [await self._tool_approval(f"{key}/tool/{at}", each) for at, each in enumerate(plan.new_tools)]
         if tuple(written) != plan.new_tools:
             plan = plan.model_copy(update={"new_tools": tuple(written)})
             await self._validate(f"{key}/edited", plan, finished)
         await turn.note(f"{key}/note/0", "plan", lambda: plan)
         return plan
+
+    def _assigned(self, plan: Plan) -> Plan:
+        return self.casting.staff.assigned(plan, self.casting.pinned)
 
     async def _validate(self, key: str, plan: Plan, finished: Collection[str]) -> None:
         """Raise if the plan has faults. The result is recorded, so that a resumed run detects changed tools."""
@@ -189,11 +199,17 @@ class Planner:
         listed = [f"- {role.summary} (tools: {', '.join(role.tools) or 'none'})" for role in known]
         about = [f"- {name}: {each.schema.description}{_takes(each)}" for name, each in tools.items()]
         writing = "If a tool is missing, write it in new_tools." if captain.write_tools else "Leave new_tools empty."
+        members = [f"- {each.name}: {each.description}".removesuffix(": ") for each in self.casting.staff.members]
+        output = to_text(captain._format.schema.parameters) if captain._format else ""
         parts = [
             _BRIEF.format(steps=captain.max_steps),
             "\n".join(["Tools:", *about]) if about else "",
             "\n".join(["Known roles:", *listed]) if listed else "",
+            "\n".join([_MEMBERS, *members]) if members else "",
             f"A new role may have these tools: {', '.join(self.casting.open) or 'none'}. {writing}",
+            f"The results will be put into this form for you, so the steps must find its facts: {output}"
+            if output
+            else "",
             captain.instructions,
         ]
         return "\n\n".join(filter(None, parts))

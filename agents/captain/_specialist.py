@@ -1,10 +1,12 @@
 """The agent that a role becomes for one step."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from covey.agents.captain._earlier_calls import EarlierCall, NoRepeats
 from covey.agents.captain._observer import call_guard
 from covey.agents.captain._plan import Role, Step
 from covey.agents.core._errors import OutputError
@@ -29,10 +31,27 @@ _CONDUCT_WITH_CALLS = (
 _GAVE_UP = re.compile(r"[\s*]*(FAILED\b|\Z)")
 
 
-class Specialist(Agent[str]):
-    """Carries out one step, with only that step's tools. It retries within its turn, so no tool call is repeated."""
+def gave_up(answer: str) -> bool:
+    """Whether an answer is empty, or says that its step failed."""
+    return bool(_GAVE_UP.match(answer))
 
-    def __init__(self, captain: "Captain", role: Role, step: Step, model: ModelSpec | None, tools: list[Tool]) -> None:
+
+class Specialist(Agent[str]):
+    """Carries out one step, with only that step's tools. It retries within its turn, so no tool call is repeated.
+
+    `earlier` has the calls of the attempts at this step that came before its turn.
+    """
+
+    def __init__(
+        self,
+        captain: "Captain",
+        role: Role,
+        step: Step,
+        model: ModelSpec | None,
+        tools: list[Tool],
+        retries: int,
+        earlier: Sequence[EarlierCall],
+    ) -> None:
         # A plan that was given, edited or rewritten may have altered a pinned role, so use the original.
         role = next((pinned for pinned in captain.roles if pinned.name == role.name), role)
         # The captain calls no tool itself, so its guards on tools are meant for its specialists.
@@ -41,15 +60,22 @@ class Specialist(Agent[str]):
             guards = replace(guards, tool=[*guards.tool, call_guard(captain.observer, step.id)])
         conduct = _CONDUCT_WITH_CALLS if step.tools else _CONDUCT
         instructions = "\n\n".join(filter(None, [f"Your role is {role.summary}", role.instructions, conduct]))
+        with_effects = [each.name for each in tools if not each.idempotent]
         super().__init__(
-            role.name, model=model, instructions=instructions, tools=tools, guards=guards, max_tokens=captain.max_tokens
+            role.name,
+            model=model,
+            instructions=instructions,
+            tools=tools,
+            guards=guards,
+            max_tokens=captain.max_tokens,
+            middleware=[NoRepeats(earlier, with_effects)] if earlier else [],
         )
-        self._retries = captain.retries
+        self._retries = retries
 
     async def act(self, turn: Turn) -> Any:
         for attempt in count():
             answer = await self._answer(turn)
-            if isinstance(answer, Handoff) or not _GAVE_UP.match(answer):
+            if isinstance(answer, Handoff) or not gave_up(answer):
                 return answer
             if attempt == self._retries:
                 raise OutputError(answer or "The answer was empty.")

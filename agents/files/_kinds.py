@@ -45,8 +45,12 @@ def _of_agent(agent: Agent[Any]) -> dict[str, Any]:
     return {"tools": [*agent.tools, *agent.toolsets], "handoffs": handoffs, "output": agent.output_type}
 
 
-def _of_captain(captain: Captain) -> dict[str, Any]:
-    return {"tools": [*captain.tools, *captain.toolsets], "sandbox": captain.sandbox if captain.write_tools else None}
+def _of_captain(captain: Captain[Any]) -> dict[str, Any]:
+    return {
+        "tools": [*captain.tools, *captain.toolsets],
+        "sandbox": captain.sandbox if captain.write_tools else None,
+        "output": None if captain.output_type is str else captain.output_type,
+    }
 
 
 def _of_custom(agent: CustomAgent[Any]) -> dict[str, Any]:
@@ -145,6 +149,7 @@ _kind(
     lambda team: {"members": [team.writer, *team.critics], "check": team.checker},
     members=_MEMBERS,
     check=OneOf(MEMBER, CODE),
+    verdict=CODE,
     rounds=INT,
 )
 _kind(
@@ -161,7 +166,10 @@ _kind(
     _of_captain,
     model=MODEL,
     specialist_model=MODEL,
+    specialist_models=ListOf(MODEL),
     instructions=TEXT,
+    output=CODE,
+    members=_MEMBERS,
     bank=parts.BANK,
     roles=ListOf(parts.ROLE),
     tools=_TOOLS,
@@ -174,6 +182,7 @@ _kind(
     max_steps=INT,
     step_budget=parts.BUDGET,
     retries=INT,
+    revisions=INT,
     replans=INT,
     max_tokens=INT,
 )

@@ -207,6 +207,8 @@ _ROLE: dict[str, Codec] = {
     "tools": NAMES,
     "examples": ListOf(TEXT),
     "reason": TEXT,
+    "model": TEXT,
+    "member": BOOL,
 }
 ROLE = OneOf(Record("a role", Role, _ROLE), name="role")
 _STEP = Record("a step", Step, {"id": TEXT, "role": TEXT, "task": TEXT, "needs": NAMES, "tools": NAMES})

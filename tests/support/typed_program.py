@@ -81,6 +81,15 @@ async def an_agents_output_is_text_or_the_type_it_is_given(unknown: Any, some_cl
     assert_type((await Debate([writer, booker]).run("x")).output, Verdict)
 
 
+async def a_captains_output_is_text_or_the_type_it_is_given() -> None:
+    assert_type((await Captain(output=Booking, members=[writer, booker]).run("x")).output, Booking)
+    assert_type(Captain("c", output=Booking | Refusal, specialist_models=["a", "b"]), Captain[Booking | Refusal])
+    assert_type(Captain(output=list[int]).team(await writer.run("x")), Captain[list[int]])
+    assert_type(Captain("c", revisions=1, description="d"), Captain[str])
+    plain: Captain = Captain()
+    Captain(members=[plain, "writer"])  # type: ignore[list-item]
+
+
 async def every_way_to_run_keeps_the_type(runtime: Runtime, ctx: Context) -> None:
     assert_type(booker.run_sync("x").output, Booking)
     assert_type((await (await booker.start("x")).wait()).output, Booking)

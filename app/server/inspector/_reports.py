@@ -34,6 +34,8 @@ def report(step: Step, event: Event) -> Step | None:
             return _verdict(step, tone, f"The observer {done} {subject}", reason)
         case Noted(topic="plan", value={"roles": list(), "steps": list()}):
             return replace(step, kind="plan", title="plan", data=event.value)
+        case Noted(topic="attempt", value={"step": str(name), "model": str(model), "reason": reason}):
+            return _verdict(step, "mixed", f"Step {name} is tried again{model and f' on {model}'}", reason)
         case Progress(name="todos", data=list(items)) if all(map(_is_todo, items)):
             return replace(step, kind="todos", title="to-do list", data=items)
         case Progress():

@@ -39,7 +39,7 @@ from covey.captain import AgentBank, Observer, Role
 from covey.testing import ScriptedModel
 from support import filed
 from support.every_team import PLAN
-from support.filed import anything
+from support.filed import Ticket, anything
 
 SCHEMA = Path(__file__).parents[3] / "docs" / "team.schema.json"
 a, b, c = (Agent(name, model=filed.model) for name in "abc")
@@ -90,6 +90,14 @@ TEAMS = {
     "debate": Debate([a, b], judge=c, rounds=1),
     "vote": Debate([a, b], weights={"a": 1.5}),
     "review": Review([a, b], check=anything),
+    "review with a verdict": Review([a, b], verdict=anything),
+    "captain with staff": Captain(
+        members=[a, Pipeline([b, c]), Remote("far")],
+        specialist_models=["openai:small", ["openai:large", "anthropic:large"]],
+        roles=[Role(name="judge", model="openai:large")],
+        output=Ticket,
+        revisions=2,
+    ),
     "mentorship": Mentorship([a, b], check=c, on_lesson=anything),
     "captain": Captain(
         bank=AgentBank(fit=0.8),
