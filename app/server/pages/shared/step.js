@@ -131,9 +131,11 @@ function drawPlan({ roles, steps, new_tools = [] }, part) {
       tools.map((tool) => [" ", h("code", tool)]),
       instructions && part(`role ${name}`)("Instructions", h("div.text", instructions)),
     );
+  const runsOn = new Map(roles.map(({ name, member, model }) => [name, member ? "existing member" : model]));
   const columns = [
     ["Step", (step) => h("code", step.id)],
     ["Role", (step) => step.role],
+    ...([...runsOn.values()].some(Boolean) ? [["Member or model", (step) => runsOn.get(step.role)]] : []),
     ["Task", (step) => step.task],
     ["After", (step) => step.needs?.join(", ")],
   ];
