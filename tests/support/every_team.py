@@ -69,6 +69,15 @@ def captain(cast):
     return Captain(model=cast.model("captain", respond), tools=[cast.agent("b").as_tool()])
 
 
+def captain_with_staff(cast):
+    steps = [PLAN.steps[0], Step(id="two", role="b", task="Finish.", needs=["one"])]
+    plan = Plan(roles=[Role(name="worker", reason="There is work.")], steps=steps)
+    cheap, strong = cast.model("cheap", lambda _: "FAILED: too hard"), cast.model("strong", lambda _: "started")
+    cheap.name = "cheap"
+    planner = cast.model("captain", lambda _: plan)
+    return Captain(model=planner, members=[cast.agent("b")], specialist_models=[cheap, strong])
+
+
 TEAMS = {
     "swarm": swarm,
     "pipeline": lambda cast: Pipeline([cast.agent(name) for name in "abc"]),
@@ -78,6 +87,7 @@ TEAMS = {
     "review": review,
     "mentorship": lambda cast: Mentorship([cast.agent("a"), cast.agent("b")], check=cast.agent("c")),
     "captain": captain,
+    "captain_with_staff": captain_with_staff,
 }
 
 

@@ -135,7 +135,7 @@ def captain():
     }
     model = ScriptedModel(lambda request: json.dumps(plan) if request.output else "There were *three* ferries.")
     undated = Observer(results=[lambda ctx, result: Label("It has no dates.") if result.step.id == "facts" else None])
-    return Captain(model=model, observer=undated)
+    return Captain(model=model, members=[Agent("Editor", model=model)], specialist_models=[model], observer=undated)
 
 
 def debate():

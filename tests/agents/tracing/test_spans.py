@@ -263,7 +263,7 @@ async def test_every_team_resumed_after_each_call_is_one_tree_with_every_token(s
             result = await team.resume(result.id, runtime=runtime, budget=Budget(model_calls=(calls := calls + 1)))
     assert result.status == "completed"
     assert len({span.context.span_id for span in seen.spans}) == len(seen.spans) == len(seen.tree())
-    assert len(seen.named("chat scripted")) == len(cast.calls)
+    assert len([*seen.named("chat scripted"), *seen.named("chat cheap")]) == len(cast.calls)
     assert sum(span.attributes.get("gen_ai.usage.input_tokens", 0) for span in seen.spans) == result.usage.input_tokens
     by_id = {span.context.span_id: span for span in seen.spans}
     for span in seen.spans[1:]:

@@ -67,6 +67,7 @@ def test_long_work_shows_its_verdicts_plans_images_and_files(page, sqlite_url):
 
         page.goto(f"{url}/#/run?scope=harbour&id=captain")
         expect(page.locator(".step.plan tbody tr")).to_contain_text(["Historian", "Editor"])
+        expect(page.locator(".step.plan tbody td:nth-child(3)")).to_have_text(["scripted", "existing member"])
         expect(verdicts).to_contain_text(["passed the plan", "warned about the result of facts"])
         page.goto(f"{url}/#/run?scope=harbour&id=debate")
         expect(verdicts).to_have_text(["Settled by a vote in round 1"])
