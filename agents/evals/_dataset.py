@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import lru_cache
@@ -11,9 +12,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
+from covey.agents.core._decoding import Unreadable, decode
 from covey.agents.evals._case import Case, identified
 from covey.agents.evals._rows import BadRow, Row, is_json, json_rows, table_rows, unfenced
-from covey.agents.memory._decoding import decode_exactly
 from covey.runtime._errors import DefinitionError, did_you_mean
 
 File = str | os.PathLike[str]
@@ -89,9 +90,11 @@ def _read_text(file: Path, encoding: str | None) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1")):
         raise DefinitionError(f"{file} is a workbook or an archive. Save it as CSV or JSON Lines.")
     try:
-        text = decode_exactly(data, encoding)
-    except (UnicodeError, LookupError) as error:
-        raise DefinitionError(f"The encoding of {file} is unknown ({error}). Save it as UTF-8, or name it.") from None
+        text, doubt = decode(data, encoding)
+    except Unreadable as error:
+        raise DefinitionError(f"{file}: {error}") from None
+    if doubt:
+        warnings.warn(f"{file}: {doubt} Or name its encoding with --encoding.", UnicodeWarning, stacklevel=3)
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -10,6 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError, computed_field
 
+from covey.agents.core._decoding import Unreadable, decode
 from covey.agents.core._messages import Message
 from covey.agents.evals._case import Case
 from covey.agents.evals._dataset import File, write_whole
@@ -124,7 +125,9 @@ class Report(BaseModel):
     @staticmethod
     def load(path: File) -> "Report":
         try:
-            return Report.model_validate_json(Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf"))
+            return Report.model_validate_json(decode(Path(path).read_bytes()).text)
+        except Unreadable as error:
+            raise DefinitionError(f"The report {path} cannot be read. {error}") from None
         except OSError as error:
             raise DefinitionError(f"The report {path} cannot be read: {error.strerror}.") from None
         except ValidationError as error:

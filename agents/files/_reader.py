@@ -1,6 +1,5 @@
 """Parsing a team file into YAML nodes with line numbers, and the state of one pass over them."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,13 +9,12 @@ from typing import Any
 import yaml
 from yaml import MappingNode, Node, ScalarNode
 
+from covey.agents.core._decoding import Unreadable, decode
 from covey.agents.files._errors import TeamFileError
 
 LARGEST_FILE = 1_000_000
 MOST_VALUES = 200_000
 DEEPEST = 60
-# UTF-32 comes first, since one of its marks starts with one of UTF-16's.
-_MARKS = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
 
 
 class Reader:
@@ -123,9 +121,11 @@ def _text_of(path: Path) -> str:
         raise TeamFileError(path, 0, f"It cannot be read: {error.strerror}.") from None
     if len(data) > LARGEST_FILE:
         raise TeamFileError(path, 0, f"It is larger than {LARGEST_FILE:,} bytes.")
-    encoding = next((name for name, marks in _MARKS.items() if data.startswith(marks)), "utf-8")
     try:
-        return data.decode(encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise TeamFileError(path, line, f"This is not {encoding.upper()}. Save the file as UTF-8.") from None
+        text, doubt = decode(data)
+    except Unreadable as error:
+        raise TeamFileError(path, 0, str(error)) from None
+    if doubt:  # YAML allows only Unicode
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        raise TeamFileError(path, line, "This is not UTF-8. Save the file as UTF-8.")
+    return text.lstrip("\ufeff")

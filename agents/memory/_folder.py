@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from covey.agents.memory._decoding import Unreadable
+from covey.agents.core._decoding import Unreadable
 from covey.agents.memory._entry import storable
 from covey.agents.memory._readers import READERS
 from covey.runtime._errors import DefinitionError

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
 
-from covey.agents.memory._decoding import Unreadable, decode
+from covey.agents.core._decoding import Unreadable, decode, normalised
 from covey.runtime._errors import MissingExtra
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
@@ -27,20 +27,25 @@ class Section:
 
 
 def read_text(data: bytes, encoding: str | None) -> list[Section]:
-    return [Section(paragraphs=_paragraphs(decode(data, encoding)))]
+    return [Section(paragraphs=_paragraphs(normalised(decode(data, encoding).text)))]
 
 
 def read_markdown(data: bytes, encoding: str | None) -> list[Section]:
     from markdown_it import MarkdownIt
 
     # Fenced, or CommonMark would take front matter for a heading.
-    text = re.sub(r"\A\s*--- *\n(\w[^\n]*:.*?)\n--- *$", r"~~~\n\1\n~~~", decode(data, encoding), flags=re.S | re.M)
+    text = re.sub(
+        r"\A\s*--- *\n(\w[^\n]*:.*?)\n--- *$",
+        r"~~~\n\1\n~~~",
+        normalised(decode(data, encoding).text),
+        flags=re.S | re.M,
+    )
     # With HTML off, List<String> stays in the text.
     return _SectionParser().read(MarkdownIt("js-default", {"html": False}).render(text))
 
 
 def read_html(data: bytes, encoding: str | None) -> list[Section]:
-    return _SectionParser().read(decode(data, encoding, markup=True))
+    return _SectionParser().read(normalised(decode(data, encoding, markup=True).text))
 
 
 def read_pdf(data: bytes, encoding: str | None) -> list[Section]:

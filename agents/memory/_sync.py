@@ -10,9 +10,9 @@ from typing import TypeAlias
 
 from anyio.to_thread import run_sync
 
+from covey.agents.core._decoding import Unreadable
 from covey.agents.core._usage import Usage
 from covey.agents.memory._chunks import Chunk, chunks
-from covey.agents.memory._decoding import Unreadable
 from covey.agents.memory._entities import entity_key
 from covey.agents.memory._entry import Entry, storable
 from covey.agents.memory._extractor import Extractor
@@ -23,7 +23,7 @@ from covey.agents.memory._source import citable
 
 Progress: TypeAlias = Callable[[int, int, str], None]
 
-_READER_VERSION = 1
+_READER_VERSION = 2
 """Increase this when parsing or chunking changes, so that the next sync reads every file again."""
 
 

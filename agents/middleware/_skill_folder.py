@@ -1,12 +1,13 @@
 """Skills on disk. A skill's files are the regular ones in its folder: nothing hidden, and nothing behind a link."""
 
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from covey.agents.code._blocks import LANGUAGES, Language
 from covey.agents.code._folder import MAX_READ, read_file, snapshot
-from covey.agents.memory._decoding import Unreadable, decode
+from covey.agents.core._decoding import Unreadable, decode, normalised
 from covey.agents.middleware._front_matter import InvalidSkill, parse_skill
 from covey.runtime._errors import DefinitionError
 
@@ -36,9 +37,12 @@ class Skill:
 
     def read(self, name: str) -> str:
         try:
-            return decode(read_file(self.folder, name), None)
+            text, doubt = decode(read_file(self.folder, name))
         except Unreadable:
             raise InvalidSkill("It is not text, or not in an encoding that is known. Save text as UTF-8.") from None
+        if doubt:
+            warnings.warn(f"{self.folder / name}: {doubt}", UnicodeWarning, stacklevel=2)
+        return normalised(text)
 
     def contents(self, below: str) -> dict[str, bytes]:
         """A shell cannot run a script with the line endings of Windows, so scripts get plain ones."""

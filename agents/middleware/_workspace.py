@@ -11,6 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from covey.agents.calls._middleware import Middleware
+from covey.agents.core._decoding import binary_notice, text_or_none
 from covey.agents.core._errors import ToolError
 from covey.agents.core._file_names import RESULTS, check_not_state, checked_path
 from covey.agents.core._messages import Media, ToolCall
@@ -89,9 +90,9 @@ class Workspace(Middleware):
         """
         with _told_to_the_model(path):
             data = await ctx.files.read(path)
-        if (text := _text_of(data)) is None:
+        if (text := text_or_none(data)) is None:
             kind = mimetypes.guess_type(path)[0] or ""
-            return Media(data, kind, path) if kind in _IMAGES else f"[{len(data):,} bytes of binary data]"
+            return Media(data, kind, path) if kind in _IMAGES else binary_notice(data)
         if not 0 <= offset <= len(text):
             raise ToolError(f"The offset must be from 0 to {len(text)}, which is the length of the file.")
         if (end := offset + self._page) >= len(text):
@@ -192,13 +193,9 @@ def _told_to_the_model(path: str) -> Iterator[None]:
         raise ToolError(str(error)) from None
 
 
-def _text_of(data: bytes) -> str | None:
-    return None if b"\0" in data else data.decode(errors="replace")
-
-
 def _matches(files: Mapping[str, bytes], phrase: str) -> Iterator[str]:
     pattern = re.compile(re.escape(phrase), re.IGNORECASE)
     for name, data in files.items():
-        for match in pattern.finditer(text := _text_of(data) or ""):
+        for match in pattern.finditer(text := text_or_none(data) or ""):
             around = text[max(0, match.start() - _AROUND_A_MATCH) : match.start() + 2 * _AROUND_A_MATCH]
             yield f"{name}, offset {match.start()}: {' '.join(around.split())}"

@@ -3,6 +3,7 @@
 import base64
 import io
 
+from covey.agents.core._decoding import binary_notice, text_or_none
 from covey.agents.core._messages import Media
 from covey.agents.core._transcript import text_size
 from covey.agents.models._model import ModelError
@@ -35,7 +36,8 @@ def is_text(media: Media) -> bool:
 
 
 def as_text(media: Media) -> str:
-    return f"File {media.name or kind(media)}:\n{media.data.decode(errors='replace')}"
+    text = text_or_none(media.data)
+    return f"File {media.name or kind(media)}:\n{binary_notice(media.data) if text is None else text}"
 
 
 def as_base64(media: Media) -> str:

@@ -6,6 +6,7 @@ from itertools import islice
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
+from covey.agents.core._decoding import binary_notice, text_or_none
 from covey.agents.core._messages import Media
 from covey.agents.core._values import shown
 
@@ -43,11 +44,7 @@ def _text(value: object) -> str:
 
 
 def _decoded(data: bytes) -> str:
-    binary = f"[{len(data):,} bytes of binary data]"
-    try:
-        return binary if b"\0" in data else data.decode()
-    except UnicodeDecodeError:
-        return binary
+    return binary_notice(data) if (text := text_or_none(data)) is None else text
 
 
 def cut(text: str) -> str:

@@ -32,7 +32,7 @@ def read(tmp_path):
         CSV,
         CSV.encode("utf-8-sig"),
         CSV.encode("utf-16"),
-        CSV.encode("cp1252"),
+        pytest.param(CSV.encode("cp1252"), marks=pytest.mark.filterwarnings("ignore::UnicodeWarning")),
         CSV.replace("\n", "\r\n"),
         CSV.replace("\n", "\r"),
         f"Task\nExported, by hand\n,,,,\n{CSV},,,,\n\n{CSV.splitlines()[0]}\n",
@@ -88,12 +88,28 @@ def test_ids_stay_when_rows_are_added_and_differ_for_repeats(read):
         ('{"task": "\\ud800"}', "line 1"),
         pytest.param('{"task": "a", "expected": ' + "[" * 200_000, "not valid JSON", id="deep"),
         (b"PK\x03\x04", "workbook"),
-        (b"task\n" + "Привет".encode("cp1251"), "encoding"),
+        (b"task\n\0\1\2\xff", "binary"),
     ],
 )
 def test_a_file_that_could_be_misread_is_refused_with_its_line_and_the_cause(read, content, message):
     with pytest.raises(DefinitionError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("task", "encoding"),
+    [
+        ("Où est le café ?", "cp1252"),
+        ("Zwrot pieniędzy w ciągu 30 dni.", "cp1250"),
+        ("Kargo ücreti ödenmez, değişim işlemi", "cp1254"),
+        ("Возврат денег", "cp1251"),
+    ],
+)
+def test_a_code_page_is_detected_with_a_warning_unless_it_is_named(tmp_path, task, encoding, recwarn):
+    (file := tmp_path / "cases.csv").write_text(f"task\n{task}", encoding=encoding)
+    assert (read_cases(file, encoding=encoding)[0].task, len(recwarn)) == (task, 0)
+    with pytest.warns(UnicodeWarning, match="which is a guess"):
+        assert read_cases(file)[0].task == task
 
 
 def test_cases_are_added_once_and_only_to_json_lines(tmp_path):

@@ -98,10 +98,12 @@ async def test_files_are_read_however_they_were_saved(rt, folder):
     assert list(found.values()) == [TEXT] * 9
 
 
-async def test_an_unknown_encoding_is_reported_and_not_guessed(rt, folder):
-    (folder / "ru.txt").write_bytes("Возврат денег".encode("cp1251"))
-    assert "encoding=" in (await passages(rt, folder))[1].failed["ru.txt"]
-    assert (await passages(rt, folder, encoding="cp1251"))[0] == {"ru.txt#1": "Возврат денег"}
+async def test_a_code_page_is_detected_unless_it_is_named(rt, folder):
+    (folder / "a.txt").write_bytes("Возврат денег".encode("cp1251"))
+    assert (await passages(rt, folder))[0] == {"a.txt#1": "Возврат денег"}
+    (folder / "a.txt").write_bytes("5 m²".encode("cp850"))
+    (folder / "unicode.txt").write_bytes(TEXT.encode())
+    assert (await passages(rt, folder, encoding="cp850"))[0] == {"a.txt#1": "5 m²", "unicode.txt#1": TEXT}
 
 
 async def test_a_bad_file_is_reported_stops_no_other_and_keeps_its_passages(rt, folder):

@@ -156,6 +156,7 @@ async def test_scripts_with_no_sandbox_fail_the_run_before_a_model_is_called(tmp
         f"\n{TEA}".replace("---\nname", "--- \nname").replace(".\n---", ".\n---  ").encode(),
     ],
 )
+@pytest.mark.filterwarnings("ignore::UnicodeWarning")
 async def test_a_file_as_editors_save_it_reads_like_a_clean_one(tmp_path, saved):
     skills, model = Skills(write(tmp_path, {"SKILL.md": saved})), Listener(["hello"])
     await Agent("a", model=model, tools=[skills]).run("go")

@@ -25,6 +25,9 @@ def looped():
     [
         (None, "(no result)"),
         (b"caf\xc3\xa9", "café"),
+        ("Возврат денег".encode("cp1251"), "Возврат денег"),
+        ("café".encode("utf-16"), "café"),
+        (b"\x1b[32mok\x1b[0m", "\x1b[32mok\x1b[0m"),
         (b"\xff\xd8\xff", "[3 bytes of binary data]"),
         (datetime(2030, 1, 2, 3, 4), "2030-01-02T03:04:00"),
         (Order(city="Tromsø"), '{"city":"Tromsø"}'),

@@ -1,0 +1,56 @@
+"""Turning the bytes of a file into text."""
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+_CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\ufeff]")
+
+
+class Unreadable(ValueError):
+    """A file cannot be read. The message says why, and what to do."""
+
+
+class Decoded(NamedTuple):
+    text: str
+    doubt: str
+    """A sentence for the user if the encoding had to be guessed, and otherwise empty."""
+
+
+def decode(data: bytes, encoding: str | None = None, *, markup: bool = False) -> Decoded:
+    """The text of `data`. `encoding` takes the place of a guess, for data that is not Unicode and declares none."""
+    import chardet  # slow to import
+
+    # With the code pages of DOS and the old Mac among the guesses, short Windows text is taken for them. Markup may
+    # declare any encoding.
+    eras = chardet.EncodingEra
+    era = eras.ALL if markup else eras.MODERN_WEB | eras.LEGACY_ISO
+    found = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, prefer_superset=True, compat_names=False)
+    # chardet names no encoding for text with many control characters, such as a log in colour.
+    name = found["encoding"] or "utf-8"
+    guessed = found["mime_type"] == "text/plain" and not name.startswith("utf") and not data.isascii()
+    try:
+        text = data.decode(encoding if encoding and (guessed or not found["encoding"]) else name)
+    except (UnicodeError, LookupError) as error:
+        raise Unreadable(f"It is binary data, or its encoding is unknown ({error}). Save text as UTF-8.") from error
+    if "\0" in text and (not found["encoding"] or text.count("\0") > 1 + len(text) // 1000):
+        raise Unreadable("It holds binary data, not text. Save text as UTF-8.")
+    doubt = f"It is not Unicode, and was read as {name}, which is a guess. Save it as UTF-8."
+    return Decoded(text, doubt if guessed and not encoding else "")
+
+
+def normalised(text: str) -> str:
+    """The text with one kind of line ending, composed accents, and no control characters."""
+    return unicodedata.normalize("NFC", "\n".join(_CONTROLS.sub("", text).replace("\r\r\n", "\n").splitlines()))
+
+
+def text_or_none(data: bytes) -> str | None:
+    """The text of `data`, or None if it is binary."""
+    try:
+        return decode(data).text
+    except Unreadable:
+        return None
+
+
+def binary_notice(data: bytes) -> str:
+    return f"[{len(data):,} bytes of binary data]"
