@@ -45,9 +45,9 @@ def _texts(value: Any) -> Any:
 
 
 def _number(value: Any) -> Any:
-    """Spreadsheets also write 4 as 4.0 or 4E+00."""
+    """Spreadsheets also write 4 as 4.0, 4,0 or 4E+00."""
     with suppress(ValueError):
-        return float(value) if isinstance(value, str) else value
+        return float(re.sub(r",(?=\d\d?(?!\d))", ".", value)) if isinstance(value, str) else value
     return value
 
 

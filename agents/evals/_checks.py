@@ -5,13 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from covey.agents.core._events import ModelFinished
 from covey.agents.core._tool_names import safe_name
 from covey.agents.core._values import to_data, to_text
 from covey.agents.evals._case import ExpectedCall
-from covey.agents.evals._matching import in_order, loosely, matches, mentions, numbers_in, unpaired
+from covey.agents.evals._matching import in_order, loosely, matches, mentions, unpaired
+from covey.agents.evals._numbers import ambiguity, numbers_in, readings
 from covey.agents.evals._score import Evaluator, Score
 from covey.agents.evals._trial import Call, Trial
 from covey.agents.memory._citations import Citations
@@ -38,9 +40,12 @@ def answer(trial: Trial) -> Score | None:
         return Score(0, "There is no answer.")
     if isinstance(output, str):
         right = mentions(output, expected) or matches(_parsed(expected), _parsed(output))
+    elif isinstance(expected, str) and type(output) in (int, float) and (numbers := readings(loosely(expected))):
+        right = Decimal(str(output)) == numbers[0]
     else:
         right = matches(_parsed(expected), output)
-    return Score(right, "" if right else f"Expected {to_text(expected):.200}, and got {to_text(output):.500}")
+    reason = f"{ambiguity(expected)} Expected {to_text(expected):.200}, and got {to_text(output):.500}"
+    return Score(right, "" if right else reason.lstrip())
 
 
 def routing(trial: Trial) -> Score | None:

@@ -14,6 +14,7 @@ from pydantic_core import PydanticSerializationError
 
 from covey.agents.core._decoding import Unreadable, decode
 from covey.agents.evals._case import Case, identified
+from covey.agents.evals._numbers import ambiguity, readings
 from covey.agents.evals._rows import BadRow, Row, is_json, json_rows, table_rows, unfenced
 from covey.runtime._errors import DefinitionError, did_you_mean
 
@@ -36,6 +37,7 @@ _SYNONYMS = {
 def read_cases(path: File, *, columns: Mapping[str, str] | None = None, encoding: str | None = None) -> list[Case]:
     """The cases in a JSON Lines or CSV file. `columns` says which column holds a field, as in {"agent": "category"}."""
     names, text = _Columns(columns or {}), unfenced(_read_text(Path(path), encoding))
+    doubts: list[str] = []
     try:
         rows = json_rows(text) if is_json(text) else table_rows(text, names.rate)
         if rows is None and text.strip():
@@ -43,13 +45,16 @@ def read_cases(path: File, *, columns: Mapping[str, str] | None = None, encoding
                 f'{path} is not JSON Lines, and has no CSV header with a column named "task". It starts with '
                 f"{text.strip()[:80]!r}. Name the column so, or say which it is: --column task=NAME."
             )
-        cases = identified(_cases(rows or (), names))
+        cases = identified(_cases(rows or (), names, doubts))
     except BadRow as error:
         raise DefinitionError(f"{path}, {error}") from None
     if not cases:
         raise DefinitionError(f"{path} has no cases.")
     if unseen := [column for column in names.chosen.values() if _key(column) not in map(_key, names.seen)]:
         raise DefinitionError(f'{path} has no column "{unseen[0]}".{did_you_mean(unseen[0], names.seen)}')
+    if doubts:
+        more = f" {len(doubts) - 1:,} more are like it." if doubts[1:] else ""
+        warnings.warn(f"{path}, {doubts[0]}{more}", stacklevel=2)
     return cases
 
 
@@ -98,7 +103,8 @@ def _read_text(file: Path, encoding: str | None) -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _cases(rows: Iterable[Row], names: "_Columns") -> Iterator[Case]:
+def _cases(rows: Iterable[Row], names: "_Columns", doubts: list[str]) -> Iterator[Case]:
+    """Adds to `doubts` a sentence for each expected number that has two readings."""
     for line, pairs in rows:
         try:
             fields = names.fields_of(tuple(name for name, _ in pairs))
@@ -108,6 +114,8 @@ def _cases(rows: Iterable[Row], names: "_Columns") -> Iterator[Case]:
         for field, name, value in given:
             if field and isinstance(value, str) and value in _FORMULA_ERRORS:
                 raise BadRow(line, f'"{name}" is {value}, the error of a spreadsheet formula. Write the value itself.')
+            if field == "expected" and (doubt := ambiguity(value)):
+                doubts.append(f"line {line}: {doubt} It is read as {readings(value)[0].normalize():f}.")
         data: dict[str, Any] = {field: value for field, _, value in given if field}
         if extra := {name: value for field, name, value in given if not field}:
             data["extra"] = extra | own if isinstance(own := data.get("extra", {}), dict) else own

@@ -2,22 +2,17 @@
 
 import re
 from collections.abc import Callable, Sequence
-from decimal import Decimal
 from typing import Any
 
+from covey.agents.evals._numbers import has_number, readings
 from covey.agents.memory._quotes import comparable
 
 ONE_OF, OPTIONAL = "$one_of", "$optional"
-_NUMBER = re.compile(r"(?:(?<![\w)-])-\$?)?(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?", re.ASCII)
 
 
 def loosely(text: str) -> str:
     """`text` normalised for comparison: in letter case, spacing and width of letters, and with no final full stop."""
     return comparable(text).removesuffix(".")
-
-
-def numbers_in(text: str) -> list[Decimal]:
-    return [Decimal(re.sub("[,$]", "", found)) for found in _NUMBER.findall(text.replace("\u2212", "-"))]
 
 
 def mentions(text: str, expected: Any) -> bool:
@@ -28,8 +23,8 @@ def mentions(text: str, expected: Any) -> bool:
         return bool(expected) and all(mentions(text, part) for part in expected)
     if not (wanted := loosely(str(expected))):
         return str(expected) in text
-    if _NUMBER.fullmatch(wanted) and not re.match(r"0\d", wanted):
-        return numbers_in(wanted)[0] in numbers_in(text)
+    if numbers := readings(wanted):
+        return has_number(text, numbers[0])
     # Scripts that put no space between words have no word boundaries to match.
     edge = r"[0-9a-z\u00c0-\u052f]"
     start = rf"(?<!{edge})" if re.match(edge, wanted) else ""
