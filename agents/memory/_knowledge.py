@@ -47,7 +47,7 @@ class Relation:
 
 
 class KnowledgeBase(Collection):
-    """Passages of text, Markdown, HTML and PDF files, joined into a graph by the entities that they name.
+    """Passages of the documents in a folder, joined into a graph by the entities that they name.
 
     Each scope has its own documents unless it is `shared`. Rules find the entities, with the help of `model` if given.
     """
