@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from covey.agents.memory._readers import Section
+from covey.agents.memory._document import Paragraph, Section
 
 _MAX_HEADINGS = 200
 # Where to cut a long paragraph, best first.
@@ -17,24 +17,27 @@ class Chunk(NamedTuple):
 
 
 def chunks(sections: Sequence[Section], size: int) -> Iterator[Chunk]:
-    """Chunks of at most `size` characters of text. Each also starts with a line that lists its headings."""
+    """Chunks of at most `size` characters of text. Each also starts with a line that lists its headings.
+
+    A chunk that starts inside a table repeats the table's header, if there is room.
+    """
     for section, following in zip(sections, [*sections[1:], Section()], strict=True):
         trail, paragraphs = " > ".join(section.headings), section.paragraphs
         if len(trail) > _MAX_HEADINGS:
-            trail, paragraphs = "", [section.headings[-1], *paragraphs]
+            trail, paragraphs = "", [Paragraph(section.headings[-1]), *paragraphs]
         for body in _packed(paragraphs, size):
             yield Chunk(f"{trail}\n{body}" if trail else body, section.page)
         if trail and not paragraphs and following.headings[:-1] != section.headings:
             yield Chunk(trail, section.page)
 
 
-def _packed(paragraphs: Sequence[str], size: int) -> Iterator[str]:
+def _packed(paragraphs: Sequence[Paragraph], size: int) -> Iterator[str]:
     body = ""
-    for paragraph in paragraphs:
-        for piece in _cut(paragraph, size):
+    for text, header in paragraphs:
+        for piece in _cut(text, size):
             if body and len(body) + 1 + len(piece) > size:
                 yield body
-                body = ""
+                body = header if len(header) + 1 + len(piece) <= size else ""
             body = f"{body}\n{piece}" if body else piece
     if body:
         yield body

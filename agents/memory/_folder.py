@@ -6,7 +6,7 @@ from pathlib import Path
 
 from covey.agents.core._decoding import Unreadable
 from covey.agents.memory._entry import storable
-from covey.agents.memory._readers import READERS
+from covey.agents.memory._readers import SUFFIXES
 from covey.runtime._errors import DefinitionError
 
 MAX_FILE = 100_000_000
@@ -42,7 +42,7 @@ def list_folder(folder: Path) -> Listing:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         listing.ignored += [name_of(path) for name in folders if (path := Path(parent, name)).is_symlink()]
         for path in (Path(parent, name) for name in sorted(files) if not name.startswith((".", "~$"))):
-            if path.suffix.lower() in READERS and path.is_file() and path.resolve().is_relative_to(root):
+            if path.suffix.lower() in SUFFIXES and path.is_file() and path.resolve().is_relative_to(root):
                 listing.files[name_of(path)] = path
             else:
                 listing.ignored.append(name_of(path))

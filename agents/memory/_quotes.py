@@ -19,6 +19,8 @@ _REST = re.compile(r'(.{0,5000}?)["\u201d]\s*\]', re.DOTALL)
 _BARE = re.compile(r"(?<!\w)\[([^\[\]\n]{1,2000})\]")
 _LIKE_AN_ID = re.compile(r"https?://\S+|.*\S#\d+")
 _BETWEEN = re.compile(r"(?:[\s,;]|and)*")
+_SUPERSCRIPT = re.compile(r"(?<=\d)(?=[\u00b2\u00b3\u00b9\u2070-\u207b])")
+_NEEDLESS_CARET = re.compile(r"(?<!\d)\^(?=\d)")
 _TYPOGRAPHY = str.maketrans('\u2018\u2019\u201c\u201d"\u2010\u2013\u2014\u2212', "'''''----", "\u00ad\u200b*`\\")
 
 
@@ -117,4 +119,6 @@ def _check(id: str, quote: str | None, sources: Sequence[Source]) -> Citation | 
 def comparable(text: str) -> str:
     """Normalise what a correct quote may change: case, spacing, emphasis, and the shapes of quotes and dashes."""
     text = text.replace("\\n", " ")  # a model is shown sources as JSON, and may copy its escapes
+    # Documents write a superscript as ^2. Only after a digit does the mark matter: 40^2 is not 402.
+    text = _NEEDLESS_CARET.sub("", _SUPERSCRIPT.sub("^", text))
     return " ".join(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).casefold().split())

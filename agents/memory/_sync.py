@@ -1,10 +1,11 @@
 """Updating a knowledge base's stored passages to match a folder."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from time import time
 from typing import TypeAlias
 
@@ -13,24 +14,32 @@ from anyio.to_thread import run_sync
 from covey.agents.core._decoding import Unreadable
 from covey.agents.core._usage import Usage
 from covey.agents.memory._chunks import Chunk, chunks
+from covey.agents.memory._document import some_of
 from covey.agents.memory._entities import entity_key
 from covey.agents.memory._entry import Entry, storable
 from covey.agents.memory._extractor import Extractor
 from covey.agents.memory._folder import list_folder, read_bytes
 from covey.agents.memory._index import Index
-from covey.agents.memory._readers import READERS
+from covey.agents.memory._readers import SUFFIXES, read_document
 from covey.agents.memory._source import citable
+from covey.runtime._errors import MissingExtra
 
 Progress: TypeAlias = Callable[[int, int, str], None]
 
 _READER_VERSION = 2
 """Increase this when parsing or chunking changes, so that the next sync reads every file again."""
+_SAVE_AS = {
+    **dict.fromkeys([".doc", ".odt", ".rtf", ".pages"], ".docx"),
+    **dict.fromkeys([".xls", ".xlsb", ".ods", ".numbers"], ".xlsx"),
+    **dict.fromkeys([".ppt", ".odp"], ".pptx"),
+}
 
 
 @dataclass(slots=True)
 class SyncReport:
     """What a sync did with each file. `failed` gives a reason for each of its files, which keep their old passages.
 
+    `warnings` says what was left out of a file or guessed, for as long as the file stays the same.
     `usage` is the model's, and `model_misses` counts the passages for which it gave nothing usable.
     """
 
@@ -42,11 +51,25 @@ class SyncReport:
     failed: dict[str, str] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     model_misses: int = 0
+    warnings: dict[str, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
         kinds = ("added", "changed", "removed", "unchanged", "ignored", "failed")
         counts = ", ".join(f"{len(getattr(self, kind))} {kind}" for kind in kinds)
-        return "\n".join([counts, *(f"{name}: {why}" for name, why in self.failed.items())])
+        lines = [counts, *(f"{name}: {why}" for name, why in (self.failed | self.warnings).items())]
+        by_kind = defaultdict[str, list[str]](list)
+        for name in self.ignored:
+            if name not in self.warnings:
+                by_kind[PurePosixPath(name).suffix.lower()].append(name)
+        return "\n".join([*lines, *(f"{some_of(names)}: {_why_ignored(kind)}" for kind, names in by_kind.items())])
+
+
+def _why_ignored(suffix: str) -> str:
+    if suffix in _SAVE_AS:
+        return f"Ignored, as {suffix} files are not read. Save a copy as {_SAVE_AS[suffix]}."
+    if suffix and suffix not in SUFFIXES:
+        return f"Ignored, as {suffix} files are not read."
+    return "Ignored, as a link or a file of no known kind."
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +89,8 @@ class Sync:
             progress(done, len(listing.files), name)
             try:
                 fingerprint, pieces = await run_sync(self._read, path, stored.get(name))
+                if warnings := fingerprint.partition("\n")[2]:
+                    report.warnings[name] = warnings
                 if pieces is None:
                     report.unchanged.append(name)
                 else:
@@ -73,18 +98,24 @@ class Sync:
                     (report.changed if name in stored else report.added).append(name)
             except Unreadable as error:
                 report.failed[name] = str(error)
+            except MissingExtra as error:
+                report.ignored.append(name)
+                report.warnings[name] = str(error)
         progress(len(listing.files), len(listing.files), "")
         return replace(report, usage=self.extractor.usage, model_misses=self.extractor.misses)
 
     def _read(self, path: Path, known: str | None) -> tuple[str, list[Chunk] | None]:
+        """The file's fingerprint, whose second line holds any warnings, and its chunks unless it is as `known`."""
         # Compare contents, not modification times: a checkout changes only the time, and a quick edit may keep it.
         data = read_bytes(path)
         settings = f"{_READER_VERSION} {self.size} {self.encoding} {self.extractor.name}"
         fingerprint = f"{hashlib.sha256(data).hexdigest()} {settings}"
-        if fingerprint == known:
-            return fingerprint, None
-        sections = READERS[path.suffix.lower()](data, self.encoding)
-        return fingerprint, [Chunk(storable(text), page) for text, page in chunks(sections, self.size)]
+        if known and fingerprint == known.partition("\n")[0]:
+            return known, None
+        document = read_document(data, path.suffix.lower(), self.encoding)
+        if document.warnings:
+            fingerprint += "\n" + storable(" ".join(document.warnings))
+        return fingerprint, [Chunk(storable(text), page) for text, page in chunks(document.sections, self.size)]
 
     async def _store(self, name: str, fingerprint: str, pieces: Sequence[Chunk]) -> None:
         graphs = await self.extractor.extract([piece.text for piece in pieces])

@@ -80,7 +80,7 @@ async def test_each_format_is_read_as_a_person_sees_it(rt, folder):
     )
     write_pdf(folder / "c.pdf", "First page.", "Warranty lasts a year.")
     assert (await passages(rt, folder))[0] == {
-        "a.md#1": "Refunds > Steps\n3. Ask Zoe for a List<String>\na | b\n1 | 2",
+        "a.md#1": "Refunds > Steps\n3. Ask Zoe for a List<String>\n| a | b |\n| 1 | 2 |",
         "b.html#1": "Ship ping\nTwo days & free\nAlways",
         "c.pdf#1": "First page.",
         "c.pdf#2": "Warranty lasts a year.",
@@ -126,9 +126,9 @@ async def test_hidden_files_and_links_out_of_the_folder_are_not_read(rt, folder,
     (folder / "link.txt").symlink_to(tmp_path / "outside.txt")
     (folder / "up").symlink_to(tmp_path)
     (folder / ".hidden.txt").write_text("Private.")
-    (folder / "sheet.xlsx").write_text("Unknown.")
+    (folder / "sheet.ods").write_text("Unknown.")
     found, report = await passages(rt, folder)
-    assert (found, sorted(report.ignored)) == ({}, ["link.txt", "sheet.xlsx", "up"])
+    assert (found, sorted(report.ignored)) == ({}, ["link.txt", "sheet.ods", "up"])
 
 
 async def test_a_missing_folder_is_an_error_and_drops_nothing(rt, folder):
