@@ -110,7 +110,7 @@ class Captain(Member[Output]):
         max_steps: int = 12,
         step_budget: Budget | None = None,
         retries: int = 1,
-        revisions: int = 0,
+        revisions: int = 1,
         replans: int = 2,
         max_tokens: int | None = None,
         **options: Unpack[MemberOptions],

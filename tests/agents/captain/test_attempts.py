@@ -191,8 +191,8 @@ async def test_a_run_that_the_release_stored_goes_on_where_it_was(with_new_optio
     assert (result.output, calls) == ("Sent.", ["send()", "mail"])
 
 
-async def test_a_program_written_for_the_release_makes_the_calls_that_it_made_then():
-    result = await released_captain.captain(calls := []).run("go")
+async def test_without_revisions_a_program_written_for_the_release_makes_the_calls_that_it_made_then():
+    result = await released_captain.captain(calls := [], revisions=0).run("go")
     assert sorted(calls) == ["lost", "lost", "mail", "paid", "paid", "pay()", "plan", "plan", "rude"]
     assert result.status == "waiting"
 

@@ -298,7 +298,8 @@ async def test_each_verdict_of_the_observer_has_its_effect_and_is_recorded():
     crew = Crew(plan("a", "b: a", "c: b"), plan("d: b"))
     async with Runtime() as rt:
         result = await Captain(model=crew, observer=Observer(results=[check])).run("go", runtime=rt)
-        expected = [("plan", "pass"), ("a", "label"), ("b", "rewrite"), ("c", "block"), ("plan", "pass"), ("d", "pass")]
+        expected = [("plan", "pass"), ("a", "label"), ("b", "rewrite"), ("c", "block")]
+        expected += [("c", "block"), ("plan", "pass"), ("d", "pass")]  # It goes back to its specialist once.
         assert await verdicts(rt, result) == expected
     assert "a done\n[Warning: Unsourced.]" in crew.steps["b"][0].messages[1].text
     assert "b cleaned" in crew.steps["d"][0].messages[1].text
@@ -339,7 +340,7 @@ async def test_a_model_reviews_only_where_the_policy_asks_and_sees_only_the_step
 
     said = ['{"verdict": "rewrite", "reason": "Rude.", "text": "polite"}', "hm", "looks fine"]
     crew = Crew(plan("a", "b: a", "c: b", "d: c"), plan("e: c"), verdicts=said)
-    await Captain(model=crew, observer=Observer(policy="Be polite.", when=when)).run("go")
+    await Captain(model=crew, observer=Observer(policy="Be polite.", when=when), revisions=0).run("go")
     assert re.findall(r"\w done", crew.reviews[0]) == ["b done", "c done"]
     assert "polite" in crew.steps["e"][0].messages[1].text
     assert "no readable verdict" in crew.planning[1][-1].text
