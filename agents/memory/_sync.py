@@ -40,7 +40,8 @@ class SyncReport:
     """What a sync did with each file. `failed` gives a reason for each of its files, which keep their old passages.
 
     `warnings` says what was left out of a file or guessed, for as long as the file stays the same.
-    `usage` is the model's, and `model_misses` counts the passages for which it gave nothing usable.
+    `usage` is the model's, and `model_misses` counts the passages and communities for which it gave nothing usable.
+    `summaries_left` counts the communities that the next sync has to summarise.
     """
 
     added: list[str] = field(default_factory=list)
@@ -52,10 +53,14 @@ class SyncReport:
     usage: Usage = field(default_factory=Usage)
     model_misses: int = 0
     warnings: dict[str, str] = field(default_factory=dict)
+    summaries_made: int = 0
+    summaries_left: int = 0
 
     def __str__(self) -> str:
         kinds = ("added", "changed", "removed", "unchanged", "ignored", "failed")
         counts = ", ".join(f"{len(getattr(self, kind))} {kind}" for kind in kinds)
+        if self.summaries_made or self.summaries_left:
+            counts += f"; summaries: {self.summaries_made} made, {self.summaries_left} left"
         lines = [counts, *(f"{name}: {why}" for name, why in (self.failed | self.warnings).items())]
         by_kind = defaultdict[str, list[str]](list)
         for name in self.ignored:
