@@ -1,8 +1,8 @@
 """Tools that return sources, and the run's record of what they returned."""
 
 import json
-from collections.abc import Callable, Iterable
-from dataclasses import fields
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, Unpack, overload
 
@@ -22,9 +22,22 @@ _PREFACE = (
 )
 
 
+@dataclass(frozen=True, slots=True)
+class WithBackground:
+    """Sources, and a text that the model reads before them but cannot cite."""
+
+    background: str
+    sources: Sequence[Source]
+
+
 class _Retriever(Tool):
     async def invoke(self, ctx: Context[Any], bound: dict[str, Any]) -> str:
         found = await super().invoke(ctx, bound)
+        if isinstance(found, WithBackground):
+            return f"{found.background}\n{await self._show(ctx, found.sources)}"
+        return await self._show(ctx, found)
+
+    async def _show(self, ctx: Context[Any], found: Any) -> str:
         sources = list(found) if isinstance(found, Iterable) else [found]
         if strays := [type(item).__name__ for item in sources if not isinstance(item, Source)]:
             raise DefinitionError(f'Retriever "{self.name}" must return a list of Source, but returned {strays[0]}.')
