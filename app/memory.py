@@ -2,7 +2,7 @@
 
 from covey.agents.memory._citations import Citations
 from covey.agents.memory._entry import EmbedderChanged, Entry, Hit, UnknownEntry
-from covey.agents.memory._knowledge import KnowledgeBase, Passage, Relation
+from covey.agents.memory._knowledge import Community, KnowledgeBase, Passage, Relation
 from covey.agents.memory._lessons import Lessons
 from covey.agents.memory._memory import Memory
 from covey.agents.memory._quotes import Citation, Findings
@@ -14,6 +14,7 @@ from covey.agents.memory._sync import SyncReport
 __all__ = [
     "Citation",
     "Citations",
+    "Community",
     "EmbedderChanged",
     "Entry",
     "Findings",

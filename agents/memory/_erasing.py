@@ -2,6 +2,7 @@
 
 from covey.agents.memory._collection import MemoryService
 from covey.agents.memory._entry import storable
+from covey.agents.memory._table import lock_shelves
 from covey.runtime._errors import DefinitionError, MissingExtra
 from covey.runtime._runtime import Runtime
 from covey.runtime.stores._database import Database, Session
@@ -13,14 +14,17 @@ async def erase_entries(runtime: Runtime, scope: str, tag: str | None) -> int:
     """With a `tag`, only the entries that a run with it wrote. Returns how many there were."""
 
     def transaction(session: Session) -> int:
-        has_origins = table_exists(session, "covey_memory_origins")
-        if not table_exists(session, "covey_memory_entries") or (tag and not has_origins):
+        is_format_2 = table_exists(session, "covey_memory_origins")
+        if not table_exists(session, "covey_memory_entries") or (tag and not is_format_2):
             return 0
+        if not tag:
+            sql = "SELECT DISTINCT shelf FROM covey_memory_entries WHERE scope = ? AND document <> ''"
+            lock_shelves(session, [shelf for (shelf,) in session.rows(sql, storable(scope))])
         written = " AND (shelf, id) IN (SELECT shelf, id FROM covey_memory_origins WHERE tag = ?)" if tag else ""
         given = [storable(scope), tag] if tag else [storable(scope)]
         rows = session.rows(f"SELECT shelf, id FROM covey_memory_entries WHERE scope = ?{written}", *given)
         # The store's own connections to SQLite do not follow foreign keys.
-        for table in ("mentions", "origins", "entries") if has_origins else ("mentions", "entries"):
+        for table in ("mentions", "origins", "members", "entries") if is_format_2 else ("mentions", "entries"):
             session.execute_many(f"DELETE FROM covey_memory_{table} WHERE shelf = ? AND id = ?", rows)
         if not tag:
             session.execute_many("DELETE FROM covey_memory_documents WHERE shelf = ?", [*{row[:1] for row in rows}])

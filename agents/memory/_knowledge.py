@@ -2,8 +2,9 @@
 
 import codecs
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,16 @@ from covey.agents.memory._entry import Entry
 from covey.agents.memory._extractor import Extractor
 from covey.agents.memory._graph import linked
 from covey.agents.memory._index import Index
-from covey.agents.memory._retriever import retriever
+from covey.agents.memory._model_runs import ModelRuns
+from covey.agents.memory._overview import IN_FULL, MAX_COMMUNITIES, describe, search_summaries
+from covey.agents.memory._retriever import WithBackground, retriever
 from covey.agents.memory._source import Source, Trust, check_trust
+from covey.agents.memory._summariser import Summariser
 from covey.agents.memory._sync import Progress, Sync, SyncReport, progress_bar
 from covey.agents.models._embedder import Embedder
 from covey.agents.models._model import Model
 from covey.agents.tools._tool import Tool
-from covey.runtime._errors import DefinitionError
+from covey.runtime._errors import DefinitionError, MissingExtra
 from covey.runtime._runtime import Runtime
 
 MAX_HOPS = 3
@@ -46,10 +50,25 @@ class Relation:
     source: Passage
 
 
+@dataclass(frozen=True, slots=True)
+class Community:
+    """Entities that are named together, and a model's `summary` of the passages that name them.
+
+    `entities` are the ten most named, and `share` is its fraction of all the knowledge base's passages. Cite its
+    `passages`, which are the two closest to the query, and not the summary.
+    """
+
+    summary: str
+    entities: tuple[str, ...]
+    share: float
+    passages: tuple[Passage, ...]
+
+
 class KnowledgeBase(Collection):
     """Passages of the documents in a folder, joined into a graph by the entities that they name.
 
     Each scope has its own documents unless it is `shared`. Rules find the entities, with the help of `model` if given.
+    With a `summary_model`, a sync also summarises the graph's communities, for `overview` and `overview_tool`.
     """
 
     _kind = "knowledge"
@@ -63,6 +82,7 @@ class KnowledgeBase(Collection):
         trust: Trust = "trusted",
         shared: bool = False,
         model: str | Model | None = None,
+        summary_model: str | Model | None = None,
         passage_size: int = 1000,
         keyword_weight: float = KEYWORD_WEIGHT,
     ) -> None:
@@ -70,8 +90,10 @@ class KnowledgeBase(Collection):
         check_trust(trust)
         if not 100 <= passage_size <= 5000:
             raise DefinitionError(f'"{name}" has passage_size={passage_size}. Give from 100 to 5000 characters.')
+        if summary_model and not find_spec("networkx"):
+            raise MissingExtra("A knowledge base with a summary_model", "memory")
         self._description, self._trust, self._shared = description, trust, shared
-        self._model, self._passage_size = model, passage_size
+        self._model, self._summary_model, self._passage_size = model, summary_model, passage_size
 
     async def sync(
         self,
@@ -86,16 +108,22 @@ class KnowledgeBase(Collection):
         """Make the knowledge base match the folder: read new and changed files, and drop deleted ones.
 
         `progress` is a bar, or a function of (files done, files in all, current name). `encoding` is for files that
-        are not Unicode. `budget` limits the model's work in all.
+        are not Unicode. `budget` limits the models' work in all. If it runs out among the files, `BudgetExceeded` is
+        raised, and if among the summaries, the report has `summaries_left`.
         """
         try:
             encoding = encoding and codecs.lookup(encoding).name
         except LookupError:
             raise DefinitionError(f'There is no encoding "{encoding}". Give one such as "cp1251".') from None
-        async with Extractor(self._model, runtime, scope, budget) as extractor:
-            sync = Sync(self._documents(runtime, scope), self._passage_size, encoding, extractor)
+        documents = self._documents(runtime, scope)
+        async with ModelRuns(runtime, scope, budget if self._model or self._summary_model else None) as runs:
+            sync = Sync(documents, self._passage_size, encoding, Extractor(self._model, runs))
             with progress_bar(self.name, shown=progress is True) as bar:
-                return await sync.run(Path(folder), progress if callable(progress) else bar)
+                report = await sync.run(Path(folder), progress if callable(progress) else bar)
+            if self._summary_model:
+                made, left = await Summariser(self._summary_model, documents, runs).refresh()
+                report = replace(report, summaries_made=made, summaries_left=left)
+            return replace(report, usage=runs.usage, model_misses=runs.misses)
 
     async def search(
         self, runtime: Runtime, query: str, *, scope: str = "", limit: int = 4, hops: int = 1
@@ -108,6 +136,21 @@ class KnowledgeBase(Collection):
         more = await linked(index.table, hits[:limit], vector, _LINKED, hops) if vector else []
         return [*map(self._passage, hits[:limit]), *(self._passage(hit, via) for hit, via in more)]
 
+    async def overview(self, runtime: Runtime, query: str, *, scope: str = "", limit: int = 10) -> list[Community]:
+        """The communities whose summaries best answer a question about the whole collection, best first."""
+        self._check_summarised()
+        if not 1 <= limit <= MAX_COMMUNITIES:
+            raise ValueError(f"An overview's limit is from 1 to {MAX_COMMUNITIES}, not {limit}.")
+        return [
+            Community(
+                match.summary.text,
+                tuple(match.summary.metadata["entities"]),
+                match.share,
+                tuple(map(self._passage, match.passages)),
+            )
+            for match in await search_summaries(self._documents(runtime, scope), query, limit)
+        ]
+
     async def relations(self, runtime: Runtime, entity: str, *, scope: str = "", limit: int = 100) -> list[Relation]:
         """What the first `limit` passages that name an entity state about it."""
         key = entity_key(entity)
@@ -119,7 +162,7 @@ class KnowledgeBase(Collection):
         ]
 
     async def clear(self, runtime: Runtime, *, scope: str = "") -> int:
-        """Delete every passage, and say how many there were."""
+        """Delete every passage and summary, and say how many passages there were."""
         return await self._documents(runtime, scope).table.clear()
 
     @cached_property
@@ -134,6 +177,28 @@ class KnowledgeBase(Collection):
 
         search.__doc__ = f"Search the documents by keywords and meaning. {self._description}".strip()
         return retriever(search, name=f"search_{self.name}", untrusted=self._trust == "untrusted")
+
+    @cached_property
+    def overview_tool(self) -> Tool:
+        """The tool `overview_of_NAME`, for questions about the whole collection. Only its passages can be cited."""
+        self._check_summarised()
+
+        async def overview(ctx: Context[Any], query: str) -> WithBackground:
+            if not query.strip():
+                raise ToolError("The query is blank. Give the question that the overview should answer.")
+            matches = await search_summaries(self._documents(ctx.runtime, ctx.scope), query, MAX_COMMUNITIES)
+            if not matches:
+                raise ToolError(f'"{self.name}" has no summaries in scope "{ctx.scope}". It has to be synced first.')
+            passages = [self._passage(entry) for match in matches[:IN_FULL] for entry in match.passages]
+            return WithBackground(describe(matches), passages)
+
+        purpose = "Survey all the documents, for a question about their themes or about them as a whole."
+        overview.__doc__ = f"{purpose} {self._description}".strip()
+        return retriever(overview, name=f"overview_of_{self.name}", untrusted=self._trust == "untrusted")
+
+    def _check_summarised(self) -> None:
+        if not self._summary_model:
+            raise DefinitionError(f'"{self.name}" makes no summaries. Give it a summary_model, and sync it.')
 
     def _documents(self, runtime: Runtime, scope: str) -> Index:
         return self._index(runtime, "", "shared") if self._shared else self._index(runtime, scope)

@@ -8,7 +8,7 @@ import psycopg
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
 
-from covey.agents.memory._table import Table, Vector, add_origins, memory_schema
+from covey.agents.memory._table import Table, Vector, memory_schema, upgrade_to_2
 from covey.runtime._errors import StoreError
 from covey.runtime._store import Store
 from covey.runtime.stores._database import Session
@@ -78,7 +78,7 @@ class PostgresTable(Table):
 
     @staticmethod
     def database_for(store: Store) -> PostgresDatabase:
-        return PostgresDatabase(store.url, memory_schema(_create_tables, add_origins), workers=4, configure=_configure)
+        return PostgresDatabase(store.url, memory_schema(_create_tables, upgrade_to_2), workers=4, configure=_configure)
 
     async def nearest(self, vector: Vector, limit: int) -> list[str]:
         sql = "SELECT id FROM covey_memory_entries WHERE shelf = ? ORDER BY vector <#> ? LIMIT ?"

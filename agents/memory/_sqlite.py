@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from covey.agents.memory._table import Table, Vector, add_origins, memory_schema
+from covey.agents.memory._table import Table, Vector, memory_schema, upgrade_to_2
 from covey.runtime._errors import MissingExtra
 from covey.runtime._store import Store
 from covey.runtime.stores._database import Session, take_timeout
@@ -60,7 +60,7 @@ class SQLiteTable(Table):
         if isinstance(store, SQLiteStore):  # The working directory may have changed since it resolved its path.
             path = store.path
         # Memory's writes are large, and one to a commit keeps the journal's wait for the file's lock short.
-        return SQLiteDatabase(path, timeout, memory_schema(_create_tables, add_origins), batch=1, configure=_configure)
+        return SQLiteDatabase(path, timeout, memory_schema(_create_tables, upgrade_to_2), batch=1, configure=_configure)
 
     async def nearest(self, vector: Vector, limit: int) -> list[str]:
         if not loads_extensions():

@@ -107,7 +107,7 @@ class Sync:
                 report.ignored.append(name)
                 report.warnings[name] = str(error)
         progress(len(listing.files), len(listing.files), "")
-        return replace(report, usage=self.extractor.usage, model_misses=self.extractor.misses)
+        return report
 
     def _read(self, path: Path, known: str | None) -> tuple[str, list[Chunk] | None]:
         """The file's fingerprint, whose second line holds any warnings, and its chunks unless it is as `known`."""

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 from covey.agents.core._words import words
 from covey.agents.memory._entry import Entry, Hit, storable
@@ -16,8 +16,8 @@ from covey.runtime.stores._migrations import Schema
 
 Vector: TypeAlias = "array[float]"
 
-_ENTRY = "text, id, metadata, updated"
-_PUT = """INSERT INTO covey_memory_entries
+ENTRY = "text, id, metadata, updated"
+PUT = """INSERT INTO covey_memory_entries
     (text, words, metadata, updated, embedder, vector, shelf, id, name, scope, owner, document)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (shelf, id) DO UPDATE SET text = excluded.text, words = excluded.words, metadata = excluded.metadata,
@@ -26,6 +26,9 @@ _UPDATE = """UPDATE covey_memory_entries SET text = ?, words = ?, metadata = ?, 
     WHERE shelf = ? AND id = ?"""
 _PUT_DOCUMENT = """INSERT INTO covey_memory_documents VALUES (?, ?, ?)
     ON CONFLICT (shelf, document) DO UPDATE SET fingerprint = excluded.fingerprint"""
+_DROP_SUMMARIES = """DELETE FROM covey_memory_entries WHERE shelf = ? AND id IN (
+    SELECT community FROM covey_memory_entries JOIN covey_memory_members USING (shelf, id)
+    WHERE shelf = ? AND document = ?)"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +57,13 @@ class Table(ABC):
         digest = hashlib.sha256(json.dumps([name, scope, owner]).encode()).digest()
         self._shelf = str(int.from_bytes(digest[:16]))
         self._labels = storable(name), storable(scope), storable(owner)
+        self._key = name, scope, owner
+
+    @property
+    def summaries(self) -> Self:
+        """The shelf that holds the summaries of this one's documents."""
+        name, scope, owner = self._key
+        return type(self)(self._database, name, scope, f"{owner}/summaries")
 
     @staticmethod
     @abstractmethod
@@ -72,7 +82,7 @@ class Table(ABC):
         rows = self._rows_to_put(items, document="")
 
         def transaction(session: Session) -> None:
-            session.execute_many(_PUT, rows)
+            session.execute_many(PUT, rows)
             self._note_origins(session, items)
 
         await self._database.write(transaction)
@@ -93,18 +103,20 @@ class Table(ABC):
 
     async def clear(self) -> int:
         def transaction(session: Session) -> int:
-            session.execute("DELETE FROM covey_memory_documents WHERE shelf = ?", self._shelf)
+            lock_shelves(session, [self._shelf])
+            if session.execute("DELETE FROM covey_memory_documents WHERE shelf = ?", self._shelf):
+                session.execute("DELETE FROM covey_memory_entries WHERE shelf = ?", self.summaries._shelf)
             return session.execute("DELETE FROM covey_memory_entries WHERE shelf = ?", self._shelf)
 
         return await self._database.write(transaction)
 
     async def get(self, id: str) -> Entry | None:
-        sql = f"SELECT {_ENTRY} FROM covey_memory_entries WHERE shelf = ? AND id = ?"
-        return next(map(_entry, await self._database.rows(sql, self._shelf, id)), None)
+        sql = f"SELECT {ENTRY} FROM covey_memory_entries WHERE shelf = ? AND id = ?"
+        return next(map(entry_from, await self._database.rows(sql, self._shelf, id)), None)
 
     async def newest(self, limit: int, offset: int) -> list[Entry]:
-        sql = f"SELECT {_ENTRY} FROM covey_memory_entries WHERE shelf = ? ORDER BY seq DESC LIMIT ? OFFSET ?"
-        return [_entry(row) for row in await self._database.rows(sql, self._shelf, limit, offset)]
+        sql = f"SELECT {ENTRY} FROM covey_memory_entries WHERE shelf = ? ORDER BY seq DESC LIMIT ? OFFSET ?"
+        return [entry_from(row) for row in await self._database.rows(sql, self._shelf, limit, offset)]
 
     async def count(self) -> int:
         [(count,)] = await self._database.rows("SELECT count(*) FROM covey_memory_entries WHERE shelf = ?", self._shelf)
@@ -121,7 +133,7 @@ class Table(ABC):
         """These entries, each scored by its similarity to the vector."""
         if not ids:
             return []
-        sql = f"""SELECT {_ENTRY}, {self._similarity} FROM covey_memory_entries
+        sql = f"""SELECT {ENTRY}, {self._similarity} FROM covey_memory_entries
             WHERE shelf = ? AND id IN ({placeholders(len(ids))})"""
         return [
             Hit(text, id, json.loads(metadata), updated, similarity=similarity, score=similarity)
@@ -139,10 +151,10 @@ class Table(ABC):
         rows = self._rows_to_put(passages, document)
 
         def transaction(session: Session) -> None:
-            # First, because the row lock makes two writers of one document take turns.
+            self._drop_summaries(session, [document])
             session.execute(_PUT_DOCUMENT, self._shelf, document, fingerprint)
             session.execute("DELETE FROM covey_memory_entries WHERE shelf = ? AND document = ?", self._shelf, document)
-            session.execute_many(_PUT, rows)
+            session.execute_many(PUT, rows)
             session.execute_many("INSERT INTO covey_memory_mentions VALUES (?, ?, ?)", mentions)
 
         await self._database.write(transaction)
@@ -151,15 +163,16 @@ class Table(ABC):
         rows = [(self._shelf, document) for document in documents]
 
         def transaction(session: Session) -> None:
+            self._drop_summaries(session, documents)
             session.execute_many("DELETE FROM covey_memory_documents WHERE shelf = ? AND document = ?", rows)
             session.execute_many("DELETE FROM covey_memory_entries WHERE shelf = ? AND document = ?", rows)
 
         await self._database.write(transaction)
 
     async def mentioning(self, entity: str, limit: int) -> list[Entry]:
-        sql = f"""SELECT {_ENTRY} FROM covey_memory_mentions JOIN covey_memory_entries USING (shelf, id)
+        sql = f"""SELECT {ENTRY} FROM covey_memory_mentions JOIN covey_memory_entries USING (shelf, id)
             WHERE shelf = ? AND entity = ? ORDER BY id LIMIT ?"""
-        return [_entry(row) for row in await self._database.rows(sql, self._shelf, entity, limit)]
+        return [entry_from(row) for row in await self._database.rows(sql, self._shelf, entity, limit)]
 
     async def neighbours(self, ids: Collection[str], most: int) -> list[tuple[str, str, str]]:
         """Each (id, entity, passage that also mentions it), for entities that are in at most `most` passages."""
@@ -171,6 +184,12 @@ class Table(ABC):
             AND there.shelf = here.shelf AND there.entity = here.entity AND there.id <> here.id
             AND (SELECT count(*) FROM covey_memory_mentions WHERE shelf = here.shelf AND entity = here.entity) <= ?"""
         return await self._database.rows(sql, self._shelf, *ids, most)
+
+    def _drop_summaries(self, session: Session, documents: Collection[str]) -> None:
+        """Lock the shelf, and delete the summaries that draw on documents which are about to change."""
+        lock_shelves(session, [self._shelf])
+        shelves = self.summaries._shelf, self._shelf
+        session.execute_many(_DROP_SUMMARIES, [(*shelves, document) for document in documents])
 
     def _note_origins(self, session: Session, items: Sequence[Embedded]) -> None:
         rows = [(tag, self._shelf, item.entry.id) for item in items for tag in self._origins]
@@ -185,8 +204,13 @@ class Table(ABC):
         return *content, item.embedder, item.vector, self._shelf, entry.id
 
 
-def add_origins(session: Session) -> None:
-    """Memory's format 2."""
+def lock_shelves(session: Session, shelves: Collection[str]) -> None:
+    """Make the writers of a shelf's documents and summaries take turns, so that no summary outlives a document."""
+    session.lock([shelf.encode() for shelf in shelves])
+
+
+def upgrade_to_2(session: Session) -> None:
+    """Memory's format 2 adds the runs that wrote each entry, and the community that each passage is in."""
     text = 'TEXT COLLATE "C"' if session.dialect == "postgres" else "TEXT"
     session.execute(
         f"""CREATE TABLE covey_memory_origins (
@@ -194,6 +218,12 @@ def add_origins(session: Session) -> None:
             FOREIGN KEY (shelf, id) REFERENCES covey_memory_entries (shelf, id) ON DELETE CASCADE)"""
     )
     session.execute("CREATE INDEX covey_memory_by_origin ON covey_memory_origins (tag)")
+    session.execute(
+        f"""CREATE TABLE covey_memory_members (
+            shelf {text} NOT NULL, id {text} NOT NULL, community {text} NOT NULL, PRIMARY KEY (shelf, id),
+            FOREIGN KEY (shelf, id) REFERENCES covey_memory_entries (shelf, id) ON DELETE CASCADE)"""
+    )
+    session.execute("CREATE INDEX covey_memory_by_community ON covey_memory_members (community, shelf)")
 
 
 def memory_schema(*migrations: Callable[[Session], None]) -> Schema:
@@ -216,6 +246,6 @@ async def set_vectors(
     await database.write(lambda session: session.execute_many(sql, rows))
 
 
-def _entry(row: Row) -> Entry:
+def entry_from(row: Row) -> Entry:
     text, id, metadata, updated = row
     return Entry(text, id, json.loads(metadata), updated)
