@@ -193,6 +193,8 @@ def run_isolated(notebook, options):
         Path(scratch, "notebook.ipynb").write_bytes(notebook.read_bytes())
         command = ["bwrap", "--unshare-all", "--die-with-parent", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"]
         command += [part for path in visible for part in ("--ro-bind-try", path, path)]
+        for folder in python.parents[1].glob("lib/*/site-packages/autogen/extensions"):
+            command += ["--tmpfs", folder]  # AutoGen's default work_dir is inside its own package.
         command += ["--bind", scratch, "/scratch", "--chdir", "/scratch", "--clearenv"]
         for name, value in {"PATH": f"{python.parent}:/usr/bin:/bin", "HOME": "/scratch", "MPLBACKEND": "agg"}.items():
             command += ["--setenv", name, value]

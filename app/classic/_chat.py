@@ -1,24 +1,25 @@
-"""A chat from its first message to its summary, and chats in a row."""
+"""A chat from its first message to its summary."""
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from covey.classic._checks import one_of, only_keys
+from covey.agents.core._budget import Budget
+from covey.classic._checks import one_of, only_keys, warn_unused
 from covey.classic._cost import metered
-from covey.classic._messaging import quiet
+from covey.classic._events import TerminationEvent
 from covey.classic._records import Record, Said, as_record, text_of
-from covey.classic._session import in_session, preferring_async
-from covey.runtime._errors import DefinitionError
+from covey.classic._session import preferring_async
+from covey.classic._streams import announce, quiet
+from covey.runtime._errors import DefinitionError, did_you_mean
 
 if TYPE_CHECKING:
-    from covey.agents.core._budget import Budget
     from covey.classic._agent import ConversableAgent
 
 SUMMARY_PROMPT = "State what the conversation above concluded, and nothing else."
-_EXCLUDED = "finished_chat_indexes_to_exclude_from_carryover"
+ARGUMENTS = ["recipient", "message", "clear_history", "silent", "cache", "max_turns", "summary_method", "summary_args"]
+ARGUMENTS += ["carryover", "budget"]
 
 
 @dataclass
@@ -47,8 +48,9 @@ class Chat:
     context: dict[str, Any]
 
     def __post_init__(self) -> None:
-        if not callable(self.message):  # A function receives the rest as its context.
-            only_keys("the further arguments of initiate_chat", self.context, ["carryover"])
+        own_opening = not self.sender.generate_init_message.__module__.startswith("covey.classic")
+        if not (callable(self.message) or own_opening):
+            check_further_arguments(self.context)
         if self.max_turns is not None and (not isinstance(self.max_turns, int) or self.max_turns < 1):
             raise DefinitionError(f"max_turns must be a whole number above 0, not {self.max_turns!r}.")
         if self.summary_method is not None and not callable(self.summary_method):
@@ -80,21 +82,26 @@ class Chat:
         for turn in count(1):
             length = len(history)
             preferring_async(sender, "send")(message, recipient, request_reply=True)
-            if turn == self.max_turns or len(history) == length + 1:
+            if turn == self.max_turns:
+                announce(TerminationEvent(termination_reason=f"The chat has had its {turn} turns."))
+                return
+            if len(history) == length + 1 or self._recipient_is_done(history[-1]):
                 return
             message = preferring_async(sender, "generate_reply")(messages=history, sender=recipient)
             if message is None:
                 return
 
+    def _recipient_is_done(self, reply: Record) -> bool:
+        """With `max_turns`, AutoGen also ends a chat on the recipient's own terms, before the sender is asked."""
+        sender, recipient = self.sender, self.recipient
+        if sender._auto_replies[recipient] >= recipient.max_consecutive_auto_reply():
+            return True
+        return reply.get("content") is not None and bool(recipient._is_termination_msg(reply))
+
     def _opening(self) -> Said:
         if callable(self.message):
             return self.message(self.sender, self.recipient, self.context)
-        message: Said = preferring_async(self.sender, "get_human_input")("> ") if self.message is None else self.message
-        if not (carryover := _as_list(self.context.get("carryover"))):
-            return message
-        notes = "\n".join(text_of(note) if isinstance(note, dict) else str(note) for note in carryover)
-        text = f"{text_of(as_record(message))}\nContext: \n{notes}"
-        return text if isinstance(message, str) else {**message, "content": text}
+        return self.sender.generate_init_message(self.message, **self.context)
 
     def _summarize(self) -> Any:
         sender, recipient = self.sender, self.recipient
@@ -104,52 +111,36 @@ class Chat:
             return ""
         if self.summary_method == "last_msg":
             return text_of(recipient.last_message(sender) or {}).replace("TERMINATE", "")
-        request = {
-            "role": self.summary_args.get("summary_role") or "system",
-            "content": self.summary_args.get("summary_prompt") or SUMMARY_PROMPT,
-        }
         writer = recipient if recipient.llm_config else sender
-        return text_of(as_record(writer._ask_model([*recipient.chat_messages_for_summary(sender), request])))
+        return reflect(writer, recipient.chat_messages_for_summary(sender), self.summary_args)
 
 
-def initiate_chats(chat_queue: Sequence[dict[str, Any]], *, budget: "Budget | None" = None) -> list[ChatResult]:
-    """Hold chats in order under one budget. Each is given the summaries of those before it."""
-    for chat in chat_queue:
-        if missing := [key for key in ("sender", "recipient") if key not in chat]:
-            raise DefinitionError(f'Each chat in the queue needs a "{missing[0]}".')
-    results: list[ChatResult] = []
-    with in_session("chats", budget=budget):
-        for chat in map(dict, chat_queue):
-            sender, chat_id, excluded = chat.pop("sender"), chat.pop("chat_id", None), chat.pop(_EXCLUDED, ())
-            earlier = [result.summary for index, result in enumerate(results) if index not in excluded]
-            chat["carryover"] = [*_as_list(chat.get("carryover")), *earlier]
-            results.append(sender.initiate_chat(**chat))
-            results[-1].chat_id = chat_id
-    return results
+def reflect(writer: "ConversableAgent", messages: list[Record], summary_args: dict[str, Any]) -> str:
+    """Have `writer`'s model sum up the messages."""
+    request = {
+        "role": summary_args.get("summary_role") or "system",
+        "content": summary_args.get("summary_prompt") or writer.DEFAULT_SUMMARY_PROMPT,
+    }
+    return text_of(as_record(writer._ask_model([*messages, request])))
 
 
-def summary_from_nested_chats(
-    chat_queue: Sequence[dict[str, Any]], agent: "ConversableAgent", messages: list[Record], sender: Any, config: Any
-) -> tuple[bool, Any]:
-    """Reply with the last summary of the queue. The first chat starts from the message received, unless it has one."""
-    chats = []
-    for index, chat in enumerate(chat_queue):
-        message = chat.get("message")
-        if message is None and index == 0:
-            message = messages[-1].get("content")
-        elif callable(message):
-            message = message(agent, messages, sender, config)
-        if message:
-            chats.append({"sender": agent, **chat, "message": message})
-    return True, initiate_chats(chats)[-1].summary if chats else None
+def check_further_arguments(arguments: Mapping[str, Any]) -> None:
+    """AutoGen passes over the arguments that nothing reads, and programs have many. A lost limit must not pass."""
+    for name, value in arguments.items():
+        if isinstance(value, Budget):
+            raise DefinitionError(f'A chat has no argument "{name}". Give its limits as budget=.')
+        if name not in ARGUMENTS:
+            reason = "only a message that is a function is given a chat's further arguments."
+            warn_unused(name, reason + did_you_mean(name, ARGUMENTS))
 
 
-def check_nested(chat_queue: Sequence[dict[str, Any]], initiate_chat: Callable[..., Any]) -> None:
-    """A nested chat may start only after much has been spent, so its keys are checked when it is registered."""
-    arguments = [name for name in inspect.signature(initiate_chat).parameters if name != "context"]
-    for chat in chat_queue:
-        only_keys("a nested chat", chat, [*arguments, "sender", "carryover", "chat_id", _EXCLUDED])
+def with_carryover(message: Said, carryover: Any) -> Said:
+    if not (notes := as_notes(carryover)):
+        return message
+    context = "\n".join(text_of(note) if isinstance(note, dict) else str(note) for note in notes)
+    text = f"{text_of(as_record(message))}\nContext: \n{context}"
+    return text if isinstance(message, str) else {**message, "content": text}
 
 
-def _as_list(carryover: Any) -> list[Any]:
+def as_notes(carryover: Any) -> list[Any]:
     return list(carryover) if isinstance(carryover, list | tuple) else [carryover] if carryover else []

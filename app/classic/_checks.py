@@ -1,8 +1,12 @@
-"""Refusing what `covey.classic` would otherwise have to ignore."""
+"""Refusing, or warning of, what `covey.classic` would otherwise have to ignore."""
 
+import warnings
 from collections.abc import Collection, Iterable
+from typing import Any, TypeVar
 
 from covey.runtime._errors import DefinitionError, did_you_mean
+
+T = TypeVar("T")
 
 
 def only_keys(where: str, given: Iterable[str], supported: Collection[str]) -> None:
@@ -17,3 +21,14 @@ def only_keys(where: str, given: Iterable[str], supported: Collection[str]) -> N
 def one_of(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise DefinitionError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def instance_of(name: str, value: Any, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise DefinitionError(f"{name} must be a {kind.__name__}, not {value!r}.")
+    return value
+
+
+def warn_unused(argument: str, reason: str) -> None:
+    """For an argument that programs pass to AutoGen, and that they run correctly without."""
+    warnings.warn(f'"{argument}" has no effect: {reason}', stacklevel=2)

@@ -1,17 +1,21 @@
 """What `code_execution_config` means."""
 
 import os
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice, takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from covey.agents.code._container import Container
 from covey.agents.code._sandbox import Sandbox
 from covey.classic._checks import only_keys
-from covey.classic._executors import CodeBlock, CommandLineCodeExecutor, LocalCommandLineCodeExecutor
-from covey.classic._functions import as_tool_step
+from covey.classic._executors import CodeBlock, CommandLineCodeExecutor, LocalCommandLineCodeExecutor, guess_language
+from covey.classic._functions import as_code_step
 from covey.classic._records import Record, text_of
 from covey.runtime._errors import DefinitionError
+
+if TYPE_CHECKING:
+    from covey.classic._replying_agent import ReplyingAgent
 
 
 class CodeConfig:
@@ -26,7 +30,7 @@ class CodeConfig:
             only_keys(
                 "code_execution_config", config, ["work_dir", "use_docker", "timeout", "last_n_messages", "executor"]
             )
-            sandbox = _sandbox(config.get("use_docker"))
+            sandbox = sandbox_for(config.get("use_docker"))
             self.executor = _ConfiguredExecutor(
                 config.get("timeout") or 600, config.get("work_dir") or "coding", sandbox
             )
@@ -37,7 +41,7 @@ class CodeConfig:
         elif not hasattr(self.executor, "execute_code_blocks"):
             raise DefinitionError(f"{self.executor!r} is not an executor, such as LocalCommandLineCodeExecutor().")
 
-    def run_latest(self, agent: str, messages: list[Record]) -> str | None:
+    def run_latest(self, agent: "ReplyingAgent", messages: list[Record]) -> str | None:
         """Run the newest message in reach that has code, and report on it."""
         if self._last_n == "auto":
             recent = list(takewhile(lambda message: message.get("role") == "user", reversed(messages)))
@@ -45,24 +49,31 @@ class CodeConfig:
             recent = list(islice(reversed(messages), self._last_n))
         for message in recent:
             if blocks := self.executor.code_extractor.extract_code_blocks(text_of(message)):
-                shown = {"blocks": [{"language": block.language, "code": block.code} for block in blocks]}
-                return as_tool_step(agent, "run_code", shown, partial(self._run, blocks))
+                pairs = [(block.language, block.code) for block in blocks]
+                return as_code_step(agent.name, pairs, partial(_report, agent, pairs))
         return None
 
-    def _run(self, blocks: list[CodeBlock]) -> str:
-        result = self.executor.execute_code_blocks(blocks)
-        verdict = "failed" if result.exit_code else "succeeded"
-        return f"exitcode: {result.exit_code} (execution {verdict})\nCode output: {result.output}"
+    def run(self, agent: str, pairs: Sequence[tuple[str, str]]) -> tuple[int, str]:
+        blocks = [CodeBlock(code, language or guess_language(code)) for language, code in pairs]
+        result = as_code_step(agent, pairs, partial(self.executor.execute_code_blocks, blocks))
+        return result.exit_code, result.output
+
+
+def _report(agent: "ReplyingAgent", pairs: list[tuple[str, str]]) -> str:
+    exit_code, output = agent.execute_code_blocks(pairs)
+    return f"exitcode: {exit_code} (execution {'failed' if exit_code else 'succeeded'})\nCode output: {output}"
 
 
 class _ConfiguredExecutor(CommandLineCodeExecutor):
-    """The form without an executor object starts each block's output on a new line."""
+    """The form without an executor object starts each block's output on a new line, and saves no page or style."""
+
+    _only_saved = ()
 
     def _separator(self, block: CodeBlock) -> str:
         return "\n"
 
 
-def _sandbox(use_docker: Any) -> Sandbox | str:
+def sandbox_for(use_docker: Any) -> Sandbox | str:
     if use_docker is None:
         use_docker = os.environ.get("AUTOGEN_USE_DOCKER", "").lower() not in ("0", "false", "no", "f")
     match use_docker:

@@ -1,86 +1,94 @@
 """Classic functions and code, run as tool steps."""
 
 import asyncio
-import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, TypeAdapter
 
 from covey.agents.calls._tool_call import call_tool
 from covey.agents.core._errors import ToolError
 from covey.agents.core._messages import Message, ToolCall
-from covey.agents.models._model import Schema
 from covey.agents.tools._results import MAX_CHARACTERS
 from covey.agents.tools._tool import Tool, tool
-from covey.classic._records import Record, to_call
-from covey.classic._session import Session, comes_first, in_session
+from covey.classic._session import Session, awaited, comes_first, in_session
 from covey.runtime._errors import BudgetExceeded, DefinitionError, StoreError
 
+T = TypeVar("T")
+
 _ANY_ARGUMENTS = {"type": "object", "properties": {}}
+_ANY: TypeAdapter[Any] = TypeAdapter(Any)
+_running_code = ContextVar("covey.classic.running_code", default=False)
 
 
-def describe_function(function: Callable[..., Any], name: str | None, description: str | None) -> Schema:
-    return tool(function, name=name, description=description).schema
+def run_function(
+    agent: str, function: Callable[..., Any] | None, call: ToolCall, as_text: Callable[[Any], str]
+) -> tuple[bool, str]:
+    """Run a call as a step. Returns whether it succeeded, and its result or its error."""
+    empty = False
 
-
-def answer_calls(agent: str, functions: Mapping[str, Callable[..., Any]], calls: list[Record]) -> Record:
-    """Run a message's calls in order, and reply with their results."""
-    with in_session(agent) as session:
-        results = [
-            {
-                "tool_call_id": call.id,
-                "role": "tool",
-                "content": _answer(session, agent, functions.get(call.name), call),
-            }
-            for call in map(to_call, calls)
-        ]
-    return {"role": "tool", "tool_responses": results, "content": "\n\n".join(result["content"] for result in results)}
-
-
-def as_tool_step(agent: str, name: str, arguments: dict[str, Any], work: Callable[[], str]) -> str:
-    """Do `work`, charged and recorded as a call of the tool `name`. What it raises is raised here."""
-    errors: list[Exception] = []
-
-    def function(**_: Any) -> str:
-        try:
-            return work()
-        except Exception as error:
-            errors.append(error)
-            raise ToolError(str(error)) from error
-
-    with in_session(agent) as session:
-        result = _step(session, agent, Tool.from_schema(name, "", _ANY_ARGUMENTS, function), ToolCall(name, arguments))
-    if errors:
-        raise errors[0]
-    return result.text
-
-
-def _answer(session: Session, agent: str, function: Callable[..., Any] | None, call: ToolCall) -> str:
     def run(*arguments: Any, **keywords: Any) -> str:
+        nonlocal empty
         if function is None:
             raise ToolError(f"Function {call.name} not found.")
         try:
-            value = function(*arguments, **keywords)
-            return _whole_text(session.wait_for(value) if inspect.isawaitable(value) else value)
+            text = as_text(awaited(function(*arguments, **keywords)))
         except (BudgetExceeded, DefinitionError, StoreError):
             raise  # from a chat that the function started
         except Exception as error:
             raise ToolError(str(error)) from error
+        empty = not text
+        return text
 
     described = Tool.from_schema(call.name.strip() or "unnamed", "", _ANY_ARGUMENTS, run)
     if function:
         with suppress(DefinitionError):  # A function without annotations gets its arguments unchecked.
             described = tool(function, name=described.name)
-    result = _step(session, agent, replace(described, function=run), call)
-    return f"Error: {result.text}" if result.is_error else result.text
+    with in_session(agent) as session:
+        result = _step(session, agent, replace(described, function=run), call)
+    return (False, f"Error: {result.text}") if result.is_error else (True, "" if empty else result.text)
 
 
-def _whole_text(value: object) -> str:
-    """`str(value)`, as AutoGen sends it, but without the "..." that NumPy puts for the middle of a long array."""
+def as_code_step(agent: str, blocks: Iterable[tuple[str, str]], work: Callable[[], T]) -> T:
+    """Do `work`, which runs these blocks of a language and code, as one call of the tool "run_code"."""
+    if _running_code.get():  # An agent's step has reached its executor.
+        return work()
+    outcome: Future[T] = Future()
+
+    def function(**_: Any) -> str:
+        token = _running_code.set(True)
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+            raise ToolError(str(error)) from error
+        finally:
+            _running_code.reset(token)
+        return str(outcome.result())
+
+    call = ToolCall("run_code", {"blocks": [{"language": language, "code": code} for language, code in blocks]})
+    with in_session(agent) as session:
+        result = _step(session, agent, Tool.from_schema(call.name, "", _ANY_ARGUMENTS, function), call)
+        if not outcome.done():
+            raise ToolError(result.text)
+        return outcome.result()
+
+
+def serialized(value: object) -> str:
+    """A registered function's result, as AutoGen 0.14 writes it: a model as JSON, and the rest as Python data."""
+    if isinstance(value, BaseModel):
+        return value.model_dump_json()
+    return whole_text(value if isinstance(value, str) else _ANY.dump_python(value))
+
+
+def whole_text(value: object) -> str:
+    """`str(value)`, but without the "..." that NumPy puts for the middle of a long array."""
     numpy = sys.modules.get("numpy")
     with numpy.printoptions(threshold=MAX_CHARACTERS) if numpy else nullcontext():
         return str(value)

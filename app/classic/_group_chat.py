@@ -9,8 +9,10 @@ from typing import Any
 from covey.agents.teams._speaker import names_in
 from covey.classic._agent import ConversableAgent
 from covey.classic._checks import one_of
-from covey.classic._records import Record, as_record, text_of
+from covey.classic._client import OpenAIWrapper
+from covey.classic._records import Record, as_record, functions_called, text_of
 from covey.classic._session import preferring_async
+from covey.classic._streams import announce_text
 from covey.runtime._errors import CoveyError, DefinitionError
 
 METHODS = ("auto", "manual", "random", "round_robin")
@@ -34,6 +36,7 @@ class GroupChat:
     allow_repeat_speaker: bool | list[ConversableAgent] | None = None
     allowed_or_disallowed_speaker_transitions: dict[ConversableAgent, list[ConversableAgent]] | None = None
     speaker_transitions_type: str | None = None
+    enable_clear_history: bool = field(default=False, kw_only=True)
     send_introductions: bool = field(default=False, kw_only=True)
     select_speaker_message_template: str = field(
         default="You decide who speaks next in a team. Its members:\n{roles}", kw_only=True
@@ -47,9 +50,13 @@ class GroupChat:
     select_speaker_auto_none_template: str = field(
         default="That names no member. Answer with exactly one of {agentlist}.", kw_only=True
     )
+    select_speaker_auto_verbose: bool | None = field(default=False, kw_only=True)
+    select_speaker_auto_llm_config: dict[str, Any] | None = field(default=None, kw_only=True)
     role_for_select_speaker_messages: str = field(default="system", kw_only=True)
 
     def __post_init__(self) -> None:
+        config = self.select_speaker_auto_llm_config
+        self._client = OpenAIWrapper(**config) if config else None
         if not self.agents or len(set(self.agent_names)) < len(self.agents):
             raise DefinitionError(f"A group chat needs agents with different names, but has {self.agent_names}.")
         if not callable(self.speaker_selection_method):
@@ -69,6 +76,10 @@ class GroupChat:
     def agent_names(self) -> list[str]:
         return [agent.name for agent in self.agents]
 
+    @property
+    def allowed_speaker_transitions_dict(self) -> dict[ConversableAgent, list[ConversableAgent]]:
+        return {last: [agent for agent in self.agents if self._may_follow(last, agent)] for last in self.agents}
+
     def agent_by_name(self, name: str) -> ConversableAgent | None:
         return next((agent for agent in self.agents if agent.name == name), None)
 
@@ -78,11 +89,21 @@ class GroupChat:
     def append(self, message: Record, speaker: ConversableAgent) -> None:
         # In AutoGen, calls that come without text get the content "None" here, so programs count on a string.
         message["content"] = "None" if message.get("content") is None else text_of(message)
-        message["name"] = speaker.name
+        if message.get("role") != "function":  # There the name is the function's.
+            message["name"] = speaker.name
         self.messages.append(message)
 
     def introductions_msg(self) -> str:
         return f"The members of this chat are:\n{_roles(self.agents)}"
+
+    def select_speaker_msg(self, agents: list[ConversableAgent] | None = None) -> str:
+        """The system message with which a model is asked to choose among `agents`."""
+        return self._filled(self.select_speaker_message_template, agents or self.agents)
+
+    def select_speaker_prompt(self, agents: list[ConversableAgent] | None = None) -> str | None:
+        """The question that follows the chat, if there is one."""
+        template = self.select_speaker_prompt_template
+        return self._filled(template, agents or self.agents) if template else None
 
     def next_agent(self, agent: ConversableAgent, agents: list[ConversableAgent] | None = None) -> ConversableAgent:
         """The first of `agents` after `agent`, going round."""
@@ -112,8 +133,8 @@ class GroupChat:
 
     def _candidates(self, last: ConversableAgent) -> list[ConversableAgent]:
         agents = self.agents
-        if self.func_call_filter and self.messages and (calls := self.messages[-1].get("tool_calls")):
-            names = [call["function"]["name"] for call in calls]
+        if self.func_call_filter and self.messages and (calls := functions_called(self.messages[-1])):
+            names = [call["name"] for call in calls]
             able = [agent for agent in agents if agent.can_execute_function(names)]
             agents = able or [agent for agent in agents if agent.function_map]
             if not agents:
@@ -132,30 +153,31 @@ class GroupChat:
         repeat = self.allow_repeat_speaker
         return agent is not last or (agent in repeat if isinstance(repeat, list) else repeat is not False)
 
-    def _ask_model(self, selector: ConversableAgent, candidates: list[ConversableAgent]) -> ConversableAgent | None:
-        if not selector.llm_config:
-            raise DefinitionError(f'"{selector.name}" needs an llm_config to choose speakers with the method "auto".')
-        by_name = {agent.name: agent for agent in candidates}
+    def _filled(self, template: str, agents: list[ConversableAgent]) -> str:
         values = {
-            "agentlist": str(list(by_name)),
-            "roles": _roles(candidates),
+            "agentlist": str([agent.name for agent in agents]),
+            "roles": _roles(agents),
             "messages": "\n".join(f"{message.get('name')}: {text_of(message)}" for message in self.messages),
         }
+        # In one pass, so that braces in a message or a description stay text.
+        return re.sub(r"\{\{|\}\}|\{(agentlist|roles|messages)\}", lambda at: values.get(at[1], at[0][0]), template)
 
-        def prompt(template: str, role: str = self.role_for_select_speaker_messages) -> Record:
-            # In one pass, so that braces in a message or a description stay text.
-            text = re.sub(r"\{\{|\}\}|\{(agentlist|roles|messages)\}", lambda at: values.get(at[1], at[0][0]), template)
-            return {"role": role, "content": text}
-
-        conversation = [prompt(self.select_speaker_message_template, "system"), *self.messages]
-        if self.select_speaker_prompt_template:
-            conversation.append(prompt(self.select_speaker_prompt_template))
+    def _ask_model(self, selector: ConversableAgent, candidates: list[ConversableAgent]) -> ConversableAgent | None:
+        if not (client := self._client or selector.client):
+            raise DefinitionError(f'"{selector.name}" needs an llm_config to choose speakers with the method "auto".')
+        by_name, role = {agent.name: agent for agent in candidates}, self.role_for_select_speaker_messages
+        conversation = [{"role": "system", "content": self.select_speaker_msg(candidates)}, *self.messages]
+        if question := self.select_speaker_prompt(candidates):
+            conversation.append({"role": role, "content": question})
         for _ in range(1 + self.max_retries_for_selecting_speaker):
-            answer = text_of(as_record(selector._ask_model(conversation)))
+            answer = text_of(as_record(client._ask(selector.name, conversation, with_tools=False)))
+            if self.select_speaker_auto_verbose:
+                announce_text(f"Asked for one of {list(by_name)}, the model said: {answer}")
             if len(named := names_in(answer, by_name)) == 1:
                 return by_name[named[0]]
             again = self.select_speaker_auto_multiple_template if named else self.select_speaker_auto_none_template
-            conversation += [{"role": "assistant", "content": answer}, prompt(again)]
+            conversation.append({"role": "assistant", "content": answer})
+            conversation.append({"role": role, "content": self._filled(again, candidates)})
         return None
 
 

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
 from covey.classic._checks import one_of
-from covey.classic._records import Record, Said, as_record, show
+from covey.classic._events import message_event
+from covey.classic._records import Record, Said, as_record
 from covey.classic._session import in_session, in_thread, preferring_async
+from covey.classic._streams import announce
 from covey.runtime._errors import DefinitionError
 
-HOOKS = ("process_message_before_send", "process_last_received_message", "process_all_messages_before_reply")
-_KEPT = ("content", "tool_calls", "tool_responses", "tool_call_id", "name")
-
-quiet = ContextVar("covey.classic.quiet", default=False)
+HOOKS = ["process_message_before_send", "process_last_received_message", "process_all_messages_before_reply"]
+HOOKS += ["update_agent_state"]
+_RESULTS = ("tool", "function")
+_KEPT = ("content", "function_call", "tool_calls", "tool_responses", "tool_call_id", "name")
 
 
 class Agent:
@@ -38,9 +39,7 @@ class Agent:
     def receive(
         self, message: Said, sender: "Agent", request_reply: bool | None = None, silent: bool | None = False
     ) -> None:
-        self._keep(message, sender, role="user", author=sender)
-        if not (quiet.get() or (silent if sender.silent is None else sender.silent)):
-            show(as_record(message), sender.name, self.name)
+        self._process_received_message(message, sender, silent)
         if self.reply_at_receive[sender] if request_reply is None else request_reply:
             with in_session(self.name):
                 _converse(self, sender, silent)
@@ -84,7 +83,7 @@ class Agent:
         for peer in list(self.chat_messages) if recipient is None else [recipient]:
             history = self.chat_messages[peer]
             cut = max(len(history) - (nr_messages_to_preserve or 0), 0)
-            if 0 < cut < len(history) and history[cut].get("role") == "tool":
+            if 0 < cut < len(history) and history[cut].get("role") in _RESULTS:
                 cut -= 1  # A result stays with its call.
             del history[:cut]
 
@@ -97,16 +96,31 @@ class Agent:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
+    # Programs override or use these four, above all to show a chat in a page of their own, so the names are AutoGen's.
+
+    def _process_received_message(self, message: Said, sender: "Agent", silent: bool | None) -> None:
+        self._keep(message, sender, role="user", author=sender)
+        if not (silent if sender.silent is None else sender.silent):
+            self._print_received_message(message, sender)
+
+    def _print_received_message(self, message: Said, sender: "Agent") -> None:
+        announce(message_event(as_record(message), sender.name, self.name))
+
+    _message_to_dict = staticmethod(as_record)
+
+    @property
+    def _oai_messages(self) -> defaultdict[Any, list[Record]]:
+        return self.chat_messages
+
     def _keep(self, message: Said, peer: "Agent", *, role: str, author: "Agent") -> None:
         given = as_record(message)
-        for key in ("function_call", "context"):
-            if given.get(key):
-                raise DefinitionError(f'covey.classic does not support "{key}" in a message.')
+        if given.get("context"):
+            raise DefinitionError('covey.classic does not support "context" in a message. Fill the text in first.')
         record = {key: given[key] for key in _KEPT if given.get(key) is not None}
-        if record.get("tool_calls"):
+        if record.get("tool_calls") or record.get("function_call"):
             record = {"content": None, **record, "role": "assistant"}
         elif "content" in record:
-            record["role"] = "tool" if given.get("role") == "tool" else role
+            record["role"] = given["role"] if given.get("role") in _RESULTS else given.get("override_role", role)
             record.setdefault("name", author.name)
         else:
             raise ValueError(f'A message needs "content" or "tool_calls", but "{author.name}" sent {message!r}.')

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from covey.classic._agent import Config, ConversableAgent
+from covey.classic._agent import ConversableAgent
+from covey.classic._model_agent import Config
 from covey.classic._records import Record, Said
 
 

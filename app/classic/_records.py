@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from covey.agents.core._messages import Message, ToolCall
 from covey.agents.core._tool_arguments import read_arguments
-from covey.agents.members._human import printable
 from covey.runtime._errors import DefinitionError
 
 Record: TypeAlias = dict[str, Any]
@@ -29,12 +29,18 @@ def text_of(record: Record) -> str:
 def to_messages(records: list[Record]) -> Iterator[Message]:
     # Covey's models put a speaker's name before the text, which helps only where there are several to tell apart.
     several = len({record.get("name") for record in records if record.get("role") == "user"} - {None}) > 1
-    for record in records:
-        if record.get("role") == "tool":
+    older_id = ""  # The older form of a call has no id, and its result is the next message from a function.
+    for number, record in enumerate(records):
+        if record.get("role") == "function":
+            yield Message("tool", text_of(record), record.get("name", ""), call_id=older_id)
+        elif record.get("role") == "tool":
             for answer in record.get("tool_responses") or [record]:
                 yield Message("tool", text_of(answer), call_id=answer.get("tool_call_id", ""))
         else:
             calls = tuple(map(to_call, record.get("tool_calls") or ()))
+            if function := record.get("function_call"):
+                older_id = f"call_{number}"
+                calls += (to_call({"id": older_id, "function": function}),)
             text = "" if calls and record.get("content") == "None" else text_of(record)  # see GroupChat.append
             yield Message(record.get("role", "user"), text, record.get("name", "") if several else "", calls)
 
@@ -54,12 +60,14 @@ def from_call(call: ToolCall) -> Record:
     return {**record, "opaque": call.opaque} if call.opaque else record
 
 
-def show(record: Record, sender: str, recipient: str) -> None:
-    lines = [f"{sender} (to {recipient}):", ""]
-    if answers := record.get("tool_responses"):
-        lines += [f"Result of {answer.get('tool_call_id')}: {answer.get('content')}" for answer in answers]
-    elif record.get("content") is not None:
-        lines.append(str(record["content"]))
-    for call in record.get("tool_calls") or ():
-        lines.append(f"Suggests {call.get('id')}: {call['function']['name']}({call['function'].get('arguments')})")
-    print(printable("\n".join([*lines, "", "-" * 80])), flush=True)
+def functions_called(record: Record) -> list[Record]:
+    """The name and arguments of each call in a message, in the newer form or the older."""
+    older = [record["function_call"]] if record.get("function_call") else []
+    return [*older, *(call["function"] for call in record.get("tool_calls") or ())]
+
+
+def as_object(value: Any) -> Any:
+    """A dictionary with attributes for keys, all the way down, as programs expect of OpenAI's types."""
+    if isinstance(value, dict):
+        return SimpleNamespace(**{key: as_object(item) for key, item in value.items()})
+    return list(map(as_object, value)) if isinstance(value, list) else value

@@ -23,6 +23,8 @@ class ReplyFunction:
     initial_config: Any = None
     reset_config: Callable[[Any], Any] | None = None
     only_in_async_chats: bool = False
+    places: int = 1
+    """How many positions it counts as. In AutoGen, most built-in functions have an async twin before them."""
     config: Any = field(init=False)
 
     def __post_init__(self) -> None:

@@ -5,17 +5,19 @@ code stays in its own thread, and sends each model call and tool call through th
 """
 
 import asyncio
+import inspect
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import anyio
+import anyio.lowlevel
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from covey.agents.core._budget import Budget, renewed
@@ -36,6 +38,7 @@ _BLOCKING_CALL = (
     "Await its async form instead, such as a_generate_reply or a_initiate_chat."
 )
 _current: ContextVar["Session | None"] = ContextVar("covey.classic.session", default=None)
+_inherited_loop: ContextVar[Callable[..., Future[Any]] | None] = ContextVar("covey.classic.loop", default=None)
 
 
 class Session:
@@ -62,9 +65,6 @@ class Session:
             return future.result()
         finally:
             future.cancel()  # in case of Ctrl-C
-
-    def wait_for(self, awaitable: Awaitable[T]) -> T:
-        return self.call(lambda: awaitable)
 
     def count_turn(self, agent: str) -> None:
         self.call(partial(self.place(agent).record, "turn", TurnStarted(agent=agent, spent={"turns": 1})))
@@ -135,12 +135,31 @@ async def in_thread(
     return outcome.result()
 
 
+def in_background(work: Callable[[], None]) -> None:
+    """Do classic work in a new thread, as part of the run that the caller is in, if there is one."""
+    context = copy_context()
+    if session := _current.get():
+        session.call(anyio.lowlevel.checkpoint)  # Refuses a caller that would block the loop that the work needs.
+    else:
+        context.run(_inherited_loop.set, _on_callers_loop())
+    threading.Thread(target=context.run, args=(work,), daemon=True).start()
+
+
+def in_chat() -> bool:
+    return _current.get() is not None
+
+
 def run_async(function: Callable[[], Awaitable[T]]) -> T:
     """Call an async function from classic code, which may be outside any chat."""
     if session := _current.get():
         return session.call(function)
     with start_blocking_portal() as portal:
         return portal.call(function)
+
+
+def awaited(value: Any) -> Any:
+    """What a function of the user's returned, whether or not it is async."""
+    return run_async(lambda: value) if inspect.isawaitable(value) else value
 
 
 def preferring_async(agent: object, method: str) -> Callable[..., Any]:
@@ -153,8 +172,8 @@ def preferring_async(agent: object, method: str) -> Callable[..., Any]:
 
 def _on_callers_loop() -> Callable[..., Future[Any]] | None:
     """A chat inside a Covey tool is part of that tool's run, and so belongs on its event loop."""
-    if calling_tool.get() is None:
-        return None
+    if calling_tool.get() is None or _inherited_loop.get():
+        return _inherited_loop.get()
     try:
         loop = anyio.from_thread.run_sync(asyncio.get_running_loop)
     except RuntimeError:

@@ -1,0 +1,121 @@
+"""The part of a classic agent that offers functions to its model, and runs those that others suggest."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from covey.classic._checks import one_of
+from covey.classic._events import ExecutedFunctionEvent, ExecuteFunctionEvent
+from covey.classic._functions import run_function, serialized, whole_text
+from covey.classic._model_agent import ModelAgent
+from covey.classic._records import Record, to_call
+from covey.classic._replies import PASS, Outcome
+from covey.classic._session import in_session, in_thread, preferring_async
+from covey.classic._streams import announce
+from covey.classic._tool import Tool
+
+
+class FunctionAgent(ModelAgent):
+    _between_results = "\n\n"
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.function_map: dict[str, Callable[..., Any]] = {}
+        self._tools: dict[str, Tool] = {}
+
+    @property
+    def tools(self) -> list[Tool]:
+        """The tools that have been registered for this agent's model."""
+        return list(self._tools.values())
+
+    def register_for_llm(
+        self, *, name: str | None = None, description: str | None = None, api_style: str = "tool"
+    ) -> Callable[[Callable[..., Any]], Tool]:
+        """A decorator that lets this agent's model suggest calls of a function. It returns a `Tool` with the name."""
+        one_of("api_style", api_style, ["tool", "function"])
+
+        def register(function: Callable[..., Any]) -> Tool:
+            tool = _as_tool(function, name, description)
+            signature = tool.tool_schema if api_style == "tool" else tool.function_schema
+            self._update_signature(f"{api_style}s", signature, is_remove=False)
+            self._tools[tool.name] = tool
+            return tool
+
+        return register
+
+    def remove_tool_for_llm(self, tool: Tool) -> None:
+        key = "functions" if ("functions", tool.name) in self._registered else "tools"
+        self._update_signature(key, tool.name, is_remove=True)
+        self._tools.pop(tool.name, None)
+
+    def register_for_execution(
+        self, name: str | None = None, description: str | None = None, *, serialize: bool = True
+    ) -> Callable[[Callable[..., Any]], Tool]:
+        """A decorator that lets this agent run the calls that others suggest."""
+
+        def register(function: Callable[..., Any]) -> Tool:
+            tool = _as_tool(function, name, description)
+            self.function_map[tool.name] = tool._run_by(self, serialized if serialize else lambda value: value)
+            return tool
+
+        return register
+
+    def register_function(self, function_map: dict[str, Callable[..., Any] | None]) -> None:
+        """Add functions to run, or remove those given as None."""
+        for name, function in function_map.items():
+            if function is None:
+                self.function_map.pop(name, None)
+            elif isinstance(function, Tool):
+                self.function_map[name] = function._run_by(self, lambda value: value)
+            else:
+                self.function_map[name] = function
+
+    def can_execute_function(self, name: str | list[str]) -> bool:
+        return all(each in self.function_map for each in ([name] if isinstance(name, str) else name))
+
+    def execute_function(self, func_call: Record, call_id: str | None = None) -> tuple[bool, Record]:
+        """Run one call as a step. Returns whether it succeeded, and a message with its result or its error."""
+        call = to_call({"id": call_id or "", "function": func_call})
+        about: dict[str, Any] = {"func_name": call.name, "call_id": call_id, "arguments": call.arguments}
+        announce(ExecuteFunctionEvent(**about, recipient=self.name))
+        succeeded, text = run_function(self.name, self.function_map.get(call.name), call, self._result_text)
+        announce(ExecutedFunctionEvent(**about, recipient=self.name, content=text, is_exec_success=succeeded))
+        return succeeded, {"name": call.name, "role": "function", "content": text}
+
+    async def a_execute_function(self, func_call: Record, call_id: str | None = None) -> tuple[bool, Record]:
+        return await in_thread(self.name, lambda: FunctionAgent.execute_function(self, func_call, call_id))
+
+    def generate_function_call_reply(
+        self, messages: list[Record] | None = None, sender: Any = None, config: Any = None
+    ) -> Outcome:
+        call = (self._history(messages, sender) or [{}])[-1].get("function_call")
+        return (True, self._execute(call, None)) if call else PASS
+
+    def generate_tool_calls_reply(
+        self, messages: list[Record] | None = None, sender: Any = None, config: Any = None
+    ) -> Outcome:
+        if not (calls := (self._history(messages, sender) or [{}])[-1].get("tool_calls")):
+            return PASS
+        results = []
+        with in_session(self.name):
+            for call in calls:
+                content = self._execute(call["function"], call.get("id"))["content"]
+                results.append({"tool_call_id": call.get("id", ""), "role": "tool", "content": str(content)})
+        joined = self._between_results.join(result["content"] for result in results)
+        return True, {"role": "tool", "tool_responses": results, "content": joined}
+
+    def _execute(self, function: Record, call_id: str | None) -> Record:
+        # An override that was written for AutoGen 0.2 takes no call_id.
+        methods = (self.execute_function, self.a_execute_function)
+        options = {"call_id": call_id} if all("call_id" in inspect.signature(m).parameters for m in methods) else {}
+        result: Record = preferring_async(self, "execute_function")(function, **options)[1]
+        return result
+
+    def _result_text(self, value: Any) -> str:
+        return "" if value is None else whole_text(value)
+
+
+def _as_tool(function: Callable[..., Any], name: str | None, description: str | None) -> Tool:
+    if isinstance(function, Tool) and not (name or description):
+        return function
+    return Tool(name=name, description=description, func_or_tool=function)

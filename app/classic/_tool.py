@@ -1,0 +1,230 @@
+"""A classic tool: a function, the name and schema by which a model knows it, and the arguments that it is handed."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterable
+from functools import update_wrapper, wraps
+from types import MethodType
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
+
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from covey.agents.core._tool_names import safe_name
+from covey.agents.engine._context import Context
+from covey.classic._records import Record
+from covey.classic._session import awaited
+from covey.runtime._errors import DefinitionError
+
+if TYPE_CHECKING:
+    from covey.classic._function_agent import FunctionAgent
+
+
+class BaseContext:
+    """Marks a class whose values are handed to a function, and never shown to a model."""
+
+
+class ChatContext(BaseContext):
+    """A parameter of this type is given the chats of the agent that runs the function."""
+
+    def __init__(self, agent: "FunctionAgent") -> None:
+        self._agent = agent
+
+    @property
+    def chat_messages(self) -> dict[Any, list[Record]]:
+        return self._agent.chat_messages
+
+    @property
+    def last_message(self) -> Record | None:
+        return self._agent.last_message()
+
+
+class Depends:
+    """In `Annotated[T, Depends(x)]` or as a default, hands a parameter `x`, or `x()` if that is a function."""
+
+    def __init__(self, x: Any) -> None:
+        self._source = x
+
+    def _value(self) -> Any:
+        is_function = callable(self._source) and not isinstance(self._source, BaseContext)
+        return awaited(self._source()) if is_function else self._source
+
+
+def on(x: Any) -> Callable[[], Any]:
+    """A function that returns `x`, for `Depends(on(x))`."""
+    return lambda: x
+
+
+class Tool:
+    """A function that agents can suggest and run. Calling the tool calls the function."""
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        func_or_tool: Callable[..., Any],
+        parameters_json_schema: dict[str, Any] | None = None,
+    ) -> None:
+        if not callable(func_or_tool):
+            raise DefinitionError(f"A tool is made of a function or another tool, not of {func_or_tool!r}.")
+        other = func_or_tool if isinstance(func_or_tool, Tool) else None
+        self.func: Callable[..., Any] = other.func if other else func_or_tool
+        update_wrapper(self, self.func, updated=())
+        if not (name := name or (other.name if other else getattr(self.func, "__name__", None))):
+            raise DefinitionError(f"{self.func!r} has no name of its own. Give it one with name=.")
+        self.name: str = safe_name(name)
+        self.description: str = description or (other.description if other else self.func.__doc__) or ""
+        self._given_schema: Record | None = parameters_json_schema or (other._given_schema if other else None)
+        self._parameters = _annotated_parameters(self.func)
+        self._handed: dict[str, Callable[[Any], Any]] = dict(other._handed if other else _handed(self._parameters))
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        given = {*keywords, *(each.name for each in self._parameters[: len(arguments)])}
+        missing = {name: source(None) for name, source in self._handed.items() if name not in given}
+        return self.func(*arguments, **keywords, **missing)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    @property
+    def function_schema(self) -> dict[str, Any]:
+        parameters = self._given_schema or self._parameters_schema()
+        return {"description": self.description, "name": self.name, "parameters": parameters}
+
+    @property
+    def tool_schema(self) -> dict[str, Any]:
+        return {"type": "function", "function": self.function_schema}
+
+    def register_for_llm(self, agent: "FunctionAgent") -> None:
+        agent.register_for_llm()(self)
+
+    def register_for_execution(self, agent: "FunctionAgent") -> None:
+        agent.register_for_execution()(self)
+
+    def register_tool(self, agent: "FunctionAgent") -> None:
+        self.register_for_llm(agent)
+        self.register_for_execution(agent)
+
+    def _in_group(self) -> "Tool":
+        """In a group chat, a parameter named `context_variables` is handed those of the chat."""
+        if "context_variables" in self._handed or "context_variables" not in [each.name for each in self._parameters]:
+            return self
+        twin = copy.copy(self)
+        twin._handed = {**self._handed, "context_variables": lambda agent: agent.context_variables}
+        return twin
+
+    def _run_by(self, agent: "FunctionAgent", finish: Callable[[Any], Any]) -> Callable[..., Any]:
+        """The function as `agent` runs it, with a signature that has only what a model fills in."""
+
+        @wraps(self.func, updated=())
+        def run(*arguments: Any, **keywords: Any) -> Any:
+            bound = signature.bind(*arguments, **keywords)
+            bound.arguments.update({name: source(agent) for name, source in self._handed.items()})
+            whole = inspect.BoundArguments(inspect.Signature(self._parameters), bound.arguments)
+            return finish(awaited(self.func(*whole.args, **whole.kwargs)))
+
+        shown = [each for each in self._parameters if each.name not in self._handed]
+        signature = inspect.Signature(shown)
+        run.__annotations__ = {each.name: each.annotation for each in shown if each.annotation is not each.empty}
+        del run.__wrapped__
+        vars(run).update(__signature__=signature, _origin=self)
+        return run
+
+    def _parameters_schema(self) -> dict[str, Any]:
+        """AutoGen's schema, except that definitions move to the top, which is where their references point."""
+        properties, required = {}, []
+        definitions: dict[str, Any] = {}
+        for each in self._parameters:
+            is_variadic = each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+            if each.name in self._handed or is_variadic or _class_of(each.annotation) is Context:
+                continue
+            if each.default is each.empty:
+                required.append(each.name)
+            if each.annotation is each.empty:
+                if each.default is each.empty:
+                    raise DefinitionError(f'The parameter "{each.name}" of "{self.name}" needs a type annotation.')
+                continue
+            schema = TypeAdapter(each.annotation).json_schema()
+            definitions |= schema.pop("$defs", {})
+            if each.default is not each.empty:
+                schema["default"] = to_jsonable_python(each.default, fallback=str)
+            notes = [getattr(note, "description", note) for note in getattr(each.annotation, "__metadata__", ())]
+            properties[each.name] = {**schema, "description": next((n for n in notes if isinstance(n, str)), each.name)}
+        schema = {"type": "object", "properties": properties, "required": required}
+        return {**schema, "$defs": definitions} if definitions else schema
+
+
+def tool(name: str | None = None, description: str | None = None) -> Callable[[Callable[..., Any]], Tool]:
+    """A decorator that makes a `Tool` of a function. Write it with brackets: `@tool()`."""
+    if callable(name):
+        raise DefinitionError("The classic decorator needs brackets: @tool().")
+    return lambda function: Tool(name=name, description=description, func_or_tool=function)
+
+
+class Toolkit:
+    """Tools that are registered together."""
+
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self._tools = {each.name: each for each in tools}
+
+    @property
+    def tools(self) -> list[Tool]:
+        return list(self._tools.values())
+
+    def register_for_llm(self, agent: "FunctionAgent") -> None:
+        for each in self.tools:
+            each.register_for_llm(agent)
+
+    def register_for_execution(self, agent: "FunctionAgent") -> None:
+        for each in self.tools:
+            each.register_for_execution(agent)
+
+    def get_tool(self, tool_name: str) -> Tool:
+        if tool_name not in self._tools:
+            raise DefinitionError(f'The toolkit has no "{tool_name}". It has: {", ".join(self._tools)}.')
+        return self._tools[tool_name]
+
+    def set_tool(self, tool: Tool) -> None:
+        self._tools[tool.name] = tool
+
+    def remove_tool(self, tool_name: str) -> None:
+        del self._tools[self.get_tool(tool_name).name]
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+
+def _annotated_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """The parameters, with annotations that were written as text evaluated."""
+    scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+    parameters = []
+    for each in inspect.signature(function).parameters.values():
+        holder = type("Holder", (), {"__annotations__": {"value": each.annotation}})
+        try:
+            parameters.append(each.replace(annotation=get_type_hints(holder, scope, scope, True)["value"]))
+        except NameError:  # A function that is only run, and never described, can do without.
+            parameters.append(each.replace(annotation=each.empty))
+    return parameters
+
+
+def _class_of(annotation: Any) -> Any:
+    plain = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+    return get_origin(plain) or plain
+
+
+def _handed(parameters: list[inspect.Parameter]) -> Iterable[tuple[str, Callable[[Any], Any]]]:
+    """The parameters that no model fills in, each with a function of the running agent that gives its value."""
+    for each in parameters:
+        marks = (*getattr(each.annotation, "__metadata__", ()), each.default)
+        kind = _class_of(each.annotation)
+        if depends := next((mark for mark in marks if isinstance(mark, Depends)), None):
+            yield each.name, lambda agent, depends=depends: depends._value()  # type: ignore[misc]
+        elif kind is ChatContext:
+            yield each.name, ChatContext
+        elif inspect.isclass(kind) and issubclass(kind, BaseContext):
+            if each.default is each.empty:
+                raise DefinitionError(
+                    f'Nothing fills "{each.name}". Annotate it: Annotated[{kind.__name__}, Depends(x)].'
+                )
+            yield each.name, lambda agent, value=each.default: value  # type: ignore[misc]
