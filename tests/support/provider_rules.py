@@ -80,7 +80,9 @@ def chat(body: Json, signed: list[str]) -> None:
             _name(message["name"])
         for part in content if isinstance(content, list) else ():
             _require(part["type"] == "text" or role == "user", f"only a user message can hold {part['type']}")
-        _require(content is not None or calls, "content may be null only beside tool_calls")
+        _require(
+            content is not None or calls or message.get("function_call"), "content may be null only beside tool_calls"
+        )
         if role == "tool":
             _require(message["tool_call_id"] in open_calls, "a tool message must answer a preceding tool call")
             open_calls.remove(message["tool_call_id"])
