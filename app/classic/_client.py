@@ -7,8 +7,6 @@ from itertools import groupby
 from types import SimpleNamespace
 from typing import Any
 
-from pydantic import BaseModel
-
 from covey.agents.calls._model_call import call_model
 from covey.agents.core._events import ModelFinished
 from covey.agents.core._transcript import Transcript
@@ -43,7 +41,7 @@ class OpenAIWrapper:
         only_keys("llm_config", config, ["config_list", "tools", "functions", *KEYS])
         self._config: dict[str, Any] = config
         shared = {key: value for key, value in config.items() if key in KEYS and value is not None}
-        self._entries = [Entry(shared | entry) for entry in entries_of(config.get("config_list")) or [{}]]
+        self._entries = [Entry(entry, shared) for entry in entries_of(config.get("config_list")) or [shared]]
         self._meter = Meter()
 
     @classmethod
@@ -109,7 +107,7 @@ class OpenAIWrapper:
             charge(finished.model, finished.usage, self._meter)
         text, calls = finished.message.text, list(map(from_call, finished.message.calls))
         if not calls:
-            return finished, _formatted(text, entry.response_format)
+            return finished, entry.shown(text)
         reply: Record = {"content": text or None, "role": "assistant"}
         # The older form has room for one call and no signature. Anything more stays in the newer form, which runs too.
         if len(calls) == 1 and "opaque" not in calls[0] and calls[0]["function"]["name"] in [f["name"] for f in older]:
@@ -148,10 +146,3 @@ async def _model_step(place: Turn, entries: list[Entry], messages: Transcript, t
         at_least=MAX_TOKENS,
         settings=first.settings,
     )
-
-
-def _formatted(text: str, form: Any) -> str:
-    """A `response_format` class with a `format` method says how its JSON is to be shown."""
-    if isinstance(form, type) and issubclass(form, BaseModel) and callable(show := getattr(form, "format", None)):
-        return str(show(form.model_validate_json(text)))
-    return text

@@ -32,7 +32,8 @@ _FLAGS = ("stream", "parallel_tool_calls", "store")
 class Entry:
     """One entry, checked, with the shared settings of its `llm_config` filled in."""
 
-    def __init__(self, given: dict[str, Any]) -> None:
+    def __init__(self, own: dict[str, Any], shared: dict[str, Any]) -> None:
+        given = shared | own
         only_keys("a config_list entry", given, KEYS)
         self._fields = fields = {key: _typed(key, value) for key, value in given.items() if value is not None}
         if not fields.get("model"):
@@ -47,12 +48,19 @@ class Entry:
         if self.max_tokens is not None and self.max_tokens < 1:
             raise DefinitionError(f"max_tokens must be above 0, not {self.max_tokens}.")
         self.response_format = fields.get("response_format")
+        self._form_to_show: Any = own.get("response_format")
         self.output, self.settings = _output(self.response_format)
         self._usual = self._model(Cache.disk(fields["cache_seed"]) if "cache_seed" in fields else None)
 
     def model(self, cache: Cache | None) -> Model:
         """The model. A `cache` takes the place of the entry's `cache_seed`."""
         return self._model(cache) if cache else self._usual
+
+    def shown(self, text: str) -> str:
+        """A reply's text. As in AutoGen, the `format` method of the entry's own `response_format` rewrites it."""
+        if callable(show := getattr(self._form_to_show, "format", None)):
+            return str(show(self._form_to_show.model_validate_json(text)))
+        return text
 
     def _model(self, cache: Cache | None) -> Model:
         fields = self._fields

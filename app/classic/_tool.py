@@ -7,7 +7,7 @@ from functools import update_wrapper, wraps
 from types import MethodType
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from covey.agents.core._tool_names import safe_name
@@ -120,13 +120,21 @@ class Tool:
         @wraps(self.func, updated=())
         def run(*arguments: Any, **keywords: Any) -> Any:
             bound = signature.bind(*arguments, **keywords)
+            for name, value in bound.arguments.items():  # The step validates nothing for a function with **keywords.
+                kind = _class_of(signature.parameters[name].annotation)
+                if isinstance(value, dict) and inspect.isclass(kind) and issubclass(kind, BaseModel):
+                    bound.arguments[name] = kind.model_validate(value)
             bound.arguments.update({name: source(agent) for name, source in self._handed.items()})
             whole = inspect.BoundArguments(inspect.Signature(self._parameters), bound.arguments)
             return finish(awaited(self.func(*whole.args, **whole.kwargs)))
 
-        shown = [each for each in self._parameters if each.name not in self._handed]
+        shown = [
+            each.replace(annotation=Any) if each.annotation is each.empty else each
+            for each in self._parameters
+            if each.name not in self._handed
+        ]
         signature = inspect.Signature(shown)
-        run.__annotations__ = {each.name: each.annotation for each in shown if each.annotation is not each.empty}
+        run.__annotations__ = {each.name: each.annotation for each in shown}
         del run.__wrapped__
         vars(run).update(__signature__=signature, _origin=self)
         return run

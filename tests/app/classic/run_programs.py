@@ -24,7 +24,7 @@ def plain(value):
         return plain(value.messages)
     if isinstance(value, classic.ConversableAgent):
         return {peer.name: plain(messages) for peer, messages in value.chat_messages.items() if messages}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items() if item is not None}
@@ -36,6 +36,7 @@ def run(path):
     if library == "covey":
         source = source.replace("import autogen.coding\n", "\n")
         source = source.replace("import autogen\n", "from covey import classic as autogen\n")
+        source = source.replace("from autogen", "from covey.classic")
     names = {"__name__": "__main__"}
     builtins.input = lambda prompt="": names["INPUTS"].pop(0)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

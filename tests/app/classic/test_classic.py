@@ -1,7 +1,6 @@
 """What covey.classic does beyond AutoGen, or differently on purpose. test_parity.py has the rest."""
 
 import asyncio
-import json
 import sqlite3
 import threading
 from typing import Annotated
@@ -9,40 +8,12 @@ from typing import Annotated
 import numpy
 import pytest
 
-from covey import Agent, Budget, BudgetExceeded, Budgets, DefinitionError, Runs, Runtime, Usage
+from covey import Agent, Budget, BudgetExceeded, Budgets, DefinitionError, Runs, Runtime
 from covey import classic as autogen
 from covey.code import Bubblewrap, SandboxUnavailable
-from covey.testing import Reply, ScriptedModel, ToolCall
-from support.providers import Failure, Provider
+from covey.testing import ScriptedModel
+from support.classic import assistant, calls, scripted, texts, user
 from support.sandboxes import require
-
-
-def scripted(*replies, seen=None):
-    """An llm_config whose model gives these replies, and then the last for ever."""
-    left = list(replies)
-
-    def respond(request):
-        if seen is not None:
-            seen.append(request)
-        return left.pop(0) if len(left) > 1 else left[0]
-
-    return {"model": ScriptedModel(respond)}
-
-
-def assistant(*replies, name="assistant", **options):
-    return autogen.AssistantAgent(name, llm_config=scripted(*replies, **options))
-
-
-def user(**options):
-    return autogen.UserProxyAgent("user", **{"human_input_mode": "NEVER", "code_execution_config": False, **options})
-
-
-def texts(result):
-    return [message["content"] for message in result.chat_history]
-
-
-def calls(name, **arguments):
-    return Reply(calls=[ToolCall(name, arguments)])
 
 
 def test_a_budget_stops_a_chat_and_the_history_stays():
@@ -273,37 +244,6 @@ def test_code_is_saved_only_inside_the_work_folder_and_is_stopped_in_time(tmp_pa
     assert (slow.exit_code, slow.output) == (124, "\nTimeout")
 
 
-def test_the_config_list_falls_back_and_the_cost_names_who_answered():
-    with Provider([Failure(401), Reply("Hi", usage=Usage(input_tokens=1000, output_tokens=500))]) as server:
-        entries = [{"model": "first"}, {"model": "second", "price": [0.5, 1]}]
-        config = {"config_list": entries, "base_url": server.url, "api_key": server.key}
-        result = user().initiate_chat(autogen.AssistantAgent("a", llm_config=config), message="Go.", max_turns=1)
-    assert result.cost["usage_excluding_cached_inference"] == {
-        "total_cost": 1.0,
-        "second": {"cost": 1.0, "prompt_tokens": 1000, "completion_tokens": 500, "total_tokens": 1500},
-    }
-
-
-def test_a_cache_seed_replays_answers(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with Provider(["one", "two", "three"]) as server:
-        config = {"model": "m", "base_url": server.url, "api_key": server.key}
-        agents = [autogen.AssistantAgent("a", llm_config={**config, "cache_seed": seed}) for seed in (1, 1, 2, None)]
-        answers = [agent.generate_reply([{"role": "user", "content": "Hi"}]) for agent in agents]
-    assert answers == ["one", "one", "two", "three"]
-
-
-def test_a_config_list_is_read_from_a_file_or_a_variable_and_filtered(tmp_path, monkeypatch):
-    entries = [{"model": "a", "tags": ["cheap"]}, {"model": "b"}]
-    (tmp_path / "LIST").write_text(json.dumps(entries), encoding="utf-8-sig")
-    assert autogen.config_list_from_json("LIST", str(tmp_path), {"tags": ["cheap"]}) == entries[:1]
-    for value in (json.dumps(entries), str(tmp_path / "LIST")):
-        monkeypatch.setenv("LIST", value)
-        assert autogen.config_list_from_json("LIST", filter_dict={"model": {"b"}}) == entries[1:]
-    with pytest.raises(FileNotFoundError, match="ABSENT"):
-        autogen.config_list_from_json("ABSENT", str(tmp_path))
-
-
 @pytest.mark.parametrize(
     "attempt",
     [
@@ -313,10 +253,11 @@ def test_a_config_list_is_read_from_a_file_or_a_variable_and_filtered(tmp_path, 
         lambda: autogen.AssistantAgent("a", llm_config={"model": "m", "api_type": "wrong"}),
         lambda: user(code_execution_config={"wrong": 1}),
         lambda: user(human_input_mode="wrong"),
-        lambda: user().initiate_chat(user(), message="Go.", wrong=1),
+        lambda: user().initiate_chat(user(), message="Go.", wrong=Budget(usd=1)),
         lambda: user().initiate_chat(user(), message="Go.", summary_method="wrong"),
-        lambda: user().initiate_chats([{"recipient": user(), "message": "Go.", "wrong": 1}]),
-        lambda: user().register_nested_chats([{"recipient": user(), "wrong": 1}], None),
+        lambda: user().run(msg_to="wrong"),
+        lambda: autogen.Cache({"wrong": 1}),
+        lambda: autogen.AssistantAgent("a", llm_config={"model": "m", "response_format": "wrong"}),
         lambda: user().register_hook("wrong", print),
         lambda: autogen.GroupChat([user()], wrong=1),
         lambda: autogen.GroupChat([user()], speaker_selection_method="wrong"),
@@ -326,6 +267,19 @@ def test_a_config_list_is_read_from_a_file_or_a_variable_and_filtered(tmp_path, 
 )
 def test_what_is_not_supported_is_refused_by_name(attempt):
     with pytest.raises((TypeError, DefinitionError), match="wrong"):
+        attempt()
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda: user().initiate_chat(assistant("TERMINATE"), message="Go.", max_turn=1),
+        lambda: user().initiate_chats([{"recipient": assistant("TERMINATE"), "message": "Go.", "max_turn": 1}]),
+        lambda: user().register_nested_chats([{"recipient": user(), "max_turn": 1}], None),
+    ],
+)
+def test_a_further_argument_that_nothing_reads_is_warned_of(attempt):
+    with pytest.warns(UserWarning, match='"max_turn" has no effect.*Did you mean "max_turns"'):
         attempt()
 
 

@@ -15,11 +15,12 @@ from pathlib import Path
 import pytest
 
 from covey import Reply, ToolCall
-from support.providers import Provider
+from support.providers import Failure, Provider, Raw
 
 HERE = Path(__file__).parent
 PROGRAMS = sorted((HERE / "programs").glob("*.py"))
 AUTOGEN = "0.14.1"
+FIELDS = ["temperature", "top_p", "tool_choice", "parallel_tool_calls", "user", "repetition_penalty"]
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -53,19 +54,50 @@ def replies_of(program):
         yield reply
 
 
+def in_the_form_asked(reply, request):
+    """A request with the older `functions`, which only AutoGen sends, is answered with a `function_call`."""
+    if not isinstance(reply, Reply) or "functions" not in request.body:
+        return reply
+    [call] = reply.calls
+    function = {"name": call.name, "arguments": json.dumps(call.arguments)}
+    choice = {"index": 0, "message": {"role": "assistant", "content": None, "function_call": function}}
+    usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
+    return Raw({"id": "1", "model": request.body["model"], "choices": [choice], "usage": usage})
+
+
+def functions_offered(request):
+    return request.body.get("functions") or [tool["function"] for tool in request.body.get("tools", ())]
+
+
 def assert_asks_the_same(request, expected):
     """Covey's models lay a conversation out in their own way, but each of its texts must be there, in order."""
-    assert (request.tools, request.body["temperature"]) == (expected.tools, expected.body["temperature"])
+    assert functions_offered(request) == functions_offered(expected)
+    assert request.schema == expected.schema
+    assert {field: request.body.get(field) for field in FIELDS} == {field: expected.body.get(field) for field in FIELDS}
+    assert "max_tokens" not in expected.body or request.max_tokens == expected.max_tokens
+    asked = [
+        message for message in expected.messages if not (message.get("tool_calls") or message.get("function_call"))
+    ]
+    if "role play game" in asked[0]["content"]:  # A pattern's manager has AutoGen's default prompt, or Covey's.
+        return
     assert request.messages[0]["content"] == expected.messages[0]["content"]
     rest = "\n".join(message["content"] or "" for message in request.messages)
-    for text, _ in groupby(message["content"] for message in expected.messages if not message.get("tool_calls")):
+    for text, _ in groupby(message["content"] for message in asked):
         assert text in rest
         rest = rest[rest.index(text) + len(text) :]
+    assert calls_shown(request) == calls_shown(expected)
+
+
+def calls_shown(request):
+    older = [message["function_call"] for message in request.messages if message.get("function_call")]
+    newer = [call["function"] for message in request.messages for call in message.get("tool_calls") or ()]
+    return [(call["name"], json.loads(call["arguments"])) for call in (*older, *newer)]
 
 
 def run(server, python, library, folder):
     replies = {program.stem: replies_of(program) for program in PROGRAMS}
-    server.play(lambda request: next(replies[request.body["model"]]))
+    too_many = Failure(400, "The program has no more replies.")
+    server.play(lambda request: in_the_form_asked(next(replies[request.body["model"]], too_many), request))
     server.requests.clear()
     report, env = folder / f"{library}.json", {**os.environ, **server.env, "AUTOGEN_USE_DOCKER": "0"}
     command = [python, HERE / "run_programs.py", library, report, *PROGRAMS]
