@@ -96,9 +96,7 @@ def _number(key: str, value: Any) -> float:
     kind = int if key in _WHOLE else float
     try:
         number = kind(value)
-        if isinstance(value, str) and isfinite(number):
-            return number
-        if number == value and not isinstance(value, bool):
+        if isfinite(number) and not isinstance(value, bool) and (isinstance(value, str) or number == value):
             return value if isinstance(value, int) else number
     except (TypeError, ValueError, OverflowError):
         pass

@@ -64,6 +64,7 @@ def test_entries_may_differ_in_max_tokens_and_quote_their_numbers():
         ("max_tokens", "0"),
         ("temperature", "0,5"),
         ("timeout", "nan"),
+        ("temperature", float("inf")),
         ("timeout", "30s"),
         ("price", "0.1"),
         ("stream", "no"),
