@@ -11,6 +11,7 @@ from covey.classic._context_variables import ContextVariables, UpdateSystemMessa
 from covey.classic._handoffs import Handoffs
 from covey.classic._messaging import Agent
 from covey.classic._model_agent import Config
+from covey.classic._paths import advice_on
 from covey.classic._records import Record, Said, text_of
 from covey.classic._replying_agent import ReplyingAgent
 from covey.classic._run_response import AsyncRunResponse, RunIterResponse, RunResponse, Work
@@ -178,6 +179,13 @@ class ConversableAgent(ReplyingAgent):
 
     def register_handoffs(self, conditions: Sequence[Any]) -> None:
         self.handoffs.add_many(conditions)
+
+    if not TYPE_CHECKING:  # A type checker would take any misspelt attribute for one that exists.
+
+        def __getattr__(self, name):
+            if advice := advice_on(name):
+                raise AttributeError(f"An agent of covey.classic has no {name}. {advice}".strip())
+            return object.__getattribute__(self, name)
 
     def _prepare_chat(self, peer: "ConversableAgent", clear_history: bool, *, reply_at_receive: bool) -> None:
         self.reset_consecutive_auto_reply_counter(peer)

@@ -4,6 +4,7 @@ from decimal import Decimal
 from importlib import import_module
 from math import isfinite
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel
 
@@ -50,11 +51,14 @@ class Entry:
         self.response_format = fields.get("response_format")
         self._form_to_show: Any = own.get("response_format")
         self.output, self.settings = _output(self.response_format)
+        self._with_cache: WeakKeyDictionary[Cache, Model] = WeakKeyDictionary()
         self._usual = self._model(Cache.disk(fields["cache_seed"]) if "cache_seed" in fields else None)
 
     def model(self, cache: Cache | None) -> Model:
         """The model. A `cache` takes the place of the entry's `cache_seed`."""
-        return self._model(cache) if cache else self._usual
+        if cache and cache not in self._with_cache:
+            self._with_cache[cache] = self._model(cache)
+        return self._with_cache[cache] if cache else self._usual
 
     def shown(self, text: str) -> str:
         """A reply's text. As in AutoGen, the `format` method of the entry's own `response_format` rewrites it."""

@@ -11,7 +11,7 @@ from covey.classic._model_agent import ModelAgent
 from covey.classic._records import Record, to_call
 from covey.classic._replies import PASS, Outcome
 from covey.classic._session import in_session, in_thread, preferring_async
-from covey.classic._streams import announce
+from covey.classic._streams import announce, announce_text
 from covey.classic._tool import Tool
 
 
@@ -73,17 +73,25 @@ class FunctionAgent(ModelAgent):
     def can_execute_function(self, name: str | list[str]) -> bool:
         return all(each in self.function_map for each in ([name] if isinstance(name, str) else name))
 
-    def execute_function(self, func_call: Record, call_id: str | None = None) -> tuple[bool, Record]:
+    def execute_function(
+        self, func_call: Record, call_id: str | None = None, verbose: bool = False
+    ) -> tuple[bool, Record]:
         """Run one call as a step. Returns whether it succeeded, and a message with its result or its error."""
+        if isinstance(call_id, bool):  # In AutoGen 0.2, `verbose` comes second.
+            call_id, verbose = None, call_id
         call = to_call({"id": call_id or "", "function": func_call})
         about: dict[str, Any] = {"func_name": call.name, "call_id": call_id, "arguments": call.arguments}
         announce(ExecuteFunctionEvent(**about, recipient=self.name))
         succeeded, text = run_function(self.name, self.function_map.get(call.name), call, self._result_text)
         announce(ExecutedFunctionEvent(**about, recipient=self.name, content=text, is_exec_success=succeeded))
+        if verbose:
+            announce_text(f"{call.name}({call.arguments}) gave: {text}")
         return succeeded, {"name": call.name, "role": "function", "content": text}
 
-    async def a_execute_function(self, func_call: Record, call_id: str | None = None) -> tuple[bool, Record]:
-        return await in_thread(self.name, lambda: FunctionAgent.execute_function(self, func_call, call_id))
+    async def a_execute_function(
+        self, func_call: Record, call_id: str | None = None, verbose: bool = False
+    ) -> tuple[bool, Record]:
+        return await in_thread(self.name, lambda: FunctionAgent.execute_function(self, func_call, call_id, verbose))
 
     def generate_function_call_reply(
         self, messages: list[Record] | None = None, sender: Any = None, config: Any = None

@@ -31,7 +31,7 @@ _HOMES = {f"{_ROOT}{home}.{path}": _ROOT + home for home, paths in _DEEPER.items
 _HOMES |= {_ROOT + path: "covey.classic" for path in ("llm_config", "oai", "oai.client", "oai.openai_utils")}
 
 _INSTEAD = {
-    r"(?i)swarm|after_?work|hand_?off|GroupChatTarget": "initiate_group_chat and an agent's handoffs, or covey.Swarm",
+    r"(?i)swarm|after_?work|hand_?off|on_?condition|GroupChatTarget": "initiate_group_chat, or covey.Swarm",
     r"(?i)safeguard|guardrail": "the guards or the middleware of a covey.Agent",
     r"(?i)logg|telemetry": "a_initiate_chat(runtime=...), which stores every call, and covey.otel for traces",
     r"(?i)mcp": "covey.MCPServer",
@@ -54,11 +54,15 @@ def as_package(name: str) -> tuple[list[str], Callable[[str], Any]]:
     return [], missing
 
 
+def advice_on(name: str) -> str:
+    """A sentence on what to use in place of a name of AutoGen's. It is empty if the name is of no known kind."""
+    return next((f"Use {advice}. " for pattern, advice in _INSTEAD.items() if re.search(pattern, name)), "")
+
+
 def _unsupported(path: str) -> str:
-    advice = next((advice for pattern, advice in _INSTEAD.items() if re.search(pattern, path)), None)
     return (
         f"covey.classic does not support {path.replace(_ROOT, 'autogen.', 1)}. "
-        + (f"Use {advice}. " if advice else "")
+        + advice_on(path)
         + 'The manual\'s page "Coming from AutoGen" gives the equivalents in Covey.'
     )
 

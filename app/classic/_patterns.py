@@ -32,7 +32,7 @@ class DefaultPattern:
         summary_method: str | Callable[..., Any] | None = "last_msg",
     ) -> None:
         if hasattr(self, "prepare_group_chat"):
-            raise DefinitionError("covey.classic never calls prepare_group_chat. Use handoffs, or a covey.Graph.")
+            raise DefinitionError("covey.classic never calls prepare_group_chat. Use handoffs, or a covey.workflow.")
         if initial_agent not in (*agents, user_agent):
             raise DefinitionError(f"The initial agent, {initial_agent!r}, is not one of the pattern's agents.")
         self.initial_agent, self.agents, self.user_agent = initial_agent, list(agents), user_agent

@@ -27,7 +27,10 @@ from covey.server import Server
 from covey.speech import Voice
 
 SNAPSHOT = Path(__file__).parents[1] / "public_interface.txt"
-MODULES = "captain classic classic.coding code evals memory otel server speech testing"
+MODULES = """
+    captain classic classic.agentchat classic.agentchat.group classic.cache classic.code_utils classic.coding
+    classic.events classic.graph_utils classic.io classic.tools code evals memory otel server speech testing
+"""
 
 OPERATORS = {"__aenter__", "__aiter__", "__and__", "__call__", "__enter__", "__or__"}
 ONLY = {
@@ -77,6 +80,7 @@ INTERNAL = {
 """Attributes that only Covey itself uses. So does every event's `spent`, which is in the ledger's units."""
 HANDED_OUT = """
     ActorRef Alarm Branches BudgetBalance Call Citation Comparison Context ConversationInfo Cost DeadLetter Erased
+    AsyncRunResponse RunIterResponse RunResponse
     AgentRef Execution Findings GroupBacklog Hit RunBacklog RunNotice StoredDeadLetter
     Instrumentation Member Metric Node Outcome Passage Question Relation Report Request Result Run RunInfo Sandbox
     Schedule Schema Shelf StepResult Subscription Sweep SyncReport Timer Tool Trial Variant Verdict Wait Workflow

@@ -140,6 +140,7 @@ def test_autogens_module_paths_lead_to_the_same_classes():
         ("from covey.classic.agentchat.group import RegexGuardrail", "guards"),
         ("from covey.classic.coding.jupyter import JupyterCodeExecutor", "LocalCommandLineCodeExecutor"),
         ("from covey import classic; classic.runtime_logging.start()", "runtime="),
+        ("user().register_model_client(object)", "covey.LocalModel"),
         ("from covey.classic.tools import Unheard", "autogen.tools.Unheard.*Coming from AutoGen"),
     ],
 )

@@ -22,7 +22,7 @@ class Careful(UserProxyAgent):
         return f"{message} about {context['topic']}"
 
     def execute_function(self, func_call, call_id=None, verbose=False):
-        succeeded, answer = super().execute_function(func_call, call_id=call_id)
+        succeeded, answer = super().execute_function(func_call, call_id=call_id, verbose=verbose)
         return succeeded, {**answer, "content": f"checked {answer['content']}"}
 
     def execute_code_blocks(self, code_blocks):

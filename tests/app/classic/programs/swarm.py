@@ -30,11 +30,11 @@ REPLIES = [
 INPUTS = ["I am Ann."]
 
 
-def log_in(name: str, context_variables: ContextVariables) -> str:
+def log_in(name: str, context_variables: ContextVariables) -> ReplyResult:
     """Log in."""
     context_variables["name"] = name
     context_variables.set("known", True)
-    return "Welcome."
+    return ReplyResult(message="Welcome.", context_variables=context_variables)
 
 
 def look_up() -> dict:
