@@ -117,7 +117,8 @@ def _cases(rows: Iterable[Row], names: "_Columns", doubts: list[str]) -> Iterato
             if field == "expected" and (doubt := ambiguity(value)):
                 doubts.append(f"line {line}: {doubt} It is read as {readings(value)[0].normalize():f}.")
         data: dict[str, Any] = {field: value for field, _, value in given if field}
-        if extra := {name: value for field, name, value in given if not field}:
+        # "group" is no field, but role drift reads it, so its name matches as loosely as theirs.
+        if extra := {"group" if _key(name) == "group" else name: value for field, name, value in given if not field}:
             data["extra"] = extra | own if isinstance(own := data.get("extra", {}), dict) else own
         try:
             if given:

@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from covey.agents.evals._numbers import has_number, readings
+from covey.agents.evals._numbers import ends_with_number, has_number, readings
 from covey.agents.memory._quotes import comparable
 
 ONE_OF, OPTIONAL = "$one_of", "$optional"
+
+_AMOUNT = re.compile(r"(.*\d) ?(\D+)")
+_LONGEST_NUMBER = 60
 
 
 def loosely(text: str) -> str:
@@ -29,7 +32,15 @@ def mentions(text: str, expected: Any) -> bool:
     edge = r"[0-9a-z\u00c0-\u052f]"
     start = rf"(?<!{edge})" if re.match(edge, wanted) else ""
     end = rf"(?!{edge})(?!(?<=\d)[.,]\d)" if re.match(edge, wanted[-1:]) else ""
-    return bool(re.search(start + re.escape(wanted) + end, comparable(text)))
+    if wanted[0].isdigit():
+        start += r"(?<!\d[.,])(?<!(?<![\w)-])-)"  # 12 € is in neither 3,12 € nor -12 €
+    text = comparable(text)
+    if re.search(start + re.escape(wanted) + end, text):
+        return True
+    if not (amount := _AMOUNT.fullmatch(wanted)) or len(numbers := readings(amount[1])) != 1:
+        return False
+    units = (unit.start() for unit in re.finditer(rf"(?<=\d) ?{re.escape(amount[2])}{end}", text))
+    return any(ends_with_number(text[max(0, at - _LONGEST_NUMBER) : at], numbers[0]) for at in units)
 
 
 def matches(expected: Any, actual: Any) -> bool:

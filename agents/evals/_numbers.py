@@ -8,8 +8,9 @@ _SPACES = "[ '\u2019\u00a0\u202f]"
 _EXPONENT = r"(?:[eE][-+]\d{1,3})?"
 _WITH_POINT = re.compile(rf"(?:[1-9]\d{{0,2}}(?:(?:,|{_SPACES})\d{{3}})+|0|[1-9]\d*)(?:\.\d+)?{_EXPONENT}", re.ASCII)
 _WITH_COMMA = re.compile(rf"(?:[1-9]\d{{0,2}}(?:(?:\.|{_SPACES})\d{{3}})+|0|[1-9]\d*)(?:,\d+)?{_EXPONENT}", re.ASCII)
-# Not in a list such as 1,2,3 or [1,2].
-_FIGURE = re.compile(rf"(?<![\w.,\[(])(?:\d{{1,3}}(?:{_SPACES}\d{{3}}(?!\d))+|\d+)(?:[.,]\d+)*+(?![\]\w])", re.ASCII)
+# Not in a list such as 1,2,3 or [1,2] or (1,2).
+_OUTSIDE_LIST = r"(?<![\w.,\[])(?!(?<=\()[\d,]+\))"
+_FIGURE = re.compile(rf"{_OUTSIDE_LIST}(?:\d{{1,3}}(?:{_SPACES}\d{{3}}(?!\d))+|\d+)(?:[.,]\d+)*+(?![\]\w])", re.ASCII)
 
 
 def readings(text: str) -> list[Decimal]:
@@ -38,9 +39,20 @@ def numbers_in(text: str) -> list[Decimal]:
 
 def has_number(text: str, number: Decimal) -> bool:
     """Whether prose has the number, with either decimal mark."""
+    return any(number in numbers for numbers in _ways_to_read(text))
+
+
+def ends_with_number(text: str, number: Decimal) -> bool:
+    return text[-1:].isdigit() and any(numbers[-1:] == [number] for numbers in _ways_to_read(text))
+
+
+def _ways_to_read(text: str) -> list[list[Decimal]]:
+    """The numbers in prose, twice over, because 3 100 may be one number or two."""
 
     def plain(figure: re.Match[str]) -> str:
-        return f"{found[0]:f}" if (found := readings(figure[0])) else figure[0]
+        if found := readings(figure[0]):
+            return f"{found[0]:f}"
+        # A date such as 12.05.2024 does not hold the number 12.05.
+        return figure[0].replace(".", " ") if figure[0].count(".") > 1 else figure[0]
 
-    # 3 100 may be one number or two.
-    return number in numbers_in(_FIGURE.sub(plain, text)) + numbers_in(_FIGURE.sub(plain, text.replace(" ", "  ")))
+    return [numbers_in(_FIGURE.sub(plain, each)) for each in (text, text.replace(" ", "  "))]

@@ -121,3 +121,9 @@ def test_cases_are_added_once_and_only_to_json_lines(tmp_path):
     file.write_text(CSV, encoding="utf-8")
     with pytest.raises(DefinitionError, match="JSON Lines"):
         add_cases(file, [Case(task="More")])
+
+
+@pytest.mark.parametrize("column", ["Group", " GROUP "])
+def test_the_column_for_role_drift_matches_in_any_letter_case(tmp_path, column):
+    (path := tmp_path / "cases.csv").write_text(f"task,{column}\nRefund me,refunds\n")
+    assert read_cases(path)[0].extra == {"group": "refunds"}

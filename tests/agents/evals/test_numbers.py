@@ -27,6 +27,12 @@ def cases(tmp_path):
         ("2", "They are [1,2] and 1,2,3", 1),
         ("100", "Buy 3 100 gram bars", 1),
         ("007", "It is 7", 0),
+        ("12,05", "It is due on 12.05.2024", 0),
+        ("12,5", "It rose (12,5 %)", 1),
+        ("2", "It is at (1,2)", 1),
+        *(("12 €", f"It is {said}", 0) for said in ("3,12 €", "3.12 €", "-12 €", "12 kg and 5 €")),
+        *(("12,5 %", f"It is {said}", 1) for said in ("12.5%", "12,50\u00a0%", "[12,5 %]")),
+        ("1.250,50 kg", "It is 1,250.5 kg", 1),
     ],
 )
 async def test_a_number_is_compared_by_its_value(cases, cell, said, score):
