@@ -10,6 +10,7 @@ from covey.agents.memory._document import Document, Section, table_of
 from covey.runtime._errors import MissingExtra
 
 _SAMPLE_LINES = 200
+_AMOUNT = re.compile(r"[^\w,;|\t]*\d[\d. \u00a0\u202f]*(?:,\d+)*(?:\.\d+)?(?:[^\d,;|\t.][^\d,;|\t]*)?")
 
 
 def read_csv(text: str) -> Document:
@@ -19,6 +20,8 @@ def read_csv(text: str) -> Document:
         raise MissingExtra("Reading CSV", "documents") from error
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to name the delimiter
         delimiter, text = declared[1], text[declared.end() - 1 :]
+    elif _is_column_of_amounts(text):
+        delimiter = ";"
     else:
         sample = "\n".join(text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])[:100_000]
         dialect = Detector().detect(sample, delimiters=[",", ";", "\t", "|"])
@@ -39,3 +42,12 @@ def read_csv(text: str) -> Document:
     uneven = [line for line, width in widths.items() if width not in (1, usual)]  # one cell is a title
     document.warn(f"Most rows have {usual} cell{'s' * (usual != 1)}, so columns may be shifted on lines", uneven)
     return document
+
+
+def _is_column_of_amounts(text: str) -> bool:
+    """A file with one column has no delimiter to find, so the comma in 1,50 would be taken for it."""
+    header, *lines = text.strip().split("\n")
+    with_commas = [line for line in lines if "," in line]
+    if not with_commas or "," in header or re.search(r"[;|\t]", text):
+        return False
+    return all(map(_AMOUNT.fullmatch, with_commas))

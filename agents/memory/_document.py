@@ -65,12 +65,25 @@ def check_table_size(characters: int) -> None:
 
 
 def table_of(rows: Iterable[Sequence[str]]) -> list[Paragraph]:
-    """A line for each row that is not empty. The header is the first row with several values, so not a title."""
+    """A line for each row that is not empty. The header is the first row with several values, so not a title.
+
+    An empty row after some data may begin another table, so the header ends there. The next row with several values
+    takes its place, unless it has a number and so may be more data.
+    """
     paragraphs, header = list[Paragraph](), ""
+    wants_header, is_first_table, follows_row, has_data = True, True, False, False
     for row in rows:
-        if any(cells := [one_line(cell).replace("|", r"\|") for cell in row]):
-            paragraphs.append(Paragraph(f"| {' | '.join(cells)} |", header))
-            if not header and len(set(cells) - {""}) > 1:
+        if not any(cells := [one_line(cell).replace("|", r"\|") for cell in row]):
+            if has_data:
+                header, wants_header, is_first_table = "", True, False
+            follows_row = has_data = False
+            continue
+        paragraphs.append(Paragraph(f"| {' | '.join(cells)} |", header))
+        # Where every other row is empty, that is only spacing.
+        follows_row, has_data = True, follows_row and not wants_header
+        if wants_header and len(set(cells) - {""}) > 1:
+            wants_header = False
+            if is_first_table or not any(re.match(r"\W*\d", cell) for cell in cells):
                 header = paragraphs[-1].text
     return paragraphs
 

@@ -49,9 +49,11 @@ def read_workbook(data: bytes) -> Document:
             cell = sheet.cell(source.row, source.column)
             if source.data_type == "f" and cell.value is None and cell.data_type == "n":
                 uncalculated.append(f"{sheet.title}!{cell.coordinate}")
-            texts[source.row, source.column] = _shown(cell)
+            if is_blanked := cell.number_format == ";;;":  # the format that shows nothing
+                hidden.append(f"{sheet.title}!{cell.coordinate}")
+            texts[source.row, source.column] = "" if is_blanked else _shown(cell)
         document.sections.append(Section((sheet.title,), table_of(_visible_rows(sheet, texts, hidden))))
-    document.warn("Hidden sheets, rows and columns were left out", hidden)
+    document.warn("Hidden sheets, rows, columns and cells were left out", hidden)
     document.warn("Formulas have no result until a spreadsheet program saves the file", uncalculated)
     document.warn_count("Images and charts were not read", count_pictures(parts) + charts)
     document.warn_count("Text boxes were not read", sum(part.count(b"<xdr:txBody") for part in parts.values()))
@@ -85,7 +87,10 @@ def _filled(sheet: Any) -> Iterator[Any]:
 
 
 def _visible_rows(sheet: Worksheet, texts: dict[tuple[int, int], str], hidden: list[str]) -> list[list[str]]:
-    """The rows and columns that have text. Each cell of a merged range has the range's. Adds to `hidden`."""
+    """The rows and columns that have text, with one empty row for each gap between rows. Adds to `hidden`.
+
+    Each cell of a merged range has the range's text.
+    """
     rows, columns = {row for row, _ in texts}, {column for _, column in texts}
     _check_count(len(rows) * len(columns) // 5)
     for merged in sheet.merged_cells.ranges:
@@ -97,7 +102,8 @@ def _visible_rows(sheet: Worksheet, texts: dict[tuple[int, int], str], hidden: l
     hidden += [f"{sheet.title} column {column}" for column in sorted(hidden_columns)]
     hidden += [f"{sheet.title} row {row}" for row in sorted(hidden_rows)]
     shown = sorted(columns - hidden_columns)
-    return [[texts.get((row, column), "") for column in shown] for row in sorted(rows - hidden_rows)]
+    gaps = {row + 1 for row in rows} - rows
+    return [[texts.get((row, column), "") for column in shown] for row in sorted((rows - hidden_rows) | gaps)]
 
 
 def _shown(cell: Any) -> str:

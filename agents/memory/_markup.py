@@ -17,6 +17,7 @@ from covey.agents.memory._document import (
 
 if TYPE_CHECKING:
     import turbohtml
+    from markdown_it.token import Token
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _NO_TEXT = "script, style, template, nav, datalist, input[type=hidden i], input[type=password i]"
@@ -36,6 +37,8 @@ def read_markdown(text: str) -> Document:
     # Fenced, or CommonMark would take front matter for a heading.
     text = _FRONT_MATTER.sub(r"~~~\n\1\n~~~", text)
     tokens, lines = parser.parse(text), text.split("\n")
+    for token in tokens:
+        _keep_stars_within_words(token.children or [])
     document = read_html(parser.renderer.render(tokens, parser.options, {}))
     cut, width = list[int](), 0
     for token in tokens:
@@ -47,6 +50,19 @@ def read_markdown(text: str) -> Document:
                 cut.append(token.map[0] + 1)
     document.warn(r"Cells beyond a table's last column were left out. Write a | in a cell as \|, on lines", cut)
     return document
+
+
+def _keep_stars_within_words(tokens: list[Token]) -> None:
+    """CommonMark takes the stars in 2*3*4 for emphasis, which as plain text would be 234."""
+    opened = list[int]()
+    for at, token in enumerate(tokens):
+        if token.type in ("em_open", "strong_open"):
+            opened.append(at)
+        elif token.type in ("em_close", "strong_close") and (start := opened.pop()):
+            around = tokens[start - 1].content[-1:] + tokens[start + 1].content[:1]
+            if re.fullmatch(r"\w\w", around, re.ASCII):
+                for mark in tokens[start], token:
+                    mark.type, mark.content = "text", mark.markup
 
 
 def read_html(html: str) -> Document:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
 
 _MOST_LINES = 1000
 """How many drawn lines and pieces of text of one page are compared. A map has far more."""
+_LONG_CELL, _MOST_COLUMNS = 30, 100
+_CELL = re.compile(r"\S+(?: {1,2}\S+)*")
+_LIST_MARK = re.compile(r"\s*(?:[^\w\s]|\(?\w{1,2}[.)])\s+")
+_SYMBOL = re.compile(r"(?![\uf0a7\uf0b7])[\ue000-\uf8ff]")
+"""A character for private use, whose meaning only its font knows. The two that are Word's bullets do no harm."""
 
 
 def read_pdf(data: bytes) -> Document:
@@ -54,10 +60,14 @@ class _Page:
         self._parts: list[str] = []
         self._lines: list[tuple[float, float, float, float]] = []
         self._pen = (0.0, 0.0)
+        # How far text is lifted off its line, for each saved graphics state. pypdf's positions leave that out.
+        self._rises, self._shown_rise = [0.0], 0.0
         self.has_images = _has_image(page.get_inherited("/Resources"), set())
         self._annotations: list[Any] = [each.get_object() for each in page.annotations or ()]
         page.extract_text(visitor_text=self._on_text, visitor_operand_before=self._on_operator)
-        self.paragraphs = [*paragraphs_of("".join(self._parts)), *map(Paragraph, dict.fromkeys(self._typed()))]
+        self._page = page
+        text, self.symbols = _SYMBOL.subn("[symbol]", "".join(self._parts))
+        self.paragraphs = [*paragraphs_of(text), *map(Paragraph, dict.fromkeys(self._typed()))]
 
     def is_scan(self) -> bool:
         return not self.paragraphs and (self.has_images or bool(self._lines))
@@ -73,12 +83,24 @@ class _Page:
 
     def has_table(self) -> bool:
         upright = {round(x1) for x1, y1, x2, y2 in self._lines if abs(x1 - x2) < 0.1 and abs(y1 - y2) > 5}
-        return bool(self._runs) and len(upright) > 2
+        return bool(self._runs) and (len(upright) > 2 or self._has_short_row())
+
+    def _has_short_row(self) -> bool:
+        """True if text stands in columns, as in a table with no lines, and a row has fewer cells than those by it."""
+        layout = self._page.extract_text(extraction_mode="layout", layout_mode_space_vertically=False)
+        rows = [_cells(line) for line in layout.split("\n") if line.strip()]
+        # A line with one cell is a heading or a sentence, unless it stands between two rows.
+        return any(
+            (len(row) > 1 and (_lacks_a_cell(row, above) or _lacks_a_cell(row, below)))
+            or (_lacks_a_cell(row, above) and _lacks_a_cell(row, below))
+            for above, row, below in zip([[], *rows], rows, [*rows[1:], []], strict=False)
+        )
 
     def _on_text(self, text: str, page: Sequence[float], line: Sequence[float], font: object, size: float) -> None:
         if text.strip():
             scale = math.hypot(line[2], line[3]) * math.hypot(page[2], page[3])
-            run = _Run(text, *_placed(line[4], line[5], page), abs(size) * scale)
+            rise = self._shown_rise
+            run = _Run(text, *_placed(line[4] + rise * line[2], line[5] + rise * line[3], page), abs(size) * scale)
             last = self._runs[-1] if self._runs else run
             if run.size < 0.9 * last.size and 0.2 * last.size < run.y - last.y < 0.7 * last.size:
                 text = superscript(text)
@@ -88,6 +110,14 @@ class _Page:
     def _on_operator(self, operator: bytes, operands: Sequence[Any], page: Sequence[float], line: object) -> None:
         if operator == b"INLINE IMAGE":
             self.has_images = True
+        elif operator == b"Ts" and operands:
+            self._rises[-1] = float(operands[0])
+        elif operator == b"q":
+            self._rises.append(self._rises[-1])
+        elif operator == b"Q" and len(self._rises) > 1:
+            self._rises.pop()
+        elif operator in (b"Tj", b"TJ", b"'", b'"'):
+            self._shown_rise = self._rises[-1]
         elif operator in (b"m", b"l") and len(operands) == 2:
             start, self._pen = self._pen, _placed(operands[0], operands[1], page)
             if operator == b"l":
@@ -106,6 +136,20 @@ class _Page:
                 kind, name = annotation.get_inherited("/FT"), annotation.get_inherited("/TU")
                 if kind != "/Sig":
                     yield one_line(f"{name or annotation.get_inherited('/T', '')}: {_shown(value, annotation)}")
+
+
+def _cells(line: str) -> list[range]:
+    """Where a line's pieces stand between wide gaps. The mark of a list's item is not one."""
+    mark = _LIST_MARK.match(line)
+    return [range(*cell.span()) for cell in _CELL.finditer(line, mark.end() if mark else 0)]
+
+
+def _lacks_a_cell(row: list[range], full: list[range]) -> bool:
+    """True if `row` keeps to the columns of `full` and leaves one out. Columns of prose have too few short cells."""
+    if not len(row) < len(full) <= _MOST_COLUMNS or sum(len(cell) <= _LONG_CELL for cell in full) < 2:
+        return False
+    under = [[other for other in full if cell.start < other.stop + 2 and other.start < cell.stop + 2] for cell in row]
+    return bool(row) and all(len(others) <= 1 for others in under) and any(under)
 
 
 def _has_image(resources: Any, seen: set[int]) -> bool:
@@ -136,6 +180,7 @@ def _placed(x: float, y: float, matrix: Sequence[float]) -> tuple[float, float]:
 _WARNINGS: dict[str, Callable[[_Page], bool]] = {
     "Pages with no text, which may be scans that need OCR": _Page.is_scan,
     "Images were not read, on pages": lambda page: page.has_images and not page.is_scan(),
+    "Signs in a symbol font were not read, on pages": lambda page: page.symbols > 0,
     "Words that seem struck out were read with the rest, on pages": _Page.has_strike,
     "Tables lose their columns where a cell is empty or merged, on pages": _Page.has_table,
 }

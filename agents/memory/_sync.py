@@ -26,7 +26,7 @@ from covey.runtime._errors import MissingExtra
 
 Progress: TypeAlias = Callable[[int, int, str], None]
 
-_READER_VERSION = 2
+_READER_VERSION = 3
 """Increase this when parsing or chunking changes, so that the next sync reads every file again."""
 _SAVE_AS = {
     **dict.fromkeys([".doc", ".odt", ".rtf", ".pages"], ".docx"),
@@ -61,6 +61,8 @@ class SyncReport:
         counts = ", ".join(f"{len(getattr(self, kind))} {kind}" for kind in kinds)
         if self.summaries_made or self.summaries_left:
             counts += f"; summaries: {self.summaries_made} made, {self.summaries_left} left"
+        if self.model_misses:
+            counts += f"; replies of the model that could not be used: {self.model_misses}"
         lines = [counts, *(f"{name}: {why}" for name, why in (self.failed | self.warnings).items())]
         by_kind = defaultdict[str, list[str]](list)
         for name in self.ignored:

@@ -14,11 +14,14 @@ import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from openpyxl.styles import Font
+from pptx.chart.data import CategoryChartData
+from pptx.enum.chart import XL_CHART_TYPE
 from pypdf import PdfWriter
-from pypdf.generic import ArrayObject, DictionaryObject, NameObject, TextStringObject
+from pypdf.generic import ArrayObject, DecodedStreamObject, DictionaryObject, NameObject, TextStringObject
 
 from covey import Runtime
 from covey.memory import Citations, KnowledgeBase
+from covey.testing import ScriptedModel
 from support.memories import WordEmbedder, write_pdf
 
 MERGED = "| Country | City |\n| UK | Leeds |\n| UK | York |"
@@ -47,6 +50,9 @@ def read(tmp_path):
     [
         ("a.md", "| | Free |\n|-|-|\n| Seats | 1 |", "|  | Free |\n| Seats | 1 |"),
         ("a.md", "Returns are ~~not~~ accepted.", "Returns are accepted."),
+        ("a.md", "*Take* 2*3*4, or 2**3 and 2**4, **not** 5", "Take 2*3*4, or 2**3 and 2**4, not 5"),
+        ("a.csv", "Price\n1,50\n-1.002,75 €\n3\n", "| Price |\n| 1,50 |\n| -1.002,75 € |\n| 3 |"),
+        ("a.csv", "Fees\nDay,Fee\n1,50\n", "| Fees |\n| Day | Fee |\n| 1 | 50 |"),
         ("a.md", "It is $40[^1].\n\n[^1]: Untaxed", "It is $40[^1].\n[^1]: Untaxed"),
         ("a.html", "<table><tr><th>Country<th>City<tr><td rowspan=2>UK<td>Leeds<tr><td>York</table>", MERGED),
         ("a.html", "<table><tr><td><p>1<p>2<td><p></p><td>a|b</table>", r"| 1 2 |  | a\|b |"),
@@ -107,6 +113,89 @@ async def test_each_passage_of_a_long_table_has_its_header(read):
     assert len(read.passages) > 3 and all("| Item | Fee |\n" in passage.text for passage in read.passages)
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+@pytest.mark.parametrize(("second", "repeated"), [("Office,Rent", True), ("Office,2024", False)])
+async def test_a_table_below_another_does_not_get_its_header(read, name, second, repeated):
+    lines = ["Name,Salary", "Ann,900", "", second, *(f"City {n},{n}" for n in range(30))]
+    file = openpyxl.Workbook()
+    for line in lines:
+        file.active.append(line.split(",") if line else [])
+    text, _ = await read(name, file if name == "a.xlsx" else "\n".join(lines), passage_size=100)
+    assert text.count("Salary") == 1 and text.count("Office") == (len(read.passages) if repeated else 1)
+
+
+async def test_empty_rows_that_only_space_a_table_leave_it_its_header(read):
+    await read("a.csv", "Item,Fee\n\n" + "".join(f"Item {n},{n}\n\n" for n in range(30)), passage_size=100)
+    assert len(read.passages) > 3 and all("| Item | Fee |\n" in passage.text for passage in read.passages)
+
+
+async def test_an_empty_point_of_a_chart_keeps_its_place(read):
+    file, data = pptx.Presentation(), CategoryChartData()
+    data.categories = ["A", "B", "C"]
+    data.add_series("Old", (1, None, 3))
+    data.add_series("New", (None, None, 6))
+    file.slides.add_slide(file.slide_layouts[6]).shapes.add_chart(XL_CHART_TYPE.LINE, 0, 0, 99, 99, data)
+    text, _ = await read("a.pptx", file)
+    assert text == "Categories: A, B, C\nOld: 1, [empty], 3\nNew: [empty], [empty], 6"
+
+
+async def test_text_that_its_format_hides_is_left_out_and_named(read, tmp_path):
+    file, book = docx.Document(), openpyxl.Workbook()
+    file.add_paragraph("Fee").add_run("Secret").font.hidden = True
+    book.active.append(["Fee", 99])
+    book.active["B1"].number_format = ";;;"
+    book.save(tmp_path / "b.xlsx")
+    text, report = await read("a.docx", file)
+    assert text == "Fee\n\nSheet\n| Fee |  |"
+    assert "Hidden text was left out (1)." in report and "left out: Sheet!B1." in report
+
+
+def draw(path, content):
+    write_pdf(path, "")
+    writer = PdfWriter(clone_from=path)
+    writer.pages[0]["/Contents"].set_data(content.encode())
+    writer.write(path)
+
+
+@pytest.mark.parametrize(
+    ("rows", "named"),
+    [
+        (["Item,Debit,Credit", "Rent,500,", "Salary,,900"], True),
+        ([",Debit,Credit", "Rent,500,0"], True),
+        (["Item,Fee", "Rent,", "Tea,2"], True),
+        (["Accounts", "Item,Debit,Credit", "Rent,500,0", "That is all."], False),
+        (["A line of prose that a wide gap cuts,,,in two", "Its end."] * 2, False),
+        (["1.,Pay", ",at once", "2.,Deliver"], False),
+    ],
+)
+async def test_a_pdf_names_a_table_without_lines_that_has_an_empty_cell(read, tmp_path, rows, named):
+    cells = [(50 + 90 * x, 700 - 18 * y, cell) for y, row in enumerate(rows) for x, cell in enumerate(row.split(","))]
+    draw(tmp_path / "a.pdf", " ".join(f"BT /F1 11 Tf {x} {y} Td ({cell}) Tj ET" for x, y, cell in cells if cell))
+    _, report = await read("a.pdf")
+    assert ("Tables lose their columns" in report) == named
+
+
+async def test_a_pdf_marks_text_that_is_lifted_off_its_line(read, tmp_path):
+    draw(tmp_path / "a.pdf", "BT /F1 10 Tf 50 700 Td ($40) Tj /F1 8 Tf 5 Ts (1) Tj /F1 10 Tf 0 Ts ( a day) Tj ET")
+    assert await read("a.pdf") == ("$40^1 a day", "")
+
+
+async def test_a_pdf_names_a_sign_that_only_its_font_knows(read, tmp_path):
+    write_pdf(tmp_path / "a.pdf", "Limit X 7")
+    writer, to_unicode = PdfWriter(clone_from=tmp_path / "a.pdf"), DecodedStreamObject()
+    to_unicode.set_data(b"1 beginbfchar\n<58> <F0A3>\nendbfchar")
+    writer.pages[0]["/Resources"]["/Font"]["/F1"][NameObject("/ToUnicode")] = to_unicode
+    writer.write(tmp_path / "a.pdf")
+    assert await read("a.pdf") == ("Limit [symbol] 7", "a.pdf: Signs in a symbol font were not read, on pages: 1.")
+
+
+async def test_the_report_counts_replies_that_could_not_be_used(tmp_path):
+    (tmp_path / "a.txt").write_text("Halcyon calls Osprey.")
+    kb = KnowledgeBase("docs", embedder=WordEmbedder(), summary_model=ScriptedModel(lambda request: ""))
+    async with Runtime() as rt:
+        assert str(await kb.sync(rt, tmp_path)).endswith("1 left; replies of the model that could not be used: 1")
+
+
 async def test_a_quote_matches_the_words_that_stand_and_no_others(read):
     await read("a.html", "<p>The fee is <s>not</s> $40<sup>2</sup> for each m<sup>2</sup> used.")
 
@@ -141,7 +230,7 @@ async def test_word_is_read_with_its_changes_accepted_and_its_footnotes(read, tm
     file.part.relate_to(notes, docx.opc.constants.RELATIONSHIP_TYPE.FOOTNOTES)
     assert await read("a.docx", file) == (
         f"Fees\n{MERGED}\n|  | Hull |\n$30[^1][equation]\n[^1]: Untaxed.",
-        "a.docx: Equations were not read (1).",
+        "a.docx: Equations were not read (1). Hidden text was left out (1).",
     )
 
 
