@@ -91,6 +91,7 @@ class ConversableAgent(ReplyingAgent):
         **context: Any,
     ) -> ChatResult:
         """Chat until one side stops. All that happens on the way, inner chats too, is one run under `budget`."""
+        instance_of("recipient", recipient, Agent)
         chat = Chat(
             self, recipient, message, clear_history, silent, max_turns, summary_method, summary_args or {}, context
         )

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from covey.classic._checks import one_of
 from covey.classic._events import message_event
 from covey.classic._records import Record, Said, as_record
-from covey.classic._session import in_session, in_thread, preferring_async
+from covey.classic._session import in_callers_thread, in_session, in_thread, is_users, preferring_async
 from covey.classic._streams import announce
 from covey.runtime._errors import DefinitionError
 
@@ -39,7 +40,11 @@ class Agent:
     def receive(
         self, message: Said, sender: "Agent", request_reply: bool | None = None, silent: bool | None = False
     ) -> None:
-        self._process_received_message(message, sender, silent)
+        process = partial(self._process_received_message, message, sender, silent)
+        if is_users(self._process_received_message) or is_users(self._print_received_message):
+            in_callers_thread(process)  # An override draws on a page, and Streamlit drops what other threads draw.
+        else:
+            process()
         if self.reply_at_receive[sender] if request_reply is None else request_reply:
             with in_session(self.name):
                 _converse(self, sender, silent)

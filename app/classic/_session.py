@@ -26,6 +26,7 @@ from covey.agents.core._events import TurnStarted
 from covey.agents.engine._context import calling_tool
 from covey.agents.engine._turn import Turn
 from covey.agents.members._member import Member
+from covey.classic._checks import instance_of
 from covey.runtime._errors import DefinitionError
 
 if TYPE_CHECKING:
@@ -165,9 +166,34 @@ def awaited(value: Any) -> Any:
 def preferring_async(agent: object, method: str) -> Callable[..., Any]:
     """An agent's method or, in an async chat, the async twin of it that the user has written."""
     session, twin = _current.get(), getattr(agent, f"a_{method}", None)
-    if session and session.is_async and twin and not getattr(twin, "__module__", "").startswith("covey.classic"):
+    if session and session.is_async and twin and is_users(twin):
         return lambda *arguments, **options: session.call(partial(twin, *arguments, **options))
     return getattr(agent, method)  # type: ignore[no-any-return]
+
+
+def is_users(method: Callable[..., Any]) -> bool:
+    """Whether a method of an agent is the program's own override."""
+    return not getattr(method, "__module__", "").startswith("covey.classic")
+
+
+def in_callers_thread(work: Callable[[], T]) -> T:
+    """Do short work in the thread that started the chat, which for an async chat is that of the event loop."""
+    session = _current.get()
+    if not (session and session.is_async) or _is_on_a_loop():
+        return work()
+
+    async def on_the_loop() -> T:
+        return work()
+
+    return session.call(on_the_loop)
+
+
+def _is_on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _on_callers_loop() -> Callable[..., Future[Any]] | None:
@@ -199,6 +225,8 @@ def _hosted(
     start: Callable[..., Future[Any]], name: str, budget: Budget | None, runtime: "Runtime | None", *, is_async: bool
 ) -> Iterator[Session]:
     host, outer = _Host(name), _current.get()
+    if budget is not None:
+        instance_of("budget", budget, Budget)
 
     async def run() -> object:
         if outer:

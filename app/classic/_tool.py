@@ -2,10 +2,11 @@
 
 import copy
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from functools import update_wrapper, wraps
 from types import MethodType
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, SupportsIndex, cast, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_jsonable_python
@@ -18,6 +19,8 @@ from covey.runtime._errors import DefinitionError
 
 if TYPE_CHECKING:
     from covey.classic._function_agent import FunctionAgent
+
+_FUNCTION_ATTRIBUTES = ("__code__", "__defaults__", "__kwdefaults__", "__globals__")
 
 
 class BaseContext:
@@ -47,7 +50,7 @@ class Depends:
 
     def _value(self) -> Any:
         is_function = callable(self._source) and not isinstance(self._source, BaseContext)
-        return awaited(self._source()) if is_function else self._source
+        return self._source() if is_function else self._source
 
 
 def on(x: Any) -> Callable[[], Any]:
@@ -81,11 +84,30 @@ class Tool:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         given = {*keywords, *(each.name for each in self._parameters[: len(arguments)])}
-        missing = {name: source(None) for name, source in self._handed.items() if name not in given}
+        missing = {name: awaited(source(None)) for name, source in self._handed.items() if name not in given}
         return self.func(*arguments, **keywords, **missing)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    if not TYPE_CHECKING:  # A type checker would take any misspelt attribute for one that exists.
+
+        def __getattr__(self, name):
+            """A decorator puts the tool in its function's place, where frameworks inspect it to see if it is async."""
+            if name != "func" and (name in _FUNCTION_ATTRIBUTES or not name.startswith("__")):
+                return getattr(self.func, name)
+            return object.__getattribute__(self, name)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """A tool that has taken its function's name in a module is pickled by that name, as the function would be."""
+        name = getattr(self.func, "__qualname__", "")
+        has_the_name = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if has_the_name else super().__reduce_ex__(protocol)
+
+    def __copy__(self) -> "Tool":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     @property
     def function_schema(self) -> dict[str, Any]:
@@ -117,17 +139,27 @@ class Tool:
     def _run_by(self, agent: "FunctionAgent", finish: Callable[[Any], Any]) -> Callable[..., Any]:
         """The function as `agent` runs it, with a signature that has only what a model fills in."""
 
-        @wraps(self.func, updated=())
-        def run(*arguments: Any, **keywords: Any) -> Any:
+        def call(arguments: tuple[Any, ...], keywords: dict[str, Any], handed: dict[str, Any]) -> Any:
             bound = signature.bind(*arguments, **keywords)
             for name, value in bound.arguments.items():  # The step validates nothing for a function with **keywords.
                 kind = _class_of(signature.parameters[name].annotation)
                 if isinstance(value, dict) and inspect.isclass(kind) and issubclass(kind, BaseModel):
                     bound.arguments[name] = kind.model_validate(value)
-            bound.arguments.update({name: source(agent) for name, source in self._handed.items()})
+            bound.arguments.update(handed)
             whole = inspect.BoundArguments(inspect.Signature(self._parameters), bound.arguments)
-            return finish(awaited(self.func(*whole.args, **whole.kwargs)))
+            return self.func(*whole.args, **whole.kwargs)
 
+        def blocking(*arguments: Any, **keywords: Any) -> Any:
+            handed = {name: awaited(source(agent)) for name, source in self._handed.items()}
+            return finish(awaited(call(arguments, keywords, handed)))
+
+        async def awaiting(*arguments: Any, **keywords: Any) -> Any:
+            values = {name: source(agent) for name, source in self._handed.items()}
+            handed = {name: await value if inspect.isawaitable(value) else value for name, value in values.items()}
+            return finish(await call(arguments, keywords, handed))
+
+        # Programs take functions out of `function_map` and call them, so an async one has to stay async.
+        run: Any = wraps(self.func, updated=())(awaiting if inspect.iscoroutinefunction(self.func) else blocking)
         shown = [
             each.replace(annotation=Any) if each.annotation is each.empty else each
             for each in self._parameters
@@ -137,7 +169,7 @@ class Tool:
         run.__annotations__ = {each.name: each.annotation for each in shown}
         del run.__wrapped__
         vars(run).update(__signature__=signature, _origin=self)
-        return run
+        return cast("Callable[..., Any]", run)
 
     def _parameters_schema(self) -> dict[str, Any]:
         """AutoGen's schema, except that definitions move to the top, which is where their references point."""
