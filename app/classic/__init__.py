@@ -13,6 +13,12 @@ from covey.classic._chat import ChatResult
 from covey.classic._chat_queue import a_initiate_chats, initiate_chats
 from covey.classic._client import OpenAIWrapper
 from covey.classic._config_list import LLMConfig, config_list_from_json, filter_config
+from covey.classic._config_loaders import (
+    config_list_from_dotenv,
+    config_list_from_models,
+    config_list_openai_aoai,
+    get_config_list,
+)
 from covey.classic._context_variables import UpdateSystemMessage
 from covey.classic._cost import gather_usage_summary
 from covey.classic._group_chat import GroupChat, NoEligibleSpeaker
@@ -38,9 +44,13 @@ __all__ = [
     "UserProxyAgent",
     "a_initiate_chats",
     "coding",
+    "config_list_from_dotenv",
     "config_list_from_json",
+    "config_list_from_models",
+    "config_list_openai_aoai",
     "filter_config",
     "gather_usage_summary",
+    "get_config_list",
     "initiate_chats",
     "register_function",
 ]
