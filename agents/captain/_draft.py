@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, Field, model_validator
 
 from covey.agents.captain._bank import same_name
 from covey.agents.captain._casting import Casting
 from covey.agents.captain._plan import Plan, Role, Step, with_tools
+from covey.agents.members._member import Member
 from covey.agents.models._model import Schema
 
 if TYPE_CHECKING:
@@ -25,6 +26,12 @@ Json = dict[str, Any]
 
 class DraftStep(Step):
     role: str = Field(validation_alias=AliasChoices("role", "new_role", "member"))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_a_members_tools(cls, data: Any) -> Any:
+        """Naming them only helps the model to choose the member, which keeps all that it has."""
+        return data | {"tools": None} if isinstance(data, dict) and "member" in data else data
 
 
 class Draft(Plan):
@@ -49,6 +56,7 @@ class Draft(Plan):
         return Plan(roles=tuple(roles), steps=tuple(steps), new_tools=self.new_tools)
 
 
+_TOOLS_OF_A_MEMBER = 10
 _MOST_LISTED = 250
 """Providers limit the choices in a schema. Past this many, the prompt alone names the tools or the members."""
 _LEFT_OUT = ("title", "default", "minLength", "maxLength")
@@ -66,12 +74,15 @@ _FIELDS = {
 def draft_schema(captain: Captain, casting: Casting, offered: Sequence[Role]) -> Schema:
     """The schema of a plan. A pinned role's step may use its tools, and any other step only the open tools."""
     open_tools = None if captain.write_tools else casting.open
+    members = {member.name: tools_in(member) for member in casting.staff.members}
     choices = sum(len(role.tools) for role in casting.pinned.values()) + 2 * len(casting.open)
+    choices += sum(1 + len(tools) for tools in members.values())
     step = partial(_step_schema, lists_tools=choices <= _MOST_LISTED)
     steps = [step(pinned.tools, role=_one_of([name])) for name, pinned in casting.pinned.items()]
-    if members := [member.name for member in casting.staff.members]:
-        who = _one_of(members) if len(members) <= _MOST_LISTED else {"type": "string"}
-        steps.insert(0, _object("DraftStep", ["id", "task", "member", "needs"], member=who))
+    if choices <= _MOST_LISTED:
+        steps += [step(tools, member=_one_of([name])) for name, tools in members.items()]
+    elif members:
+        steps.append(step(None, member={"type": "string"}))
     if saved := [role.name for role in offered if role.name not in casting.pinned]:
         steps.append(step(open_tools, role=_one_of(saved)))
     # With one key for both, a small model gives such steps to a pinned role, which may lack the tools.
@@ -84,6 +95,12 @@ def draft_schema(captain: Captain, casting: Casting, offered: Sequence[Role]) ->
     if captain.write_tools:
         parts["new_tools"] = _list_of([_object("WrittenTool", list(_FIELDS["WrittenTool"]))])
     return Schema("Plan", Draft.__doc__ or "", _object("Draft", ["approach", *parts], **parts))
+
+
+def tools_in(member: Member[Any]) -> list[str]:
+    """The names of the first few functions that a member, or any agent in it, can call."""
+    names = dict.fromkeys(tool.name for each in member.blueprint.everyone for tool in each.tools)
+    return list(names)[:_TOOLS_OF_A_MEMBER]
 
 
 def _step_schema(tools: Sequence[str] | None, *, lists_tools: bool, **who: Json) -> Json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
@@ -13,7 +13,7 @@ from covey.agents.calls._model_call import call_model
 from covey.agents.calls._output import OutputFormat
 from covey.agents.captain._casting import Casting
 from covey.agents.captain._cost import check_depth, least_cost, over_budget
-from covey.agents.captain._draft import Draft, draft_schema
+from covey.agents.captain._draft import Draft, draft_schema, tools_in
 from covey.agents.captain._observer import review
 from covey.agents.captain._plan import Plan, Role, WrittenTool, faults_of, with_tools
 from covey.agents.captain._staff import Staff
@@ -26,6 +26,7 @@ from covey.agents.core._values import to_text
 from covey.agents.engine._guards import Blocked
 from covey.agents.engine._turn import Turn
 from covey.agents.engine._views import SpeakerViews
+from covey.agents.members._member import Member
 from covey.agents.tools._tool import Tool
 from covey.runtime._errors import DefinitionChanged
 
@@ -45,6 +46,8 @@ _BRIEF = """You assemble a team for the user's request, and plan its work. Answe
 - Word the steps so that they would serve for another request of this kind.
 - The result of the last step goes to the user as the answer, so plan no step to check, finalise or send it."""
 _MEMBERS = "Members, which have tools of their own. If one can do a step, name it as the member, and add no role:"
+_ONLY_WHAT_IS_ASKED = "Plan no step for a fact that was not asked for. A member or a tool may go unused."
+"""A small model otherwise finds work for every member and tool that it is shown."""
 
 
 class _Unusable(Exception):
@@ -199,7 +202,7 @@ class Planner:
         listed = [f"- {role.summary} (tools: {', '.join(role.tools) or 'none'})" for role in known]
         about = [f"- {name}: {each.schema.description}{_takes(each)}" for name, each in tools.items()]
         writing = "If a tool is missing, write it in new_tools." if captain.write_tools else "Leave new_tools empty."
-        members = [f"- {each.name}: {each.description}".removesuffix(": ") for each in self.casting.staff.members]
+        members = [_listed_member(each) for each in self.casting.staff.members]
         output = to_text(captain._format.schema.parameters) if captain._format else ""
         parts = [
             _BRIEF.format(steps=captain.max_steps),
@@ -210,9 +213,15 @@ class Planner:
             f"The results will be put into this form for you, so the steps must find its facts: {output}"
             if output
             else "",
+            _ONLY_WHAT_IS_ASKED if members else "",
             captain.instructions,
         ]
         return "\n\n".join(filter(None, parts))
+
+
+def _listed_member(member: Member[Any]) -> str:
+    about = f"- {member.name}: {member.description}".removesuffix(": ")
+    return f"{about} (tools: {', '.join(tools)})" if (tools := tools_in(member)) else about
 
 
 def _takes(tool: Tool) -> str:

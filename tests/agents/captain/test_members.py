@@ -38,7 +38,7 @@ from support.scripts import Listener, says
 def chain(*members):
     """A plan as a model writes it, in which each member's step needs the one before."""
     steps = [
-        {"id": f"s{at}", "task": f"do s{at}", "member": name, "needs": [f"s{at - 1}"] if at else []}
+        {"id": f"s{at}", "task": f"do s{at}", "tools": [], "member": name, "needs": [f"s{at - 1}"] if at else []}
         for at, name in enumerate(members)
     ]
     return json.dumps({"approach": "Ask them.", "steps": steps, "roles": []})
@@ -59,7 +59,7 @@ async def test_the_planner_sees_a_members_name_and_description_and_it_works_with
     member = cashier(paid, description="Pays refunds", instructions="Secret rules.")
     result = await Captain(model=planner, members=[member], specialist_models=[Crew(name="other")]).run("go")
     assert (result.output, paid, set(result.usage.by_model)) == ("refunded 5", [5], {"scripted", "own"})
-    assert "- cashier: Pays refunds" in asked[0].messages[0].text
+    assert "- cashier: Pays refunds (tools: refund)" in asked[0].messages[0].text
     assert "Secret" not in asked[0].messages[0].text
     validate(json.loads(chain("cashier")), asked[0].output.parameters)
 
