@@ -1,7 +1,5 @@
 """The routes that give a run's files to its caller."""
 
-from urllib.parse import quote
-
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
@@ -9,7 +7,7 @@ from starlette.routing import BaseRoute, Route
 from covey.agents.core._file_history import FileHistory
 from covey.agents.core._file_names import RESULTS
 from covey.server._access import caller_of
-from covey.server._http import Refused, reply
+from covey.server._http import Refused, download, reply
 from covey.server._service import Service, key_of
 
 
@@ -25,16 +23,10 @@ class FileRoutes:
         return reply({"files": [{"path": path, "size": size} for path, size in sizes.items()]})
 
     async def download(self, request: Request) -> Response:
-        """A model wrote it, so a browser must never take it for a page of this site."""
         files, sizes = await self._files(request)
         if (path := request.path_params["path"]) not in sizes:
             raise Refused(404, "unknown_file", "The run has no such file.")
-        headers = {
-            "content-disposition": f"attachment; filename*=UTF-8''{quote(path.rpartition('/')[2], safe='')}",
-            "x-content-type-options": "nosniff",
-            "cache-control": "no-store",
-        }
-        return Response(files.read(path).data, media_type="application/octet-stream", headers=headers)
+        return download(files.read(path).data or b"", path.rpartition("/")[2])
 
     async def _files(self, request: Request) -> tuple[FileHistory, dict[str, int]]:
         """The workspace, and the sizes of the files that this caller may see. Tools' results are for trusted ones."""

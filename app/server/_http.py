@@ -5,6 +5,7 @@ import math
 from base64 import b64decode
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
+from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.exceptions import HTTPException
@@ -31,6 +32,7 @@ T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
 BODY_SECONDS = 60
+_ALWAYS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 RETRY_SOON = {"Retry-After": "1"}
 
 
@@ -55,8 +57,15 @@ class Refused(Exception):
 
 
 def reply(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    always = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-    return Response(to_json(data), status, {**always, **(headers or {})}, "application/json")
+    return Response(to_json(data), status, {**_ALWAYS, **(headers or {})}, "application/json")
+
+
+def download(data: bytes, name: str | None = None) -> Response:
+    """A model or a tool made it, so a browser must never take it for a page of this site."""
+    disposition = "attachment" if name is None else f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+    return Response(
+        data, headers={**_ALWAYS, "Content-Disposition": disposition}, media_type="application/octet-stream"
+    )
 
 
 async def read_body(request: Request, kind: type[M], most: int) -> M:

@@ -24,7 +24,7 @@ from covey.runtime._runtime import Runtime
 from covey.server._access import Gate
 from covey.server._answers import FEEDBACK, Answering, give_answer
 from covey.server._filters import RunFilter, read_filter
-from covey.server._http import Query, Refused, read_body, read_query, reply
+from covey.server._http import Query, Refused, download, read_body, read_query, reply
 from covey.server._markdown import parse_markdown
 from covey.server._pages import page_routes
 from covey.server._service import Limits
@@ -201,13 +201,13 @@ class Inspector(Site):
         workspace = await self._workspace(await self._manager.snapshot(query.key))
         if query.path not in workspace.listing("").sizes:
             raise Refused(404, "unknown_file", "The run has no such file.")
-        return _download(workspace.read(query.path).data or b"")
+        return download(workspace.read(query.path).data or b"")
 
     async def _media(self, request: Request) -> Response:
         query = read_query(request, OneMedia)
         events = await self.runtime.store.journal.read(query.key, query.seq - 1)
         try:
-            return _download(messages_in(events[0])[query.message].media[query.index].data)
+            return download(messages_in(events[0])[query.message].media[query.index].data)
         except IndexError:
             raise Refused(404, "unknown_file", "The run has no such attachment.") from None
 
@@ -273,9 +273,3 @@ class Inspector(Site):
         query = read_query(request, OneRun)
         await Runs(self.runtime).delete(query.id, scope=query.scope)
         return reply({})
-
-
-def _download(data: bytes) -> Response:
-    """A model or a tool made it, so a browser must never take it for a page of this site."""
-    headers = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
-    return Response(data, media_type="application/octet-stream", headers=headers)
