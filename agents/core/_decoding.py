@@ -16,6 +16,11 @@ class Decoded(NamedTuple):
     doubt: str
     """A sentence for the user if the encoding had to be guessed, and otherwise empty."""
 
+    @property
+    def notice(self) -> str:
+        """The doubt as a line to put above the text that a model is shown, or else empty."""
+        return self.doubt and f"[{self.doubt}]\n"
+
 
 def decode(data: bytes, encoding: str | None = None, *, markup: bool = False) -> Decoded:
     """The text of `data`. `encoding` takes the place of a guess, for data that is not Unicode and declares none."""
@@ -44,12 +49,18 @@ def normalised(text: str) -> str:
     return unicodedata.normalize("NFC", "\n".join(_CONTROLS.sub("", text).replace("\r\r\n", "\n").splitlines()))
 
 
-def text_or_none(data: bytes) -> str | None:
-    """The text of `data`, or None if it is binary."""
+def decoded_or_none(data: bytes) -> Decoded | None:
+    """None if `data` is binary."""
     try:
-        return decode(data).text
+        return decode(data)
     except Unreadable:
         return None
+
+
+def text_for_model(data: bytes) -> str:
+    """The text of `data`, below a notice if its encoding is a guess. For binary data, only a notice."""
+    decoded = decoded_or_none(data)
+    return binary_notice(data) if decoded is None else decoded.notice + decoded.text
 
 
 def binary_notice(data: bytes) -> str:

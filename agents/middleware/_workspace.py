@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from covey.agents.calls._middleware import Middleware
-from covey.agents.core._decoding import binary_notice, text_or_none
+from covey.agents.core._decoding import binary_notice, decoded_or_none
 from covey.agents.core._errors import ToolError
 from covey.agents.core._file_names import RESULTS, check_not_state, checked_path
 from covey.agents.core._messages import Media, ToolCall
@@ -90,14 +90,15 @@ class Workspace(Middleware):
         """
         with _told_to_the_model(path):
             data = await ctx.files.read(path)
-        if (text := text_or_none(data)) is None:
+        if (decoded := decoded_or_none(data)) is None:
             kind = mimetypes.guess_type(path)[0] or ""
             return Media(data, kind, path) if kind in _IMAGES else binary_notice(data)
+        text, notice = decoded.text, decoded.notice
         if not 0 <= offset <= len(text):
             raise ToolError(f"The offset must be from 0 to {len(text)}, which is the length of the file.")
         if (end := offset + self._page) >= len(text):
-            return text[offset:] or "(empty)"
-        return f"[Characters {offset} to {end} of {len(text)}. Read on with offset={end}.]\n{text[offset:end]}"
+            return notice + (text[offset:] or "(empty)")
+        return f"{notice}[Characters {offset} to {end} of {len(text)}. Read on with offset={end}.]\n{text[offset:end]}"
 
     async def _search_files(self, ctx: Context[Any], text: str, path: str = "") -> str:
         """Find a word or phrase in your workspace's files, in any case. Each match comes with its offset.
@@ -114,10 +115,13 @@ class Workspace(Middleware):
             raise ToolError(
                 f"Nothing was searched: your workspace {missing}. Use your other tools to get at documents."
             )
-        found = await asyncio.to_thread(list, islice(_matches(files, text), _MOST_MATCHES + 1))
+        guessed = list[str]()
+        found = await asyncio.to_thread(list, islice(_matches(files, text, guessed), _MOST_MATCHES + 1))
         lines = self._page_of(found[:_MOST_MATCHES])
         more = ["[There are more. Give a file or a longer phrase.]"] if len(lines) < len(found) else []
-        return "\n".join([*lines, *more]) or f"No match in {len(files)} files."
+        names = ", ".join(guessed[:5]) + ", and others" * (len(guessed) > 5)
+        notice = f"[The encoding of {names} is a guess, so a match may be wrong or missing.]\n" if guessed else ""
+        return notice + ("\n".join([*lines, *more]) or f"No match in {len(files)} files.")
 
     async def _write_file(self, ctx: Context[Any], path: str, text: str, append: bool = False) -> str:
         """Create or replace a file in your workspace.
@@ -193,9 +197,13 @@ def _told_to_the_model(path: str) -> Iterator[None]:
         raise ToolError(str(error)) from None
 
 
-def _matches(files: Mapping[str, bytes], phrase: str) -> Iterator[str]:
+def _matches(files: Mapping[str, bytes], phrase: str, guessed: list[str]) -> Iterator[str]:
+    """Adds to `guessed` each file whose encoding is a guess."""
     pattern = re.compile(re.escape(phrase), re.IGNORECASE)
     for name, data in files.items():
-        for match in pattern.finditer(text := text_or_none(data) or ""):
+        text, doubt = decoded_or_none(data) or ("", "")
+        if doubt:
+            guessed.append(name)
+        for match in pattern.finditer(text):
             around = text[max(0, match.start() - _AROUND_A_MATCH) : match.start() + 2 * _AROUND_A_MATCH]
             yield f"{name}, offset {match.start()}: {' '.join(around.split())}"

@@ -3,7 +3,7 @@
 import base64
 import io
 
-from covey.agents.core._decoding import binary_notice, text_or_none
+from covey.agents.core._decoding import text_for_model
 from covey.agents.core._messages import Media
 from covey.agents.core._transcript import text_size
 from covey.agents.models._model import ModelError
@@ -36,8 +36,7 @@ def is_text(media: Media) -> bool:
 
 
 def as_text(media: Media) -> str:
-    text = text_or_none(media.data)
-    return f"File {media.name or kind(media)}:\n{binary_notice(media.data) if text is None else text}"
+    return f"File {media.name or kind(media)}:\n{text_for_model(media.data)}"
 
 
 def as_base64(media: Media) -> str:

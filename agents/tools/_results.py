@@ -6,7 +6,7 @@ from itertools import islice
 
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from covey.agents.core._decoding import binary_notice, text_or_none
+from covey.agents.core._decoding import text_for_model
 from covey.agents.core._messages import Media
 from covey.agents.core._values import shown
 
@@ -35,16 +35,12 @@ def _text(value: object) -> str:
         case Media():
             return f"[{value.media_type}: {value.name}]" if value.name else f"[{value.media_type}]"
         case bytes() | bytearray() | memoryview():
-            return _decoded(bytes(value))
+            return text_for_model(bytes(value))
     try:
         encoded = to_json(value, fallback=shown, bytes_mode="base64", inf_nan_mode="strings")
     except (PydanticSerializationError, ValueError):
         return reprlib.repr(value)  # it contains itself, or text that is not Unicode
     return str(from_json(encoded)) if encoded.startswith(b'"') else encoded.decode()
-
-
-def _decoded(data: bytes) -> str:
-    return binary_notice(data) if (text := text_or_none(data)) is None else text
 
 
 def cut(text: str) -> str:

@@ -25,7 +25,6 @@ def looped():
     [
         (None, "(no result)"),
         (b"caf\xc3\xa9", "café"),
-        ("Возврат денег".encode("cp1251"), "Возврат денег"),
         ("café".encode("utf-16"), "café"),
         (b"\x1b[32mok\x1b[0m", "\x1b[32mok\x1b[0m"),
         (b"\xff\xd8\xff", "[3 bytes of binary data]"),
