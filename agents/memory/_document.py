@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from covey.agents.core._decoding import Unreadable
@@ -10,13 +11,14 @@ from covey.agents.core._decoding import Unreadable
 MAX_TABLE_TEXT = 100_000_000
 
 _MOST_NAMED = 20
+_MOST_HEADER_ROWS = 3
 _ORDINAL_ENDINGS = ("st", "nd", "rd", "th", "e", "er", "re", "ème", "o", "a")
 
 
 class Paragraph(NamedTuple):
     text: str
     header: str = ""
-    """If it is a row of a table, the row that names the columns."""
+    """If it is a row of a table, the rows that name the columns."""
 
 
 @dataclass(slots=True)
@@ -64,28 +66,64 @@ def check_table_size(characters: int) -> None:
         )
 
 
-def table_of(rows: Iterable[Sequence[str]]) -> list[Paragraph]:
-    """A line for each row that is not empty. The header is the first row with several values, so not a title.
+def table_of(rows: Iterable[Sequence[str]], header_rows: int = 0) -> list[Paragraph]:
+    """A line for each row that is not empty. The first `header_rows` are those that the file marks as the header.
 
-    An empty row after some data may begin another table, so the header ends there. The next row with several values
-    takes its place, unless it has a number and so may be more data.
+    An empty row after some data may begin another table, so the header ends there.
     """
+    cleaned = [[one_line(cell).replace("|", r"\|") for cell in row] for row in rows]
+    blocks = [list(block) for is_filled, block in groupby(cleaned, any) if is_filled]
     paragraphs, header = list[Paragraph](), ""
-    wants_header, is_first_table, follows_row, has_data = True, True, False, False
-    for row in rows:
-        if not any(cells := [one_line(cell).replace("|", r"\|") for cell in row]):
-            if has_data:
-                header, wants_header, is_first_table = "", True, False
-            follows_row = has_data = False
-            continue
-        paragraphs.append(Paragraph(f"| {' | '.join(cells)} |", header))
-        # Where every other row is empty, that is only spacing.
-        follows_row, has_data = True, follows_row and not wants_header
-        if wants_header and len(set(cells) - {""}) > 1:
+    wants_header, is_first_table = True, True
+    for block in blocks:
+        places = range(0)
+        if wants_header and (places := _header_places(block, header_rows if block is blocks[0] else 0)):
             wants_header = False
-            if is_first_table or not any(re.match(r"\W*\d", cell) for cell in cells):
-                header = paragraphs[-1].text
+            if not is_first_table and any(_has_number(block[place]) for place in places):
+                places = range(places.stop, places.stop)  # it may be more data
+        for place, cells in enumerate(block):
+            paragraphs.append(Paragraph(line := f"| {' | '.join(cells)} |", header))
+            if place in places:
+                header = f"{header}\n{line}" if header else line
+        # Where every other row is empty, that is only spacing.
+        if not wants_header and len(block) > max(places.stop, 1):
+            header, wants_header, is_first_table = "", True, False
     return paragraphs
+
+
+def _header_places(rows: Sequence[Sequence[str]], marked: int) -> range:
+    """The first row with several values, so not a title, and the rows next to it that belong to the header too."""
+    first = next((place for place, cells in enumerate(rows) if len(set(cells) - {""}) > 1), None)
+    if first is None:
+        return range(0)
+    end = max(first + 1, marked if marked < len(rows) else 0)
+    while end < min(len(rows), first + _MOST_HEADER_ROWS) and _is_subheader(rows[end], rows[end - 1]):
+        end += 1
+    # One name over some of the columns is part of the header. A title starts in the first column.
+    if first and not rows[first - 1][0] and _is_subheader(rows[first], rows[first - 1]):
+        first -= 1
+    return range(first, end)
+
+
+def _is_subheader(cells: Sequence[str], above: Sequence[str]) -> bool:
+    """True if the row divides the names above it, as Q1 and Q2 divide Sales, or gives their units.
+
+    A name that spans columns is repeated in them or, in a CSV file, followed by empty cells.
+    """
+    if not cells[0] and all(above) and not _has_number(cells):
+        return True
+    groups: list[tuple[str, set[str]]] = []
+    for name, cell in zip(above, cells, strict=False):
+        if not groups or name not in ("", groups[-1][0]):
+            groups.append((name, set()))
+        if cell not in ("", groups[-1][0]):
+            groups[-1][1].add(cell)
+    divisions = [len(below) for name, below in groups if name and below]
+    return bool(divisions) and min(divisions) > 1
+
+
+def _has_number(cells: Sequence[str]) -> bool:
+    return any(re.match(r"\W*\d", cell) for cell in cells)
 
 
 def superscript(text: str) -> str:

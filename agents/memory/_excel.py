@@ -5,13 +5,12 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Iterator
-from datetime import datetime, time, timedelta
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._decoding import Unreadable
 from covey.agents.memory._archive import count_pictures, packed, unpacked
 from covey.agents.memory._document import Document, Section, check_table_size, superscript, table_of
+from covey.agents.memory._number_formats import formatted, written_time
 from covey.runtime._errors import MissingExtra
 
 if TYPE_CHECKING:
@@ -21,10 +20,6 @@ MAX_CELLS = 1_000_000
 
 _CELL = re.compile(rb"<(?:\w+:)?c[\s>]")
 _RANGE = re.compile(rb"""<(?:\w+:)?(?:mergeCell|hyperlink)\s[^<>]*?\bref\s*=\s*["']([^"'<>]*)""")
-# In a number format: quoted text, an escaped character, a currency, what only pads or colours, and anything else.
-_FORMAT_PART = re.compile(
-    r'"([^"]*)"|\\(.)|\[\$([^-\]]*)[^\]]*\]|[_*].|\[[^\]]*\]|(General|[#0?][#0?,./ ]*(?:E[-+]0+)?)|(.)'
-)
 
 
 def read_workbook(data: bytes) -> Document:
@@ -49,9 +44,9 @@ def read_workbook(data: bytes) -> Document:
             cell = sheet.cell(source.row, source.column)
             if source.data_type == "f" and cell.value is None and cell.data_type == "n":
                 uncalculated.append(f"{sheet.title}!{cell.coordinate}")
-            if is_blanked := cell.number_format == ";;;":  # the format that shows nothing
+            if (text := _shown(cell)) is None:
                 hidden.append(f"{sheet.title}!{cell.coordinate}")
-            texts[source.row, source.column] = "" if is_blanked else _shown(cell)
+            texts[source.row, source.column] = text or ""
         document.sections.append(Section((sheet.title,), table_of(_visible_rows(sheet, texts, hidden))))
     document.warn("Hidden sheets, rows, columns and cells were left out", hidden)
     document.warn("Formulas have no result until a spreadsheet program saves the file", uncalculated)
@@ -106,58 +101,26 @@ def _visible_rows(sheet: Worksheet, texts: dict[tuple[int, int], str], hidden: l
     return [[texts.get((row, column), "") for column in shown] for row in sorted((rows - hidden_rows) | gaps)]
 
 
-def _shown(cell: Any) -> str:
-    """Dates are written as 2024-02-01, which no reader can take for another day."""
+def _shown(cell: Any) -> str | None:
+    """The cell's text, or None if its number format hides it."""
     value = cell.value
+    if cell.number_format == ";;;":  # the format that shows nothing, not even text
+        return None
     if isinstance(value, list):
         return "".join(_run(run, cell.font) for run in value)
     if value is None or cell.font.strike:
         return ""
     match value:
+        case str():
+            return value
         case bool():
             return str(value).upper()
         case int() | float():
-            return _number(Decimal(f"{value:.15g}" if isinstance(value, float) else value), cell.number_format)
-        case datetime():
-            return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
-        case time():
-            return value.isoformat("seconds")
-        case timedelta():
-            minutes, seconds = divmod(round(abs(value).total_seconds()), 60)
-            return f"{'-' if value.days < 0 else ''}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
-    return str(value)
+            return formatted(value, cell.number_format) or None
+    return written_time(value)
 
 
 def _run(run: Any, font: Any) -> str:
     """A piece of a cell whose text has several fonts."""
     font = getattr(run, "font", font)
     return "" if font.strike else superscript(str(run)) if font.vertAlign == "superscript" else str(run)
-
-
-def _number(value: Decimal, format: str) -> str:
-    """With the format's currency, unit, percent sign and zeros. It is never rounded, and a minus is always a minus."""
-    parts, *others = (_FORMAT_PART.findall(section) for section in format.split(";")[:3])
-    # The first section's unit may not be this value's, as in "profit "0;"loss "0.
-    if re.search(r"\[[<>=]", format) or (value <= 0 and any(_words(each) != _words(parts) for each in others)):
-        return f"{value:f}"
-    patterns = [digits for *_, digits, _ in parts if digits]
-    # A format that scales by thousands, or has no place for digits, has a unit that is wrong for the whole number.
-    if not patterns or patterns[0].rstrip().endswith(","):
-        return f"{value:f}"
-    if any(other == "%" for *_, other in parts):
-        value = (value * 100).normalize()
-    if len(patterns) > 1:  # such as 000-0000, for a telephone number
-        places = sum(len(re.findall("[#0?]", pattern)) for pattern in patterns)
-        if value < 0 or value % 1 or value >= 10**places or re.search("[.,/]", "".join(patterns)):
-            return f"{value:f}"
-        figures = iter(f"{value:0{places}.0f}")
-        return "".join(re.sub("[#0?]", lambda _: next(figures), part[3]) or "".join(part) for part in parts)
-    whole, _, fraction = f"{abs(value):f}".partition(".")
-    before, _, after = patterns[0].partition("E")[0].partition(".")
-    whole = f"{int(whole):,}" if "," in before else whole.zfill(before.count("0"))
-    figure = f"{whole}.{fraction.ljust(after.count('0'), '0')}".rstrip(".") + " " * patterns[0].endswith(" ")
-    return "-" * (value < 0) + "".join(figure if part[3] else "".join(part) for part in parts)
-
-
-def _words(parts: list[tuple[str, ...]]) -> list[str]:
-    return re.findall(r"[^\W\d]+", "".join("".join(part) for part in parts if not part[3]))

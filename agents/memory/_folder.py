@@ -1,21 +1,27 @@
 """Listing and reading the documents in a folder."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
-from covey.agents.core._decoding import Unreadable
+from covey.agents.core._decoding import Unreadable, decode
+from covey.agents.memory._css import sheet_addresses
 from covey.agents.memory._entry import storable
 from covey.agents.memory._readers import SUFFIXES
 from covey.runtime._errors import DefinitionError
 
 MAX_FILE = 100_000_000
+MAX_SHEETS = 10_000_000
+"""The most bytes of style sheets that are read for one page."""
 
 
 @dataclass(slots=True)
 class Listing:
     """A folder's contents, each named by its relative path with forward slashes."""
 
+    root: Path
     files: dict[str, Path] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
@@ -28,7 +34,7 @@ class Listing:
 
 def list_folder(folder: Path) -> Listing:
     """Hidden files are left out, and so are links that lead outside."""
-    root, listing = folder.expanduser().resolve(), Listing()
+    listing = Listing(root := folder.expanduser().resolve())
 
     def name_of(path: Path) -> str:
         return storable(path.relative_to(root).as_posix())
@@ -56,3 +62,18 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise Unreadable(f"{error.strerror}.") from error
+
+
+def read_sheets(html: str, page: Path, root: Path) -> dict[str, str]:
+    """The style sheets that the page links to, by their addresses, as far as they are readable files under `root`."""
+    sheets, room = dict[str, str](), MAX_SHEETS
+    for address in sheet_addresses(html):
+        with suppress(OSError, ValueError, RuntimeError):  # a bad address, a loop of links, or an unreadable file
+            url = urlsplit(address.strip().replace("\\", "/"))
+            if url.scheme or url.netloc:
+                continue
+            path = ((root if url.path.startswith("/") else page.parent) / unquote(url.path).lstrip("/")).resolve()
+            if path.is_relative_to(root) and path.is_file() and (size := path.stat().st_size) <= room:
+                room -= size
+                sheets[address] = decode(path.read_bytes()).text
+    return sheets

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
+from covey.agents.memory._css import NO_TEXT, apply_css
 from covey.agents.memory._document import (
     Document,
     Paragraph,
@@ -20,10 +23,9 @@ if TYPE_CHECKING:
     from markdown_it.token import Token
 
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
-_NO_TEXT = "script, style, template, nav, datalist, input[type=hidden i], input[type=password i]"
-_STRUCK_OUT = "del, s, strike, [style*=line-through i]"
 _PICTURES = "img, svg, canvas, video, audio, iframe, frame, object, embed"
 _OWN_MARKS = "ol[type]:not([type='1']), ol[reversed]"
+_HEADER_ROW = "thead > tr, tr:has(> th):not(:has(> td:not(:empty)))"
 _FRONT_MATTER = re.compile(r"\A\s*--- *\n(\w[^\n]*:.*?)\n--- *$", re.DOTALL | re.MULTILINE)
 
 
@@ -65,46 +67,19 @@ def _keep_stars_within_words(tokens: list[Token]) -> None:
                     mark.type, mark.content = "text", mark.markup
 
 
-def read_html(html: str) -> Document:
+def read_html(html: str, sheets: Mapping[str, str] | None = None) -> Document:
+    """`sheets` has the text of the style sheets that the page links to, by their addresses."""
     import turbohtml
 
     page, document = turbohtml.parse(html), Document([Section()])
-    document.warn_count("Hidden elements were left out", _apply_styles(page))
-    page.remove(f"{_NO_TEXT}, {_STRUCK_OUT}")
+    apply_css(page, sheets or {}, document)
+    page.remove(NO_TEXT)
     document.warn_count("Images and embedded objects were not read", len(page.select(_PICTURES)))
     document.warn_count("Equations were not read", len(page.select("math:not([alttext])")))
     document.warn_count("Lists were numbered 1, 2, 3 in place of their own marks", len(page.select(_OWN_MARKS)))
     _spell_out(page)
     _add_sections(page, _extract_tables(page), document.sections)
     return document
-
-
-def _apply_styles(page: turbohtml.Document) -> int:
-    """Give styled text the tag that means the same. Remove hidden elements, and say how many had text."""
-    from turbohtml import Element, SelectorSyntaxError
-    from turbohtml.cssom import StyleSheet, computed_style
-
-    styled = [(element, computed_style(element)) for element in page.select("body *")]
-    struck = []
-    for rule in (rule for sheet in page.select("style") for rule in StyleSheet(sheet.text).rules):
-        if "line-through" in rule.style.text:
-            try:
-                struck += page.select(rule.selector_text)
-            except SelectorSyntaxError:
-                continue  # as a browser does
-    hidden = []
-    for element, style in styled:
-        unseen = "hidden" in element.attrs or style.get("display") == "none"
-        if unseen and not element.matches(f"{_NO_TEXT}, [role=tabpanel], [hidden=until-found]"):
-            hidden.append(element)
-        elif (tag := {"super": "sup", "sub": "sub"}.get(style.get("vertical-align") or "")) and element.tag == "span":
-            element.wrap_children(Element(tag))
-        elif element.tag == "span" and style.get("display") in ("block", "flex", "grid"):
-            element.wrap_children(Element("div"))
-    count = sum(bool(element.text.strip()) for element in hidden)
-    for element in *struck, *hidden:
-        element.extract()
-    return count
 
 
 def _spell_out(page: turbohtml.Document) -> None:
@@ -162,8 +137,9 @@ def _extract_tables(page: turbohtml.Document) -> list[list[Paragraph]]:
         size += sum((len(cell.text) + 25) * _area(cell, len(rows)) for cell in cells)
         check_table_size(size)
         captions = [Paragraph(one_line(caption.text)) for caption in table.select(":scope > caption")]
+        header_rows = list(takewhile(lambda row: row.matches(_HEADER_ROW), rows))
         table.replace_with(Element("div", {"data-covey-table": ""}, [Text(str(len(tables)))]))
-        tables.append(captions + table_of(table.rows()))
+        tables.append(captions + table_of(table.rows(), len(header_rows)))
     return tables
 
 

@@ -9,10 +9,11 @@ from html import escape
 from itertools import groupby
 from typing import Any, Literal
 
-from covey.agents.core._decoding import Unreadable
 from covey.agents.memory._archive import count_pictures, packed, unpacked
+from covey.agents.memory._charts import prepare_charts
 from covey.agents.memory._document import Document
 from covey.agents.memory._markup import read_html
+from covey.agents.memory._word_styles import apply_styles
 from covey.runtime._errors import MissingExtra
 
 _EQUATION = re.compile(rb"<m:oMath[ >].*?(?:</m:oMath>|\Z)", re.DOTALL)
@@ -21,9 +22,6 @@ _LATE_START = re.compile(rb"""<w:gridBefore w:val="([1-9]\d?)"/>(?:<w:(?!gridBef
 _EMPTY_CELL = rb"""\g<0><w:tc><w:tcPr><w:gridSpan w:val="\1"/></w:tcPr><w:p/></w:tc>"""
 _DELETED_ROW = re.compile(rb"<w:tr[ >](?>(?:(?!<w:t[rc][ >]).)*?<w:del )(?:(?!<w:tr[ >]).)*?</w:tr>", re.DOTALL)
 _HIDDEN_SHAPE = re.compile(rb'''<p:cNvPr\s[^<>]*\bhidden="(?:1|true)"''')
-_HIDDEN_RUN = re.compile(rb'<w:vanish(?: w:val="(?:1|true|on)")?/>(?:<w:(?!vanish)[^<>]*/>|\s)*</w:rPr>\s*<w:t[ >]')
-_SERIES_OR_POINT = re.compile(rb'<c:(ptCount|lvl)\b|<c:pt\s[^<>]*?\bidx="(\d{1,10})"')
-_MAX_GAPS = 100_000
 _MARGINS = [f"{page}{side}" for page in ("first_page_", "", "even_page_") for side in ("header", "footer")]
 _TAGS = {"superscript": "sup", "subscript": "sub"}
 
@@ -45,9 +43,8 @@ def read_slides(data: bytes) -> Document:
     for number, slide in enumerate(slides, 1):
         if not slide.get("hidden"):
             notes = writer.html(slide.get("speaker_notes"))
-            for section in read_html(
-                writer.html(slide.get("elements")) + (notes and f"<p>Speaker notes:{notes}")
-            ).sections:
+            html = writer.html(slide.get("elements")) + (notes and f"<p>Speaker notes:{notes}")
+            for section in read_html(html).sections:
                 section.page = number
                 document.sections.append(section)
     document.warn("Hidden slides were left out", [at for at, slide in enumerate(slides, 1) if slide.get("hidden")])
@@ -70,8 +67,8 @@ def _converted(data: bytes, kind: Literal["docx", "pptx"]) -> tuple[list[Any], D
     # It would also keep a row that is marked as deleted, and move a row that starts in a later column to the first.
     _replace(parts, _DELETED_ROW, b"")
     _replace(parts, _LATE_START, _EMPTY_CELL)
-    _fill_chart_gaps(parts)
-    document.warn_count("Hidden text was left out", sum(len(_HIDDEN_RUN.findall(part)) for part in parts.values()))
+    apply_styles(parts, document)
+    prepare_charts(parts, document)
     slides = (part for name, part in parts.items() if name.startswith("ppt/slides/"))
     document.warn_count("Hidden shapes were read with the rest", sum(len(_HIDDEN_SHAPE.findall(s)) for s in slides))
     with office_oxide.Document.from_bytes(packed(parts), kind) as converted:
@@ -87,26 +84,6 @@ def _replace(parts: dict[str, bytes], pattern: re.Pattern[bytes], replacement: b
         parts[name], count = pattern.subn(replacement, part)
         total += count
     return total
-
-
-def _fill_chart_gaps(parts: dict[str, bytes]) -> None:
-    """A chart stores no point for an empty cell, and the converter would give later values to the wrong categories."""
-    following = gaps = 0
-
-    def filled(found: re.Match[bytes]) -> bytes:
-        nonlocal following, gaps
-        if found[1]:
-            following = 0
-            return found[0]
-        missing = range(following, int(found[2]))
-        following, gaps = missing.stop + 1, gaps + len(missing)
-        if gaps > _MAX_GAPS:
-            raise Unreadable(f"Its charts have over {_MAX_GAPS:,} empty points, which is the limit. Remove them.")
-        return b"".join(b'<c:pt idx="%d"><c:v>[empty]</c:v></c:pt>' % index for index in missing) + found[0]
-
-    for name, part in parts.items():
-        if "/charts/" in name:
-            parts[name] = _SERIES_OR_POINT.sub(filled, part)
 
 
 class _HtmlWriter:
@@ -135,8 +112,7 @@ class _HtmlWriter:
             case "image":
                 return _tagged("p", escape(node.get("alt_text") or ""))
             case "table":
-                rows = (_tagged("tr", "".join(map(self._cell, row.get("cells", ())))) for row in node.get("rows", ()))
-                return _tagged("table", "".join(rows))
+                return _tagged("table", "".join(map(self._row, node.get("rows", ()))))
             case "list":
                 return self._list(node)
             case "footnote_ref" | "endnote_ref":
@@ -155,10 +131,12 @@ class _HtmlWriter:
     def _mark(self, kind: str, id: int) -> str:
         return f"[^{self._notes.setdefault((kind, id), len(self._notes) + 1)}]"
 
-    def _cell(self, cell: Any) -> str:
-        return (
-            f'<td rowspan="{cell["row_span"]:d}" colspan="{cell["col_span"]:d}">{self.html(cell.get("content"))}</td>'
-        )
+    def _row(self, row: Any) -> str:
+        tag, cells = "th" if row.get("repeat_as_header") else "td", ""
+        for cell in row.get("cells", ()):
+            spans = f'rowspan="{cell["row_span"]:d}" colspan="{cell["col_span"]:d}"'
+            cells += f"<{tag} {spans}>{self.html(cell.get('content'))}</{tag}>"
+        return _tagged("tr", cells)
 
     def _list(self, node: Any, *, nested: bool = False) -> str:
         items = ""

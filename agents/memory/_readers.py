@@ -1,6 +1,6 @@
 """The reader for each kind of file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from covey.agents.core._decoding import Unreadable, decode, normalised
 from covey.agents.memory._csv import read_csv
@@ -16,10 +16,10 @@ def read_text(text: str) -> Document:
     return Document([Section(paragraphs=paragraphs_of(text))])
 
 
+HTML_SUFFIXES = (".html", ".htm", ".xhtml")
 _OF_TEXT: dict[str, Callable[[str], Document]] = {
     **dict.fromkeys([".txt", ".text", ".rst"], read_text),
     **dict.fromkeys([".md", ".markdown"], read_markdown),
-    **dict.fromkeys([".html", ".htm", ".xhtml"], read_html),
     **dict.fromkeys([".csv", ".tsv"], read_csv),
 }
 _OF_BYTES: dict[str, Callable[[bytes], Document]] = {
@@ -28,17 +28,18 @@ _OF_BYTES: dict[str, Callable[[bytes], Document]] = {
     **dict.fromkeys([".xlsx", ".xlsm"], read_workbook),
     **dict.fromkeys([".pptx", ".pptm"], read_slides),
 }
-SUFFIXES = {*_OF_TEXT, *_OF_BYTES}
+SUFFIXES = {*HTML_SUFFIXES, *_OF_TEXT, *_OF_BYTES}
 
 
-def read_document(data: bytes, suffix: str, encoding: str | None) -> Document:
-    """Raises `Unreadable`, or `MissingExtra`."""
+def read_document(data: bytes, suffix: str, encoding: str | None, sheets: Mapping[str, str]) -> Document:
+    """`sheets` has a web page's style sheets. Raises `Unreadable`, or `MissingExtra`."""
     try:
         if suffix in _OF_BYTES:
             document = _OF_BYTES[suffix](data)
         else:
-            text, doubt = decode(data, encoding, markup=_OF_TEXT[suffix] is read_html)
-            document = _OF_TEXT[suffix](normalised(text))
+            text, doubt = decode(data, encoding, markup=suffix in HTML_SUFFIXES)
+            text = normalised(text)
+            document = read_html(text, sheets) if suffix in HTML_SUFFIXES else _OF_TEXT[suffix](text)
             if doubt:
                 document.warnings.append(f"{doubt} Or pass encoding=.")
     except (Unreadable, MissingExtra):

@@ -11,16 +11,16 @@ from typing import TypeAlias
 
 from anyio.to_thread import run_sync
 
-from covey.agents.core._decoding import Unreadable
+from covey.agents.core._decoding import Unreadable, decode
 from covey.agents.core._usage import Usage
 from covey.agents.memory._chunks import Chunk, chunks
 from covey.agents.memory._document import some_of
 from covey.agents.memory._entities import entity_key
 from covey.agents.memory._entry import Entry, storable
 from covey.agents.memory._extractor import Extractor
-from covey.agents.memory._folder import list_folder, read_bytes
+from covey.agents.memory._folder import list_folder, read_bytes, read_sheets
 from covey.agents.memory._index import Index
-from covey.agents.memory._readers import SUFFIXES, read_document
+from covey.agents.memory._readers import HTML_SUFFIXES, SUFFIXES, read_document
 from covey.agents.memory._source import citable
 from covey.runtime._errors import MissingExtra
 
@@ -74,6 +74,8 @@ class SyncReport:
 def _why_ignored(suffix: str) -> str:
     if suffix in _SAVE_AS:
         return f"Ignored, as {suffix} files are not read. Save a copy as {_SAVE_AS[suffix]}."
+    if suffix == ".css":
+        return "Ignored, except as the style sheet of a page that links to it."
     if suffix and suffix not in SUFFIXES:
         return f"Ignored, as {suffix} files are not read."
     return "Ignored, as a link or a file of no known kind."
@@ -95,7 +97,7 @@ class Sync:
         for done, (name, path) in enumerate(listing.files.items()):
             progress(done, len(listing.files), name)
             try:
-                fingerprint, pieces = await run_sync(self._read, path, stored.get(name))
+                fingerprint, pieces = await run_sync(self._read, path, listing.root, stored.get(name))
                 if warnings := fingerprint.partition("\n")[2]:
                     report.warnings[name] = warnings
                 if pieces is None:
@@ -111,15 +113,19 @@ class Sync:
         progress(len(listing.files), len(listing.files), "")
         return report
 
-    def _read(self, path: Path, known: str | None) -> tuple[str, list[Chunk] | None]:
+    def _read(self, path: Path, root: Path, known: str | None) -> tuple[str, list[Chunk] | None]:
         """The file's fingerprint, whose second line holds any warnings, and its chunks unless it is as `known`."""
         # Compare contents, not modification times: a checkout changes only the time, and a quick edit may keep it.
-        data = read_bytes(path)
+        data, suffix, sheets = read_bytes(path), path.suffix.lower(), dict[str, str]()
+        digest = hashlib.sha256(data)
+        if suffix in HTML_SUFFIXES:
+            sheets = read_sheets(decode(data, self.encoding, markup=True).text, path, root)
+            digest.update(ascii(sheets).encode())
         settings = f"{_READER_VERSION} {self.size} {self.encoding} {self.extractor.name}"
-        fingerprint = f"{hashlib.sha256(data).hexdigest()} {settings}"
+        fingerprint = f"{digest.hexdigest()} {settings}"
         if known and fingerprint == known.partition("\n")[0]:
             return known, None
-        document = read_document(data, path.suffix.lower(), self.encoding)
+        document = read_document(data, suffix, self.encoding, sheets)
         if document.warnings:
             fingerprint += "\n" + storable(" ".join(document.warnings))
         return fingerprint, [Chunk(storable(text), page) for text, page in chunks(document.sections, self.size)]

@@ -27,24 +27,6 @@ from support.memories import WordEmbedder, write_pdf
 MERGED = "| Country | City |\n| UK | Leeds |\n| UK | York |"
 
 
-@pytest.fixture
-def read(tmp_path):
-    """Sync one file. Gives its passages, and the printed report without the line of counts."""
-
-    async def read(name, content=None, **options):
-        if hasattr(content, "save"):
-            content.save(tmp_path / name)
-        elif content is not None:
-            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        kb = KnowledgeBase("docs", embedder=WordEmbedder(), **options)
-        async with Runtime() as rt:
-            report = await kb.sync(rt, tmp_path)
-            read.passages = sorted(await kb.search(rt, "all", limit=1000), key=lambda passage: passage.id)
-        return "\n\n".join(passage.text for passage in read.passages), str(report).partition("\n")[2]
-
-    return read
-
-
 @pytest.mark.parametrize(
     ("name", "content", "text"),
     [
@@ -255,7 +237,7 @@ async def test_a_cell_is_read_as_its_format_means_it(read):
         (501, "00000", "00501"),
         (5551234, "000-0000", "555-1234"),
         (1250000, '0.0,,"M"', "1250000"),
-        (-2, '"profit "0;"loss "0', "-2"),
+        (-2, '"profit "0;"loss "0', "loss 2"),
         (0.1 + 0.2, "General", "0.3"),
         (date(2024, 2, 1), "dd/mm/yy", "2024-02-01"),
         (time(9, 30), "h:mm", "09:30:00"),
