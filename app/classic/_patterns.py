@@ -17,8 +17,8 @@ from covey.classic._targets import (
 from covey.runtime._errors import DefinitionError
 
 
-class DefaultPattern:
-    """Agents hand off by their own rules. If none applies, `group_after_work` does, which by default ends the chat."""
+class Pattern:
+    """What all patterns are. Programs give their arguments by position too, so each has AG2's signature in full."""
 
     def __init__(
         self,
@@ -51,7 +51,11 @@ class DefaultPattern:
         return [*(agent for agent in self.agents if agent is not self.user_agent), *user]
 
 
-class AutoPattern(DefaultPattern):
+class DefaultPattern(Pattern):
+    """Agents hand off by their own rules. If none applies, `group_after_work` does, which by default ends the chat."""
+
+
+class AutoPattern(Pattern):
     """The manager's model chooses who follows. `group_manager_args` gives it an `llm_config`."""
 
     def __init__(
@@ -69,7 +73,7 @@ class AutoPattern(DefaultPattern):
         super().__init__(*common, GroupManagerTarget(selection_message), exclude_transit_message, summary_method)
 
 
-class ManualPattern(DefaultPattern):
+class ManualPattern(Pattern):
     """A person chooses who follows."""
 
     def __init__(
@@ -86,7 +90,7 @@ class ManualPattern(DefaultPattern):
         super().__init__(*common, AskUserTarget(), exclude_transit_message, summary_method)
 
 
-class RoundRobinPattern(DefaultPattern):
+class RoundRobinPattern(Pattern):
     """The initial agent, the others in order, the user, and round again. It replaces the agents' after-work rules."""
 
     def _prepare(self) -> None:
@@ -95,7 +99,7 @@ class RoundRobinPattern(DefaultPattern):
             agent.handoffs.set_after_work(AgentTarget(following))
 
 
-class RandomPattern(DefaultPattern):
+class RandomPattern(Pattern):
     """Anyone else follows, by chance. It replaces the agents' after-work rules."""
 
     def _prepare(self) -> None:

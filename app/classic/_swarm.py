@@ -16,7 +16,7 @@ from covey.classic._group_chat import GroupChat
 from covey.classic._handoffs import OnCondition, OnContextCondition
 from covey.classic._manager import GroupChatManager
 from covey.classic._messaging import Agent
-from covey.classic._patterns import DefaultPattern
+from covey.classic._patterns import Pattern
 from covey.classic._records import Record, functions_called
 from covey.classic._replies import PASS, Outcome, ReplyFunction
 from covey.classic._run_response import AsyncRunResponse, RunIterResponse, RunResponse
@@ -72,7 +72,7 @@ class _Chat(GroupChat):
 class Swarm:
     """One chat of a pattern's agents."""
 
-    def __init__(self, pattern: DefaultPattern, messages: Messages, max_rounds: int) -> None:
+    def __init__(self, pattern: Pattern, messages: Messages, max_rounds: int) -> None:
         pattern._prepare()
         self._pattern, self.user = pattern, pattern.user_agent
         self._messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
@@ -229,7 +229,7 @@ def _transfer(name: str, description: str, target: TransitionTarget) -> Tool:
 
 
 def initiate_group_chat(
-    pattern: DefaultPattern, messages: Messages, max_rounds: int = 20, *, budget: "Budget | None" = None
+    pattern: Pattern, messages: Messages, max_rounds: int = 20, *, budget: "Budget | None" = None
 ) -> GroupResult:
     """Hold a pattern's chat as one run under `budget`. Several `messages` resume an earlier chat.
 
@@ -241,7 +241,7 @@ def initiate_group_chat(
 
 
 async def a_initiate_group_chat(
-    pattern: DefaultPattern,
+    pattern: Pattern,
     messages: Messages,
     max_rounds: int = 20,
     *,
@@ -252,14 +252,14 @@ async def a_initiate_group_chat(
 
 
 def run_group_chat(
-    pattern: DefaultPattern, messages: Messages, max_rounds: int = 20, *, budget: "Budget | None" = None
+    pattern: Pattern, messages: Messages, max_rounds: int = 20, *, budget: "Budget | None" = None
 ) -> RunResponse:
     """`initiate_group_chat` in the background, as `ConversableAgent.run` is to `initiate_chat`."""
     return RunResponse("group", partial(_held, Swarm(pattern, messages, max_rounds)), budget)
 
 
 async def a_run_group_chat(
-    pattern: DefaultPattern,
+    pattern: Pattern,
     messages: Messages,
     max_rounds: int = 20,
     *,
@@ -270,7 +270,7 @@ async def a_run_group_chat(
 
 
 def run_group_chat_iter(
-    pattern: DefaultPattern,
+    pattern: Pattern,
     messages: Messages,
     max_rounds: int = 20,
     *,

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from covey.classic._checks import instance_of, only_keys
@@ -50,7 +50,7 @@ class _NamedTarget(TransitionTarget):
 
 
 @dataclass
-class AgentNameTarget(_NamedTarget):
+class _MemberTarget(_NamedTarget):
     agent_name: str
 
     def display_name(self) -> str:
@@ -63,7 +63,11 @@ class AgentNameTarget(_NamedTarget):
         swarm.member(self.agent_name)
 
 
-class AgentTarget(AgentNameTarget):
+class AgentNameTarget(_MemberTarget):
+    """The member that has this name."""
+
+
+class AgentTarget(_MemberTarget):
     def __init__(self, agent: Agent) -> None:
         super().__init__(instance_of("An AgentTarget's agent", agent, Agent).name)
 
@@ -185,15 +189,14 @@ class FunctionTargetResult:
     context_variables: ContextVariables | None = None
 
 
-@dataclass
 class FunctionTarget(TransitionTarget):
     """Asks `incoming_fn(last_message, context_variables, **extra_args)` for a `FunctionTargetResult`."""
 
-    incoming_fn: Callable[..., Any]
-    extra_args: dict[str, Any] | None = field(default=None, kw_only=True)
+    def __init__(self, incoming_fn: Callable[..., Any], *, extra_args: dict[str, Any] | None = None) -> None:
+        self._function, self.extra_args = incoming_fn, extra_args or {}
 
     def display_name(self) -> str:
-        return self.incoming_fn.__name__
+        return self._function.__name__
 
     normalized_name = display_name
 
@@ -202,7 +205,7 @@ class FunctionTarget(TransitionTarget):
 
     def _choose(self, swarm: "Swarm", current: "ConversableAgent") -> Choice:
         name, variables = self.display_name(), current.context_variables
-        returned = awaited(self.incoming_fn(swarm.chat.messages[-1]["content"], variables, **(self.extra_args or {})))
+        returned = awaited(self._function(swarm.chat.messages[-1]["content"], variables, **self.extra_args))
         result = instance_of(f'The result of "{name}"', returned, FunctionTargetResult)
         if result.context_variables:
             variables.update(result.context_variables.data)
