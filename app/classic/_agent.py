@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from covey.classic._chat import SUMMARY_PROMPT, Chat, ChatResult, with_carryover
+from covey.classic._chat import SUMMARY_PROMPT, Chat, ChatResult, ending_on_recipients_terms, with_carryover
 from covey.classic._chat_queue import a_initiate_chats, check_nested, initiate_chats, summary_from_nested_chats
 from covey.classic._checks import instance_of, one_of
 from covey.classic._context_variables import ContextVariables, UpdateSystemMessage
@@ -16,7 +16,7 @@ from covey.classic._records import Record, Said, text_of
 from covey.classic._replying_agent import ReplyingAgent
 from covey.classic._run_response import AsyncRunResponse, RunIterResponse, RunResponse, Work
 from covey.classic._session import in_session, in_thread, preferring_async
-from covey.classic._tool import Tool
+from covey.classic._tool import Tool, as_tool, labels_of
 from covey.classic.cache import Cache, using_cache
 from covey.runtime._errors import DefinitionError
 
@@ -53,7 +53,7 @@ class ConversableAgent(ReplyingAgent):
             name,
             system_message or "",
             llm_config,
-            description=system_message or "" if description is None else description,
+            description=(system_message or "") if description is None else description,
             silent=silent,
             is_termination_msg=is_termination_msg,
             max_consecutive_auto_reply=max_consecutive_auto_reply,
@@ -69,8 +69,9 @@ class ConversableAgent(ReplyingAgent):
         self._finished_chats: list[ChatResult] | dict[Any, ChatResult] = []
         self._run_executor: ConversableAgent | None = None
         for function in _listed(functions):
-            described = None if isinstance(function, Tool) else (function.__doc__ or "").strip()
-            self.register_for_llm(description=described)(function)
+            is_described = isinstance(function, Tool) or "description" in labels_of(function)
+            docstring = None if is_described else (function.__doc__ or "").strip()
+            as_tool(function, description=docstring).register_for_llm(self)
         for update in _listed(update_agent_state_before_reply):
             self.register_hook(
                 "update_agent_state", update._apply if isinstance(update, UpdateSystemMessage) else update
@@ -209,18 +210,20 @@ class ConversableAgent(ReplyingAgent):
         if recipient and (executor_kwargs or tools or user_input or msg_to != "agent"):
             raise DefinitionError("executor_kwargs, tools, user_input and msg_to are for a run without a recipient.")
 
+        @ending_on_recipients_terms()
         def with_recipient(recipient: ConversableAgent) -> tuple[ChatResult, None, str]:
             result = self.initiate_chat(recipient, *arguments, **options)
             answered = result.chat_history[-1].get("name") == recipient.name
             last = getattr(recipient, "last_speaker", None) or (recipient if answered else self)
             return result, None, last.name
 
+        @ending_on_recipients_terms()
         def alone() -> tuple[ChatResult, None, str]:
             executor = self._executor_for_run(executor_kwargs or {}, user_input)
             given = [Tool(func_or_tool=each) for each in _listed(tools)]
-            for each in (*self.tools, *given):
+            for each in (*self._offered_tools.values(), *given):
                 each.register_for_execution(executor)
-            lent = [self.register_for_llm()(each) for each in given if each.name not in self._tools]
+            lent = [self.register_for_llm()(each) for each in given if each.name not in self._offered_tools]
             first, second = (executor, self) if msg_to == "agent" else (self, executor)
             try:
                 return first.initiate_chat(second, *arguments, **options), None, self.name
@@ -255,7 +258,9 @@ def register_function(
     description: str | None = None,
 ) -> None:
     """Let `caller` suggest calls of `f`, and `executor` run them."""
-    executor.register_for_execution()(caller.register_for_llm(name=name, description=description)(f))
+    tool = as_tool(f, name, description)
+    tool.register_for_llm(caller)
+    tool.register_for_execution(executor)
 
 
 def _listed(one_or_many: Any) -> list[Any]:

@@ -1,6 +1,8 @@
 """A chat from its first message to its summary."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -10,7 +12,7 @@ from covey.classic._checks import one_of, only_keys, warn_unused
 from covey.classic._cost import metered
 from covey.classic._events import TerminationEvent
 from covey.classic._records import Record, Said, as_record, text_of
-from covey.classic._session import preferring_async
+from covey.classic._session import is_users, preferring_async
 from covey.classic._streams import announce, quiet
 from covey.runtime._errors import DefinitionError, did_you_mean
 
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 SUMMARY_PROMPT = "State what the conversation above concluded, and nothing else."
 ARGUMENTS = ["recipient", "message", "clear_history", "silent", "cache", "max_turns", "summary_method", "summary_args"]
 ARGUMENTS += ["carryover", "budget"]
+
+_recipient_may_end = ContextVar("covey.classic.recipient_may_end", default=False)
 
 
 @dataclass
@@ -48,7 +52,7 @@ class Chat:
     context: dict[str, Any]
 
     def __post_init__(self) -> None:
-        own_opening = not self.sender.generate_init_message.__module__.startswith("covey.classic")
+        own_opening = is_users(self.sender.generate_init_message)
         if not (callable(self.message) or own_opening):
             check_further_arguments(self.context)
         if self.max_turns is not None and (not isinstance(self.max_turns, int) or self.max_turns < 1):
@@ -92,8 +96,9 @@ class Chat:
                 return
 
     def _recipient_is_done(self, reply: Record) -> bool:
-        """With `max_turns`, AutoGen also ends a chat on the recipient's own terms, before the sender is asked."""
         sender, recipient = self.sender, self.recipient
+        if not _recipient_may_end.get():
+            return False
         if sender._auto_replies[recipient] >= recipient.max_consecutive_auto_reply():
             return True
         return reply.get("content") is not None and bool(recipient._is_termination_msg(reply))
@@ -113,6 +118,19 @@ class Chat:
             return text_of(recipient.last_message(sender) or {}).replace("TERMINATE", "")
         writer = recipient if recipient.llm_config else sender
         return reflect(writer, recipient.chat_messages_for_summary(sender), self.summary_args)
+
+
+@contextmanager
+def ending_on_recipients_terms() -> Iterator[None]:
+    """In here a chat with `max_turns` also ends if the recipient's reply passes its own termination test or limit.
+
+    That is AG2's rule, and so that of `run`, which only AG2 has. In AutoGen 0.2 the sender is asked for its next turn.
+    """
+    token = _recipient_may_end.set(True)
+    try:
+        yield
+    finally:
+        _recipient_may_end.reset(token)
 
 
 def reflect(writer: "ConversableAgent", messages: list[Record], summary_args: dict[str, Any]) -> str:

@@ -30,5 +30,5 @@ def instance_of(name: str, value: Any, kind: type[T]) -> T:
 
 
 def warn_unused(argument: str, reason: str) -> None:
-    """For an argument that programs pass to AutoGen, and that they run correctly without."""
+    """For an argument or an override that AutoGen's programs have, and that they can run without."""
     warnings.warn(f'"{argument}" has no effect: {reason}', stacklevel=2)

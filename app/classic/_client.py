@@ -120,10 +120,9 @@ class OpenAIWrapper:
         with in_session(agent) as session:
             for _, alike in groupby(self._entries, lambda entry: (entry.max_tokens, entry.response_format)):
                 entries = list(alike)
+                step = partial(_model_step, session.place(agent), entries, messages, tools)
                 try:
-                    return session.call(partial(_model_step, session.place(agent), entries, messages, tools)), entries[
-                        0
-                    ]
+                    return session.call(step), entries[0]
                 except ModelError as error:
                     errors.append(error)
             if len(errors) == 1:

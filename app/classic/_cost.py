@@ -60,7 +60,7 @@ def charge(model: str, usage: Usage, own: Meter) -> None:
 def gather_usage_summary(agents: Iterable[Any]) -> dict[str, dict[str, Any]]:
     """What the agents' models have used since each agent was made or reset, in the shape of a chat's `cost`."""
     total = Meter()
-    for client in filter(None, (getattr(agent, "client", None) for agent in agents)):
+    for client in filter(None, (getattr(agent, "_client", None) for agent in agents)):
         for model, calls in client._meter.calls.items():
             total.calls[model] += calls
     return total.report()

@@ -2,8 +2,10 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
+from covey.agents.core._messages import ToolCall
 from covey.classic._checks import one_of
 from covey.classic._events import ExecutedFunctionEvent, ExecuteFunctionEvent
 from covey.classic._functions import run_function, serialized, whole_text
@@ -12,7 +14,18 @@ from covey.classic._records import Record, to_call
 from covey.classic._replies import PASS, Outcome
 from covey.classic._session import in_session, in_thread, preferring_async
 from covey.classic._streams import announce, announce_text
-from covey.classic._tool import Tool
+from covey.classic._tool import Tool, as_tool, decorated
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass
+class _Registration:
+    """How to run a call of a registered function, for as long as `entry` is what `function_map` holds."""
+
+    entry: Callable[..., Any]
+    tool: Tool
+    serialize: bool
 
 
 class FunctionAgent(ModelAgent):
@@ -21,42 +34,49 @@ class FunctionAgent(ModelAgent):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.function_map: dict[str, Callable[..., Any]] = {}
-        self._tools: dict[str, Tool] = {}
+        self._registrations: dict[str, _Registration] = {}
+        self._offered_tools: dict[str, Tool] = {}
 
     @property
     def tools(self) -> list[Tool]:
-        """The tools that have been registered for this agent's model."""
-        return list(self._tools.values())
+        """The tools that are registered for this agent's model, unless a subclass uses the name for its own ends."""
+        tools: list[Tool] = vars(self).get("tools", list(self._offered_tools.values()))
+        return tools
+
+    @tools.setter
+    def tools(self, value: Any) -> None:
+        vars(self)["tools"] = value
 
     def register_for_llm(
         self, *, name: str | None = None, description: str | None = None, api_style: str = "tool"
-    ) -> Callable[[Callable[..., Any]], Tool]:
-        """A decorator that lets this agent's model suggest calls of a function. It returns a `Tool` with the name."""
+    ) -> Callable[[F], F]:
+        """A decorator that lets this agent's model suggest calls of a function."""
         one_of("api_style", api_style, ["tool", "function"])
 
-        def register(function: Callable[..., Any]) -> Tool:
-            tool = _as_tool(function, name, description)
+        def register(function: F) -> F:
+            tool = as_tool(function, name, description)
             signature = tool.tool_schema if api_style == "tool" else tool.function_schema
             self._update_signature(f"{api_style}s", signature, is_remove=False)
-            self._tools[tool.name] = tool
-            return tool
+            self._offered_tools[tool.name] = tool
+            return cast("F", decorated(function, tool, name=name, description=description))
 
         return register
 
     def remove_tool_for_llm(self, tool: Tool) -> None:
+        tool = as_tool(tool)
         key = "functions" if ("functions", tool.name) in self._registered else "tools"
         self._update_signature(key, tool.name, is_remove=True)
-        self._tools.pop(tool.name, None)
+        self._offered_tools.pop(tool.name, None)
 
     def register_for_execution(
         self, name: str | None = None, description: str | None = None, *, serialize: bool = True
-    ) -> Callable[[Callable[..., Any]], Tool]:
+    ) -> Callable[[F], F]:
         """A decorator that lets this agent run the calls that others suggest."""
 
-        def register(function: Callable[..., Any]) -> Tool:
-            tool = _as_tool(function, name, description)
-            self.function_map[tool.name] = tool._run_by(self, serialized if serialize else lambda value: value)
-            return tool
+        def register(function: F) -> F:
+            tool = as_tool(function, name, description)
+            self._register(tool.name, tool, serialize=serialize)
+            return cast("F", decorated(function, tool, name=name, description=description))
 
         return register
 
@@ -66,7 +86,7 @@ class FunctionAgent(ModelAgent):
             if function is None:
                 self.function_map.pop(name, None)
             elif isinstance(function, Tool):
-                self.function_map[name] = function._run_by(self, lambda value: value)
+                self._register(name, function, serialize=False)
             else:
                 self.function_map[name] = function
 
@@ -82,7 +102,7 @@ class FunctionAgent(ModelAgent):
         call = to_call({"id": call_id or "", "function": func_call})
         about: dict[str, Any] = {"func_name": call.name, "call_id": call_id, "arguments": call.arguments}
         announce(ExecuteFunctionEvent(**about, recipient=self.name))
-        succeeded, text = run_function(self.name, self.function_map.get(call.name), call, self._result_text)
+        succeeded, text = self._run_call(call)
         announce(ExecutedFunctionEvent(**about, recipient=self.name, content=text, is_exec_success=succeeded))
         if verbose:
             announce_text(f"{call.name}({call.arguments}) gave: {text}")
@@ -119,11 +139,19 @@ class FunctionAgent(ModelAgent):
         result: Record = preferring_async(self, "execute_function")(function, **options)[1]
         return result
 
+    def _register(self, name: str, tool: Tool, *, serialize: bool) -> None:
+        """Programs call what is in `function_map`, so it holds the function itself unless that needs injection."""
+        self.function_map[name] = entry = tool._run_by(self) if tool._handed else tool.func
+        if inspect.isfunction(entry):
+            vars(entry)["_origin"] = tool.func  # AutoGen's tutorial reads this, to get from an entry to its function.
+        self._registrations[name] = _Registration(entry, tool, serialize)
+
+    def _run_call(self, call: ToolCall) -> tuple[bool, str]:
+        function, registration = self.function_map.get(call.name), self._registrations.get(call.name)
+        if registration is None or registration.entry is not function:
+            return run_function(self.name, function, call, self._result_text)
+        as_text = serialized if registration.serialize else self._result_text
+        return run_function(self.name, registration.tool._run_by(self), call, as_text)
+
     def _result_text(self, value: Any) -> str:
-        return "" if value is None else whole_text(value)
-
-
-def _as_tool(function: Callable[..., Any], name: str | None, description: str | None) -> Tool:
-    if isinstance(function, Tool) and not (name or description):
-        return function
-    return Tool(name=name, description=description, func_or_tool=function)
+        return whole_text(value)

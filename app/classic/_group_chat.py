@@ -163,7 +163,7 @@ class GroupChat:
         return re.sub(r"\{\{|\}\}|\{(agentlist|roles|messages)\}", lambda at: values.get(at[1], at[0][0]), template)
 
     def _ask_model(self, selector: ConversableAgent, candidates: list[ConversableAgent]) -> ConversableAgent | None:
-        if not (client := self._client or selector.client):
+        if not (client := self._client or selector._client):
             raise DefinitionError(f'"{selector.name}" needs an llm_config to choose speakers with the method "auto".')
         by_name, role = {agent.name: agent for agent in candidates}, self.role_for_select_speaker_messages
         conversation = [{"role": "system", "content": self.select_speaker_msg(candidates)}, *self.messages]

@@ -18,23 +18,37 @@ class ModelAgent(Agent):
     def __init__(self, name: str, system_message: str, llm_config: Config, **options: Any) -> None:
         super().__init__(name, **options)
         self.system_message = system_message
-        self.client: OpenAIWrapper | None = None
+        self._client: OpenAIWrapper | None = None
         self._registered: dict[tuple[str, str], Record] = {}
         """What the model is offered, by the key of `llm_config` and by name. It outlasts a new `llm_config`."""
         self.llm_config = next(reversed(entered.get()), None) if llm_config is None else llm_config
 
     @property
+    def client(self) -> OpenAIWrapper | None:
+        """What asks the model. A subclass may keep something else under this name, and the model is still asked."""
+        client: OpenAIWrapper | None = vars(self).get("client", self._client)
+        return client
+
+    @client.setter
+    def client(self, value: Any) -> None:
+        if isinstance(value, OpenAIWrapper):
+            self._client = value
+            vars(self).pop("client", None)
+        else:
+            vars(self)["client"] = value
+
+    @property
     def llm_config(self) -> dict[str, Any] | Literal[False]:
-        return self.client._config if self.client else False
+        return self._client._config if self._client else False
 
     @llm_config.setter
     def llm_config(self, config: Config) -> None:
         if config is False or config is None:
-            self.client = None
+            self._client = None
             return
         if not isinstance(config, dict):
             raise DefinitionError(f"llm_config must be an LLMConfig, a dict or False, not a {type(config).__name__}.")
-        self.client = OpenAIWrapper._of(config)
+        self._client = OpenAIWrapper._of(config)
         for (key, _), signature in list(self._registered.items()):
             self._update_signature(key, signature, is_remove=False)
 
@@ -53,7 +67,7 @@ class ModelAgent(Agent):
         self, messages: list[Record] | None = None, sender: Any = None, config: Any = None
     ) -> Outcome:
         """The model's reply. `config` is a client to ask in place of the agent's own."""
-        if not (client := config or self.client):
+        if not (client := config or self._client):
             return PASS
         system = [{"role": "system", "content": self.system_message}] if self.system_message else []
         return True, client._ask(self.name, [*system, *self._history(messages, sender)], with_tools=True)
@@ -65,23 +79,23 @@ class ModelAgent(Agent):
 
     def get_actual_usage(self) -> dict[str, Any] | None:
         """Cost and tokens by model since the agent was made or reset, or None if there were none."""
-        return self.client.actual_usage_summary if self.client else None
+        return self._client.actual_usage_summary if self._client else None
 
     def get_total_usage(self) -> dict[str, Any] | None:
-        return self.client.total_usage_summary if self.client else None
+        return self._client.total_usage_summary if self._client else None
 
     def print_usage_summary(self, mode: str | Sequence[str] = ("actual", "total")) -> None:
-        print(f'Agent "{self.name}"' + (":" if self.client else " has no model, and so no cost."))
-        if self.client:
-            self.client.print_usage_summary(mode)
+        print(f'Agent "{self.name}"' + (":" if self._client else " has no model, and so no cost."))
+        if self._client:
+            self._client.print_usage_summary(mode)
 
     def _history(self, messages: list[Record] | None, sender: Agent | None) -> list[Record]:
         return self.chat_messages[sender] if messages is None else messages
 
     def _ask_model(self, messages: list[Record]) -> Said:
         """Ask for text: no tool is offered."""
-        assert self.client
-        return self.client._ask(self.name, messages, with_tools=False)
+        assert self._client
+        return self._client._ask(self.name, messages, with_tools=False)
 
     def _update_signature(self, key: str, signature: str | Record, is_remove: bool) -> None:
         if not (config := self.llm_config):

@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio.to_thread
 
-from covey.classic._checks import one_of
+from covey.classic._checks import one_of, warn_unused
 from covey.classic._code_config import CodeConfig
 from covey.classic._events import TerminationEvent
 from covey.classic._function_agent import FunctionAgent
@@ -34,11 +34,11 @@ class ReplyingAgent(FunctionAgent):
         **options: Any,
     ) -> None:
         super().__init__(*arguments, **options)
-        if hasattr(self, "run_code"):
-            raise DefinitionError("covey.classic never calls run_code. Override execute_code_blocks in its place.")
         one_of("human_input_mode", human_input_mode, ["ALWAYS", "TERMINATE", "NEVER"])
         self.human_input_mode = human_input_mode
         self._code = None if code_execution_config in (False, None) else CodeConfig(code_execution_config)
+        if self._code and hasattr(self, "run_code"):
+            warn_unused("run_code", "covey.classic never calls it. Override execute_code_blocks in its place.")
         self._is_termination_msg = is_termination_msg or (lambda message: message.get("content") == "TERMINATE")
         self._default_auto_reply = default_auto_reply
         limit = self.MAX_CONSECUTIVE_AUTO_REPLY if max_consecutive_auto_reply is None else max_consecutive_auto_reply
@@ -112,20 +112,20 @@ class ReplyingAgent(FunctionAgent):
     ) -> Outcome:
         last = (self._history(messages, sender) or [{}])[-1]
         limit = self.max_consecutive_auto_reply(sender)
-        ending, tired = self._is_termination_msg(last), self._auto_replies[sender] >= limit
+        ending, at_limit = self._is_termination_msg(last), self._auto_replies[sender] >= limit
         answer = ""
-        if self.human_input_mode == "ALWAYS" or (self.human_input_mode == "TERMINATE" and (ending or tired)):
+        if self.human_input_mode == "ALWAYS" or (self.human_input_mode == "TERMINATE" and (ending or at_limit)):
             enter = "ends the chat" if ending else "lets it answer by itself"
             answer = preferring_async(self, "get_human_input")(f'Answer as {self.name}. Enter {enter}, "exit" leaves: ')
             answer = answer or ("exit" if ending else "")
-        elif ending or tired:
+        elif ending or at_limit:
             answer = "exit"
         if not answer and limit:
             self._auto_replies[sender] += 1
             return PASS
         self._auto_replies[sender] = 0
         if answer == "exit":
-            reason = "got a termination message" if ending else "used up its auto-replies" if tired else "left"
+            reason = "got a termination message" if ending else "used up its auto-replies" if at_limit else "left"
             announce(TerminationEvent(termination_reason=f'"{self.name}" {reason}.'))
             return END
         if calls := last.get("tool_calls"):  # Every call needs a result, and the model should read the answer.
@@ -170,7 +170,7 @@ class ReplyingAgent(FunctionAgent):
         self.clear_history()
         self.reset_consecutive_auto_reply_counter()
         self.stop_reply_at_receive()
-        if self.client:
-            self.client.clear_usage_summary()
+        if self._client:
+            self._client.clear_usage_summary()
         for entry in self._replies:
             entry.reset()

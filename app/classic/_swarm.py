@@ -4,7 +4,6 @@ import json
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from covey.agents.core._tool_names import safe_name
@@ -19,7 +18,7 @@ from covey.classic._messaging import Agent
 from covey.classic._patterns import Pattern
 from covey.classic._records import Record, functions_called
 from covey.classic._replies import PASS, Outcome, ReplyFunction
-from covey.classic._run_response import AsyncRunResponse, RunIterResponse, RunResponse
+from covey.classic._run_response import AsyncRunResponse, RunIterResponse, RunResponse, Work
 from covey.classic._session import in_session, in_thread
 from covey.classic._targets import AgentTarget, Choice, NestedChatTarget, ReplyResult, TransitionTarget
 from covey.classic._tool import Tool
@@ -60,13 +59,13 @@ class _ToolExecutor(ConversableAgent):
         return "" if value is None else whole_text(value)
 
 
-class _Chat(GroupChat):
+class _SwarmChat(GroupChat):
     """Neither a model nor a person is offered the members that only do the group's own work."""
 
-    backstage: Collection[ConversableAgent] = ()
+    never_offered: Collection[ConversableAgent] = ()
 
     def _candidates(self, last: ConversableAgent) -> list[ConversableAgent]:
-        return [agent for agent in self.agents if agent not in self.backstage]
+        return [agent for agent in self.agents if agent not in self.never_offered]
 
 
 class Swarm:
@@ -81,9 +80,9 @@ class Swarm:
         self._executor, self._has_begun = _ToolExecutor(), False
         self._wrappers: list[ConversableAgent] = []
         self._transfers: dict[ConversableAgent, dict[str, OnCondition]] = {}
-        self._shortcuts: dict[ConversableAgent, list[OnContextCondition]] = {}
+        self._context_rules: dict[ConversableAgent, list[OnContextCondition]] = {}
         for agent in pattern.agents:
-            self._shortcuts[agent] = [self._wrapped(agent, rule) for rule in agent.handoffs.context_conditions]
+            self._context_rules[agent] = [self._wrapped(agent, rule) for rule in agent.handoffs.context_conditions]
             rules = enumerate([self._wrapped(agent, rule) for rule in agent.handoffs.llm_conditions], 1)
             self._transfers[agent] = {
                 safe_name(f"transfer_to_{rule.target.normalized_name()}_{number}"): rule for number, rule in rules
@@ -92,12 +91,12 @@ class Swarm:
         if not self.user and len(self._messages) == 1 and "name" not in self._messages[0]:
             self._opener = ConversableAgent(_NAMELESS_USER, human_input_mode="ALWAYS", llm_config=False)
         members = [self._executor, *pattern.agents, *self._wrappers, *filter(None, [self._opener])]
-        self.chat = _Chat(list(dict.fromkeys(members)), max_round=max_rounds, speaker_selection_method=self._next)
-        self.chat.backstage = [self._executor, *self._wrappers]
+        self.chat = _SwarmChat(list(dict.fromkeys(members)), max_round=max_rounds, speaker_selection_method=self._next)
+        self.chat.never_offered = [self._executor, *self._wrappers]
         self.manager = GroupChatManager(self.chat, **pattern.group_manager_args)
         pattern.group_after_work._check(self)
         for agent in pattern.agents:
-            for rule in (*self._transfers[agent].values(), *self._shortcuts[agent], *agent.handoffs.after_works):
+            for rule in (*self._transfers[agent].values(), *self._context_rules[agent], *agent.handoffs.after_works):
                 rule.target._check(self)
 
     def member(self, name: str) -> ConversableAgent:
@@ -142,7 +141,8 @@ class Swarm:
     def _enlisted(self, agent: ConversableAgent) -> Iterator[None]:
         """Give an agent its part in this chat, and take it back afterwards, so that it can join another."""
         self._executor.function_map.update(agent.function_map)
-        for tool in agent.tools:
+        self._executor._registrations.update(agent._registrations)
+        for tool in list(agent._offered_tools.values()):
             if (in_group := tool._in_group()) is not tool:
                 agent.remove_tool_for_llm(tool)
                 in_group.register_for_llm(agent)
@@ -154,8 +154,8 @@ class Swarm:
             for name, hook in hooks.items():
                 agent.register_hook(name, hook)
                 undo.callback(agent.hook_lists[name].remove, hook)
-            agent._replies.insert(0, shortcut := ReplyFunction([Agent, None], self._take_shortcut))
-            undo.callback(agent._replies.remove, shortcut)
+            agent._replies.insert(0, by_context := ReplyFunction([Agent, None], self._hand_off_by_context))
+            undo.callback(agent._replies.remove, by_context)
             undo.callback(self._withdraw_transfers, agent)
             yield
 
@@ -169,7 +169,7 @@ class Swarm:
                 self._executor.register_for_execution(serialize=False)(transfer)
 
     def _withdraw_transfers(self, agent: ConversableAgent) -> None:
-        for tool in agent.tools:
+        for tool in list(agent._offered_tools.values()):
             if tool.name in self._transfers[agent]:
                 agent.remove_tool_for_llm(tool)
                 self._executor.function_map.pop(tool.name, None)
@@ -192,8 +192,10 @@ class Swarm:
             kept.append(message)
         return kept
 
-    def _take_shortcut(self, agent: ConversableAgent, messages: list[Record], sender: Any, config: Any) -> Outcome:
-        for rule in self._shortcuts[agent]:
+    def _hand_off_by_context(
+        self, agent: ConversableAgent, messages: list[Record], sender: Any, config: Any
+    ) -> Outcome:
+        for rule in self._context_rules[agent]:
             if rule._applies(agent, messages):
                 self._executor.next_target = rule.target
                 return True, f"[Handing off to {rule.target.display_name()}]"
@@ -255,7 +257,7 @@ def run_group_chat(
     pattern: Pattern, messages: Messages, max_rounds: int = 20, *, budget: "Budget | None" = None
 ) -> RunResponse:
     """`initiate_group_chat` in the background, as `ConversableAgent.run` is to `initiate_chat`."""
-    return RunResponse("group", partial(_held, Swarm(pattern, messages, max_rounds)), budget)
+    return RunResponse("group", _work_of(pattern, messages, max_rounds), budget)
 
 
 async def a_run_group_chat(
@@ -266,7 +268,7 @@ async def a_run_group_chat(
     budget: "Budget | None" = None,
     runtime: "Runtime | None" = None,
 ) -> AsyncRunResponse:
-    return AsyncRunResponse("group", partial(_held, Swarm(pattern, messages, max_rounds)), budget, runtime)
+    return AsyncRunResponse("group", _work_of(pattern, messages, max_rounds), budget, runtime)
 
 
 def run_group_chat_iter(
@@ -277,9 +279,14 @@ def run_group_chat_iter(
     yield_on: Collection[type] | None = None,
     budget: "Budget | None" = None,
 ) -> RunIterResponse:
-    return RunIterResponse("group", partial(_held, Swarm(pattern, messages, max_rounds)), budget, yield_on)
+    return RunIterResponse("group", _work_of(pattern, messages, max_rounds), budget, yield_on)
 
 
-def _held(swarm: Swarm) -> tuple[ChatResult, ContextVariables, str]:
-    result, variables, last = swarm.hold()
-    return result, variables, last.name
+def _work_of(pattern: Pattern, messages: Messages, max_rounds: int) -> Work:
+    swarm = Swarm(pattern, messages, max_rounds)  # A mistake is raised to the caller, and not in the background.
+
+    def work() -> tuple[ChatResult, ContextVariables, str]:
+        result, variables, last = swarm.hold()
+        return result, variables, last.name
+
+    return work

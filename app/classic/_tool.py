@@ -2,17 +2,18 @@
 
 import copy
 import inspect
-import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import update_wrapper, wraps
-from types import MethodType
-from typing import TYPE_CHECKING, Annotated, Any, SupportsIndex, cast, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, cast, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from covey.agents.core._tool_names import safe_name
 from covey.agents.engine._context import Context
+from covey.agents.tools._tool import Tool as CoveyTool
+from covey.agents.tools._tool import name_of
 from covey.classic._records import Record
 from covey.classic._session import awaited
 from covey.runtime._errors import DefinitionError
@@ -20,7 +21,12 @@ from covey.runtime._errors import DefinitionError
 if TYPE_CHECKING:
     from covey.classic._function_agent import FunctionAgent
 
-_FUNCTION_ATTRIBUTES = ("__code__", "__defaults__", "__kwdefaults__", "__globals__")
+_LABELS = "_covey_labels"
+"""The attribute in which a function keeps the `name=` and `description=` that decorators gave it."""
+_LENT = "_covey_lent"
+"""The attribute that tells a tool's attributes on a function from those that the program put there."""
+_SHOWN = ["name", "description", "func", "function_schema", "tool_schema"]
+_SHOWN += ["register_for_llm", "register_for_execution", "register_tool"]
 
 
 class BaseContext:
@@ -71,43 +77,20 @@ class Tool:
     ) -> None:
         if not callable(func_or_tool):
             raise DefinitionError(f"A tool is made of a function or another tool, not of {func_or_tool!r}.")
-        other = func_or_tool if isinstance(func_or_tool, Tool) else None
-        self.func: Callable[..., Any] = other.func if other else func_or_tool
+        self.func: Callable[..., Any] = func_or_tool.func if isinstance(func_or_tool, Tool) else func_or_tool
         update_wrapper(self, self.func, updated=())
-        if not (name := name or (other.name if other else getattr(self.func, "__name__", None))):
-            raise DefinitionError(f"{self.func!r} has no name of its own. Give it one with name=.")
-        self.name: str = safe_name(name)
-        self.description: str = description or (other.description if other else self.func.__doc__) or ""
-        self._given_schema: Record | None = parameters_json_schema or (other._given_schema if other else None)
+        own_name, own_description, own_schema = _described(func_or_tool)
+        self.name: str = safe_name(name or own_name)
+        self.description: str = description or own_description
+        self._given_schema: Record | None = parameters_json_schema or own_schema
         self._parameters = _annotated_parameters(self.func)
-        self._handed: dict[str, Callable[[Any], Any]] = dict(other._handed if other else _handed(self._parameters))
+        handed = func_or_tool._handed if isinstance(func_or_tool, Tool) else _handed(self._parameters)
+        self._handed: dict[str, Callable[[Any], Any]] = dict(handed)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         given = {*keywords, *(each.name for each in self._parameters[: len(arguments)])}
         missing = {name: awaited(source(None)) for name, source in self._handed.items() if name not in given}
         return self.func(*arguments, **keywords, **missing)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
-    if not TYPE_CHECKING:  # A type checker would take any misspelt attribute for one that exists.
-
-        def __getattr__(self, name):
-            """A decorator puts the tool in its function's place, where frameworks inspect it to see if it is async."""
-            if name != "func" and (name in _FUNCTION_ATTRIBUTES or not name.startswith("__")):
-                return getattr(self.func, name)
-            return object.__getattribute__(self, name)
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        """A tool that has taken its function's name in a module is pickled by that name, as the function would be."""
-        name = getattr(self.func, "__qualname__", "")
-        has_the_name = getattr(sys.modules.get(self.__module__), name, None) is self
-        return name if has_the_name else super().__reduce_ex__(protocol)
-
-    def __copy__(self) -> "Tool":
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
 
     @property
     def function_schema(self) -> dict[str, Any]:
@@ -136,27 +119,28 @@ class Tool:
         twin._handed = {**self._handed, "context_variables": lambda agent: agent.context_variables}
         return twin
 
-    def _run_by(self, agent: "FunctionAgent", finish: Callable[[Any], Any]) -> Callable[..., Any]:
+    def _run_by(self, agent: "FunctionAgent") -> Callable[..., Any]:
         """The function as `agent` runs it, with a signature that has only what a model fills in."""
+        if not self._parameters:  # That holds for a Covey tool, whose approval and cost a wrapper would hide.
+            return self.func
 
         def call(arguments: tuple[Any, ...], keywords: dict[str, Any], handed: dict[str, Any]) -> Any:
+            keywords = {name: _as_model(kinds.get(name), value) for name, value in keywords.items()}
+            if not arguments:  # The program's own decorator may take nothing but keywords.
+                return self.func(**keywords, **handed)
             bound = signature.bind(*arguments, **keywords)
-            for name, value in bound.arguments.items():  # The step validates nothing for a function with **keywords.
-                kind = _class_of(signature.parameters[name].annotation)
-                if isinstance(value, dict) and inspect.isclass(kind) and issubclass(kind, BaseModel):
-                    bound.arguments[name] = kind.model_validate(value)
             bound.arguments.update(handed)
             whole = inspect.BoundArguments(inspect.Signature(self._parameters), bound.arguments)
             return self.func(*whole.args, **whole.kwargs)
 
         def blocking(*arguments: Any, **keywords: Any) -> Any:
             handed = {name: awaited(source(agent)) for name, source in self._handed.items()}
-            return finish(awaited(call(arguments, keywords, handed)))
+            return awaited(call(arguments, keywords, handed))
 
         async def awaiting(*arguments: Any, **keywords: Any) -> Any:
             values = {name: source(agent) for name, source in self._handed.items()}
             handed = {name: await value if inspect.isawaitable(value) else value for name, value in values.items()}
-            return finish(await call(arguments, keywords, handed))
+            return await call(arguments, keywords, handed)
 
         # Programs take functions out of `function_map` and call them, so an async one has to stay async.
         run: Any = wraps(self.func, updated=())(awaiting if inspect.iscoroutinefunction(self.func) else blocking)
@@ -165,10 +149,10 @@ class Tool:
             for each in self._parameters
             if each.name not in self._handed
         ]
-        signature = inspect.Signature(shown)
+        signature, kinds = inspect.Signature(shown), {each.name: _class_of(each.annotation) for each in shown}
         run.__annotations__ = {each.name: each.annotation for each in shown}
         del run.__wrapped__
-        vars(run).update(__signature__=signature, _origin=self)
+        run.__signature__ = signature
         return cast("Callable[..., Any]", run)
 
     def _parameters_schema(self) -> dict[str, Any]:
@@ -176,6 +160,8 @@ class Tool:
         properties, required = {}, []
         definitions: dict[str, Any] = {}
         for each in self._parameters:
+            if each.name == "self" and each.annotation is each.empty:  # a method, decorated in its class
+                continue
             is_variadic = each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
             if each.name in self._handed or is_variadic or _class_of(each.annotation) is Context:
                 continue
@@ -206,7 +192,7 @@ class Toolkit:
     """Tools that are registered together."""
 
     def __init__(self, tools: Iterable[Tool]) -> None:
-        self._tools = {each.name: each for each in tools}
+        self._tools = {each.name: each for each in map(as_tool, tools)}
 
     @property
     def tools(self) -> list[Tool]:
@@ -226,7 +212,7 @@ class Toolkit:
         return self._tools[tool_name]
 
     def set_tool(self, tool: Tool) -> None:
-        self._tools[tool.name] = tool
+        self._tools[tool.name] = as_tool(tool)
 
     def remove_tool(self, tool_name: str) -> None:
         del self._tools[self.get_tool(tool_name).name]
@@ -235,17 +221,73 @@ class Toolkit:
         return len(self._tools)
 
 
+def as_tool(function: Callable[..., Any], name: str | None = None, description: str | None = None) -> Tool:
+    if isinstance(function, Tool) and not (name or description):
+        return function
+    return Tool(name=name, description=description, func_or_tool=function)
+
+
+def decorated(function: Callable[..., Any], tool: Tool, **labels: str | None) -> Any:
+    """What a decorator returns once it has registered `function` as `tool`.
+
+    AutoGen 0.2 returns the function, which keeps its `labels` for the next decorator, and AG2 returns a tool. So the
+    function comes back with the tool's attributes. One with a parameter to inject can be called only through the tool.
+    """
+    if isinstance(function, Tool) or tool._handed:
+        return tool
+    if given := {key: value for key, value in labels.items() if value}:
+        with suppress(AttributeError, TypeError):  # A bound method or a built-in function takes no attribute.
+            setattr(function, _LABELS, labels_of(function) | given)
+    if inspect.isfunction(function):
+        attributes = vars(function)
+        programs_own = attributes.keys() - attributes.get(_LENT, ())
+        attributes[_LENT] = [name for name in _SHOWN if name not in programs_own]
+        for name in attributes[_LENT]:
+            with suppress(DefinitionError, PydanticUserError):  # A function that is only run needs no schema.
+                attributes[name] = getattr(tool, name)
+    return function
+
+
+def labels_of(function: Callable[..., Any]) -> dict[str, str]:
+    """The `name` and `description` that decorators have given a function."""
+    return dict(getattr(function, "__dict__", {}).get(_LABELS, {}))
+
+
+def _described(function: Callable[..., Any]) -> tuple[str, str, Record | None]:
+    """The name, the description and any ready schema of parameters that a function or a tool comes with."""
+    if isinstance(function, Tool):
+        return function.name, function.description, function._given_schema
+    labels = labels_of(function)
+    if isinstance(function, CoveyTool):
+        name, description, schema = function.name, function.schema.description, dict(function.schema.parameters)
+    else:
+        name, description, schema = name_of(function), function.__doc__ or "", None
+    return labels.get("name", name), labels.get("description", description), schema
+
+
 def _annotated_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """The parameters, with annotations that were written as text evaluated."""
+    """The parameters, with annotations that were written as text evaluated. A Covey tool keeps its own to itself."""
+    if isinstance(function, CoveyTool):
+        return []
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Many built-in functions have none.
+        return []
     scope = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
     parameters = []
-    for each in inspect.signature(function).parameters.values():
+    for each in signature.parameters.values():
         holder = type("Holder", (), {"__annotations__": {"value": each.annotation}})
         try:
             parameters.append(each.replace(annotation=get_type_hints(holder, scope, scope, True)["value"]))
         except NameError:  # A function that is only run, and never described, can do without.
             parameters.append(each.replace(annotation=each.empty))
     return parameters
+
+
+def _as_model(kind: Any, value: Any) -> Any:
+    """The step validates nothing for a function with **keywords, so there a pydantic model arrives as a dictionary."""
+    is_model = inspect.isclass(kind) and issubclass(kind, BaseModel)
+    return kind.model_validate(value) if is_model and isinstance(value, dict) else value
 
 
 def _class_of(annotation: Any) -> Any:

@@ -1,10 +1,6 @@
 """A program's own functions and overrides work as they do under AutoGen."""
 
 import asyncio
-import copy
-import functools
-import inspect
-import pickle
 import threading
 from typing import Annotated
 
@@ -13,38 +9,7 @@ import pytest
 from covey import DefinitionError
 from covey import classic as autogen
 from covey.classic.tools import Depends
-from support.classic import assistant, user
-
-
-@user().register_for_execution()
-def double(x: int = 1) -> int:
-    return 2 * x
-
-
-async def test_a_decorated_function_is_async_exactly_if_it_was():
-    @user().register_for_execution()
-    @assistant("Hi").register_for_llm(description="Adds one.")
-    async def successor(x: int) -> int:
-        return x + 1
-
-    assert inspect.iscoroutinefunction(successor)
-    assert not inspect.iscoroutinefunction(double)
-    assert await successor(1) == 2
-
-
-def test_a_decorated_function_keeps_its_attributes():
-    @user().register_for_execution()
-    @functools.cache
-    def square(x: int) -> int:
-        return x * x
-
-    assert (square(2), square(2), square.cache_info().hits) == (4, 4, 1)
-    assert double.__defaults__ == (1,)
-
-
-def test_a_decorated_function_can_be_pickled_for_another_process():
-    assert pickle.loads(pickle.dumps(double))(2) == 4
-    assert copy.copy(double) is not double
+from support.classic import assistant, scripted, user
 
 
 async def test_an_async_function_in_the_function_map_can_be_awaited():
@@ -56,8 +21,51 @@ async def test_an_async_function_in_the_function_map_can_be_awaited():
 
     executor = user()
     executor.register_function({"mapped": executor.register_for_execution()(add)})
-    assert await executor.function_map["add"](x=1) == "11"
+    assert await executor.function_map["add"](x=1) == 11
     assert await executor.function_map["mapped"](1) == 11
+
+
+def test_a_subclass_may_keep_its_own_things_under_names_that_ag2_uses():
+    class Researcher(autogen.AssistantAgent):
+        def __init__(self):
+            super().__init__("researcher", llm_config=scripted("Found it."))
+            self.tools, self._tools, self.client = ["search"], ["fetch"], "a database's client"
+
+        def run_code(self):
+            return "its own"
+
+    researcher = Researcher()
+    researcher.register_for_llm(description="Nothing.")(lambda: None)
+    researcher.reset()
+    assert user().initiate_chat(researcher, message="Go.", max_turns=1).summary == "Found it."
+    assert (researcher.tools, researcher._tools, researcher.client) == (["search"], ["fetch"], "a database's client")
+
+
+def test_an_override_of_run_code_is_warned_of_where_code_is_run():
+    own = type("Own", (autogen.UserProxyAgent,), {"run_code": print})
+    with pytest.warns(UserWarning, match='"run_code" has no effect.*execute_code_blocks'):
+        own("user", code_execution_config={"use_docker": False})
+
+
+def test_another_client_is_asked_in_place_of_the_agents_own():
+    agent = assistant("first")
+    agent.client = autogen.OpenAIWrapper(**scripted("second"))
+    assert agent.generate_reply([{"role": "user", "content": "Hi"}]) == "second"
+
+
+@pytest.mark.parametrize(
+    "terms", [{"is_termination_msg": lambda message: message["content"] == "DONE"}, {"max_consecutive_auto_reply": 3}]
+)
+def test_max_turns_are_all_taken_whatever_the_recipient_makes_of_its_own_reply(terms):
+    def recipient():
+        agent = autogen.ConversableAgent("recipient", human_input_mode="NEVER", **terms)
+        agent.register_reply([autogen.Agent], lambda *arguments, **options: (True, "DONE"))
+        return agent
+
+    assert len(user().initiate_chat(recipient(), message="Go.", max_turns=6).chat_history) == 12
+    response = user().run(recipient(), message="Go.", max_turns=6)
+    response.process()
+    assert len(response.messages) == (2 if "is_termination_msg" in terms else 8)
 
 
 @pytest.mark.parametrize("method", ["_process_received_message", "_print_received_message"])

@@ -16,7 +16,7 @@ REPLIES = [
 
 assistant = autogen.AssistantAgent("assistant", "Use tools.", llm_config=llm)
 user = autogen.UserProxyAgent(
-    "user", human_input_mode="NEVER", code_execution_config=False, function_map={"silent": lambda: None}
+    "user", human_input_mode="NEVER", code_execution_config=False, function_map={"silent": lambda: ""}
 )
 
 
