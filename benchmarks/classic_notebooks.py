@@ -4,9 +4,10 @@
     python benchmarks/classic_notebooks.py FOLDER --library autogen --python ENV/bin/python --report autogen.json
     python benchmarks/classic_notebooks.py FOLDER --library covey --python ENV/bin/python --among autogen.json
 
-FOLDER is a checkout that holds the notebooks. The Python needs the library, IPython and the packages in OFFLINE. Each
-notebook runs in a scratch folder under bubblewrap, with no network, and with the model's server inside. It finishes if
-every code cell ends without an exception within the time limit. docs/classic.md has the results.
+FOLDER is a checkout that holds the notebooks. The Python needs the library, the packages in OFFLINE and pip, which an
+executor asks for its functions' packages. Each notebook runs in a scratch folder under bubblewrap, with no network, and
+with the model's server inside. It finishes if every code cell ends without an exception within the time limit.
+docs/classic.md has the results.
 """
 
 import argparse
