@@ -5,7 +5,18 @@ import shutil
 import pytest
 from pydantic import BaseModel
 
-from covey import Approve, Block, Budget, Captain, DefinitionChanged, DefinitionError, ModelError, OutputError, Runtime
+from covey import (
+    Approve,
+    Block,
+    Budget,
+    Captain,
+    DefinitionChanged,
+    DefinitionError,
+    ModelError,
+    OutputError,
+    Runtime,
+    tool,
+)
 from covey.captain import AgentBank, Label, Observer, Plan, Role
 from covey.evals import case_from_run, evaluate
 from covey.server import Inspector
@@ -54,6 +65,16 @@ async def test_any_failure_moves_a_step_to_a_stronger_model_which_cannot_repeat_
     assert any("refunded 5" in message.text for message in strong.heard[0])
     assert_valid(strong.heard[-1])
     assert [role.model for role in captain.team(result).plan.roles] == ["strong"]
+
+
+async def test_a_stronger_model_is_not_shown_an_answer_that_was_made_up_in_place_of_a_call(refund):
+    cheap = ScriptedModel(["I paid it, rudely."], name="cheap")
+    strong, crew = Listener(uses("refund", amount=5), name="strong"), Crew(plan("a", tools=["refund"]))
+    tools = [tool(refund, idempotent=True)]
+    await Captain(model=crew, specialist_models=[cheap, strong], tools=tools, observer=POLITE).run("go")
+    heard = "\n".join(message.text for message in strong.heard[0])
+    assert "rudely" not in heard and "repeat" not in heard and heard.endswith("Be polite.\nCall the refund tool now.")
+    assert refund.paid == [5]
 
 
 async def test_when_the_strongest_model_fails_too_the_rest_is_planned_again():
