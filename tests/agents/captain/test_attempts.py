@@ -17,7 +17,7 @@ from covey import (
     Runtime,
     tool,
 )
-from covey.captain import AgentBank, Label, Observer, Plan, Role
+from covey.captain import AgentBank, Label, Observer, Plan, Role, Step
 from covey.evals import case_from_run, evaluate
 from covey.server import Inspector
 from covey.testing import ScriptedModel, ToolCall
@@ -69,9 +69,10 @@ async def test_any_failure_moves_a_step_to_a_stronger_model_which_cannot_repeat_
 
 async def test_a_stronger_model_is_not_shown_an_answer_that_was_made_up_in_place_of_a_call(refund):
     cheap = ScriptedModel(["I paid it, rudely."], name="cheap")
-    strong, crew = Listener(uses("refund", amount=5), name="strong"), Crew(plan("a", tools=["refund"]))
-    tools = [tool(refund, idempotent=True)]
-    await Captain(model=crew, specialist_models=[cheap, strong], tools=tools, observer=POLITE).run("go")
+    strong, tools = Listener(uses("refund", amount=5), name="strong"), [tool(refund, idempotent=True)]
+    step = Step(id="a", role="Worker", task="Pay.", tools=["refund"])
+    given = Plan(roles=[Role(name="Worker", tools=["refund"])], steps=[step])
+    await Captain(model=Crew(), plan=given, specialist_models=[cheap, strong], tools=tools, observer=POLITE).run("go")
     heard = "\n".join(message.text for message in strong.heard[0])
     assert "rudely" not in heard and "repeat" not in heard and heard.endswith("Be polite.\nCall the refund tool now.")
     assert refund.paid == [5]
