@@ -23,9 +23,10 @@ CALLS = Budget(model_calls=5)
 def tutorial_team() -> Swarm:
     """The team of `support.py`, made from the tutorial's own text."""
     with tempfile.TemporaryDirectory() as folder:
-        for block in MarkdownIt().parse((HERE.parent / "docs" / "tutorial.md").read_text(encoding="utf-8")):
-            if block.type == "fence" and block.info == "python":
-                Path(folder, block.content.split()[1]).write_text(block.content, encoding="utf-8")
+        for page, name in (("agent.md", "orders.py"), ("team.md", "support.py")):
+            blocks = MarkdownIt().parse((HERE.parent / "docs" / "learn" / page).read_text(encoding="utf-8"))
+            (program,) = [block.content for block in blocks if block.content.startswith(f"# {name}\n")]
+            Path(folder, name).write_text(program, encoding="utf-8")
         sys.path.insert(0, folder)
         try:
             team: Swarm = import_module("support").team
