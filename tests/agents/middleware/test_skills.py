@@ -221,7 +221,7 @@ def test_a_team_file_holds_skills_by_import_path(tmp_path, monkeypatch):
 
 
 async def test_the_manuals_skill_works(tmp_path):
-    page = (Path(__file__).parents[3] / "docs" / "skills.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "long-work.md").read_text().partition("## Teach the agent skills")[2]
     main, script, _ = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
     skills = Skills(write(tmp_path, {"SKILL.md": main, "scripts/count.py": script}), sandbox="subprocess")
     call = {"skill": "word-count", "script": "scripts/count.py", "arguments": ["to be or not to be"]}
