@@ -147,7 +147,11 @@ def test_every_argument_of_a_member_can_be_written_in_a_file(label):
 
 
 def test_the_published_schema_is_current_and_refuses_a_mistake():
-    assert json.loads(SCHEMA.read_text()) == team_schema(), "Write it again, as docs/team-files.md says."
+    fix = (
+        'Write it again: python -c "import json; from covey.agents.files._document import team_schema; '
+        'print(json.dumps(team_schema(), indent=1))" > docs/team.schema.json'
+    )
+    assert json.loads(SCHEMA.read_text()) == team_schema(), fix
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"kind": "swarm", "members": [{"name": "a", "modle": "x"}]}, team_schema())
 
