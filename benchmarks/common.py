@@ -10,10 +10,10 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 from urllib.parse import urlsplit
 
 TEXT = "hello, this is a small message"
@@ -22,7 +22,7 @@ MODEL = "gpt-4o-2024-08-06"  # A name that every client knows. The server is the
 MODEL_DELAY = 0.2
 IDLE_ACTORS = 20_000
 DURABLE_RUNS, DURABLE_STEPS = 100, 20
-POSTGRES_IN_FLIGHT, POSTGRES_RUNS = 300, 900
+POSTGRES_IN_FLIGHT, POSTGRES_RUNS, POSTGRES_WARM_UP = 300, 900, 30
 
 
 @dataclass
@@ -156,45 +156,47 @@ class Script:
         self.check(runs)
         return {"per_s": per_s}
 
-    async def through_openai(self, build):
-        """`build()` makes a `run` whose models are the framework's OpenAI client, which talks to a second process."""
+    @asynccontextmanager
+    async def openai_server(self):
+        """In the block, an OpenAI client talks to a second process, whose count of calls is then taken as ours."""
         with child(Path(__file__).with_name("openai_server.py")) as port:
             os.environ.update(
                 OPENAI_BASE_URL=f"http://127.0.0.1:{port}/v1", OPENAI_API_KEY="none", no_proxy="127.0.0.1"
             )
-            per_s, runs = await rate(await _awaited(build()), "done", chunk=5)
+            yield
             reader, writer = await asyncio.open_connection("127.0.0.1", port)
             writer.write(b"GET /calls HTTP/1.1\r\n\r\n")
             self.model_calls = int(await reader.readline())
             writer.close()
+
+    async def through_openai(self, build):
+        """`build()` makes a `run` whose models are the framework's OpenAI client."""
+        async with self.openai_server():
+            per_s, runs = await rate(await _awaited(build()), "done", chunk=5)
         self.check(runs)
         return {"per_s": per_s}
 
     async def concurrent(self, run, n):
         """`n` runs at once. With no overhead they would take three times MODEL_DELAY."""
         await run()
-        self.delay, before, start = MODEL_DELAY, memory(), perf_counter()
+        self.delay, before, start, cpu_start = MODEL_DELAY, memory(), perf_counter(), process_time()
         answers = await asyncio.gather(*(run() for _ in range(n)))
-        wall = perf_counter() - start
+        wall, cpu = perf_counter() - start, process_time() - cpu_start
         assert answers == ["done"] * n
         self.check(n + 1)
-        return {"wall_s": wall, "added_mb": (memory("VmHWM") - before) / 1e6}
+        return {"wall_s": wall, "cpu_s": cpu, "added_mb": (memory("VmHWM") - before) / 1e6}
 
     async def in_flight(self, run, before_start=None):
         """Runs a second, with POSTGRES_IN_FLIGHT callers that each start another run when theirs has ended."""
+        per_s = await _with_many_callers(run, before_start)
+        self.check(POSTGRES_WARM_UP + POSTGRES_RUNS)
+        return {"per_s": per_s}
 
-        async def caller():
-            for _ in range(POSTGRES_RUNS // POSTGRES_IN_FLIGHT):
-                assert await run() == "done"
-
-        warm_up = await asyncio.gather(*(run() for _ in range(30)))
-        if before_start:
-            await before_start()
-        start = start_clock()
-        await asyncio.gather(*(caller() for _ in range(POSTGRES_IN_FLIGHT)))
-        elapsed = perf_counter() - start
-        self.check(len(warm_up) + POSTGRES_RUNS)
-        return {"per_s": POSTGRES_RUNS / elapsed}
+    async def in_flight_through_openai(self, build):
+        async with self.openai_server():
+            per_s = await _with_many_callers(build())
+        self.check(POSTGRES_WARM_UP + POSTGRES_RUNS)
+        return {"per_s": per_s}
 
     async def turns(self, chat, n):
         """The mean time of a turn over the 50 up to turn 100, and over the 100 up to turn `n`."""
@@ -202,6 +204,19 @@ class Script:
         await chat
         assert len(stamps) == n, len(stamps)
         return {"ms_at_100": (stamps[99] - stamps[49]) * 20, "ms_at_end": (stamps[-1] - stamps[-101]) * 10}
+
+
+async def _with_many_callers(run, before_start=None):
+    async def caller():
+        for _ in range(POSTGRES_RUNS // POSTGRES_IN_FLIGHT):
+            assert await run() == "done"
+
+    await asyncio.gather(*(run() for _ in range(POSTGRES_WARM_UP)))
+    if before_start:
+        await before_start()
+    start = start_clock()
+    await asyncio.gather(*(caller() for _ in range(POSTGRES_IN_FLIGHT)))
+    return POSTGRES_RUNS / (perf_counter() - start)
 
 
 async def _awaited(value):

@@ -7,7 +7,7 @@ from functools import partial
 from time import perf_counter
 
 import queueing
-from common import POSTGRES_RUNS, TEXT, fresh_database, main
+from common import MODEL, POSTGRES_RUNS, TEXT, fresh_database, main
 from covey_agents import handoff_team, script
 
 from covey import Budget, Budgets, Runtime
@@ -15,8 +15,8 @@ from covey import Budget, Budgets, Runtime
 TENANT = Budget(within=Budget(name="tenant", tokens=10**12, per="day"))
 
 
-def run_on(runtime, budget):
-    team = handoff_team()
+def run_on(runtime, budget, model=None):
+    team = handoff_team(model)
 
     async def run():
         return (await team.run(TEXT, runtime=runtime, budget=budget)).output
@@ -39,6 +39,15 @@ async def postgres_budget():
     with fresh_database() as url:
         async with Runtime(store=url) as runtime:
             figures = await script.in_flight(run_on(runtime, TENANT))
+            await check_ledger(runtime, script.tool_calls)
+    return figures
+
+
+async def postgres_openai():
+    """All that a service has: the database, a tenant's budget, and the OpenAI client."""
+    with fresh_database() as url:
+        async with Runtime(store=url) as runtime:
+            figures = await script.in_flight_through_openai(lambda: run_on(runtime, TENANT, f"openai:{MODEL}"))
             await check_ledger(runtime, script.tool_calls)
     return figures
 

@@ -47,7 +47,11 @@ async def concurrent(n, collector_threshold=None):
     if collector_threshold:
         gc.set_threshold(collector_threshold)
     figures = await covey_agents.concurrent(n)
-    return {f"s for {n:,} runs at once": figures["wall_s"], "MB added": figures["added_mb"]}
+    return {
+        f"s for {n:,} runs at once": figures["wall_s"],
+        "s of CPU": figures["cpu_s"],
+        "MB added": figures["added_mb"],
+    }
 
 
 async def chat(turns=10_000):

@@ -2,13 +2,24 @@
 
 import sqlite3
 import tempfile
-from contextlib import closing
-from functools import partial
+from contextlib import closing, contextmanager
+from functools import cache, partial
 from time import perf_counter
 
 import psycopg
 import queueing
-from common import DURABLE_RUNS, DURABLE_STEPS, TEXT, TURN_TEXT, Script, folder_size, fresh_database, main, start_clock
+from common import (
+    DURABLE_RUNS,
+    DURABLE_STEPS,
+    MODEL,
+    TEXT,
+    TURN_TEXT,
+    Script,
+    folder_size,
+    fresh_database,
+    main,
+    start_clock,
+)
 from dbos import DBOS, DBOSClient
 
 script = Script()
@@ -71,15 +82,50 @@ async def handoff(task):
     return last
 
 
-async def postgres(pool=4):
+@cache
+def openai_client():
+    from openai import AsyncOpenAI
+
+    return AsyncOpenAI()
+
+
+@DBOS.step()
+async def complete(messages, tool):
+    tools = [{"type": "function", "function": {"name": tool, "parameters": {"type": "object"}}}]
+    reply = await openai_client().chat.completions.create(model=MODEL, messages=messages, tools=tools)
+    return reply.choices[0].message.model_dump(exclude_none=True)
+
+
+@DBOS.workflow()
+async def handoff_openai(task):
+    """The same, with OpenAI's own client in the steps."""
+    messages, tool = [{"role": "user", "content": task}], "transfer"
+    while calls := (reply := await complete(messages, tool)).get("tool_calls"):
+        result = await lookup(1) if tool == "lookup" else {"role": "tool", "content": "ok"}
+        messages, tool = [*messages, reply, result | {"tool_call_id": calls[0]["id"]}], "lookup"
+    return reply["content"]
+
+
+@contextmanager
+def on_postgres(pool=4):
     """A small pool of connections is faster here than its default of 20."""
     with fresh_database() as url:
         DBOS(config=SETTINGS | {"system_database_url": url, "sys_db_pool_size": pool})
         DBOS.launch()
         try:
-            return await script.in_flight(lambda: handoff(TEXT))
+            yield
         finally:
             DBOS.destroy()
+
+
+async def postgres():
+    with on_postgres():
+        return await script.in_flight(lambda: handoff(TEXT))
+
+
+async def postgres_openai():
+    with on_postgres():
+        return await script.in_flight_through_openai(lambda: partial(handoff_openai, TEXT))
 
 
 async def queue_worker(url, pool, poll_ms):

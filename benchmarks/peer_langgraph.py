@@ -4,7 +4,7 @@ import sqlite3
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from itertools import cycle
 from time import perf_counter
 from typing import Annotated, TypedDict
@@ -100,10 +100,14 @@ async def handoff():
     return await script.sequential(handoff_run())
 
 
-async def handoff_openai():
+def openai_model():
     from langchain_openai import ChatOpenAI
 
-    return await script.through_openai(lambda: handoff_run(ChatOpenAI(model=MODEL, use_responses_api=False)))
+    return ChatOpenAI(model=MODEL, use_responses_api=False)
+
+
+async def handoff_openai():
+    return await script.through_openai(lambda: handoff_run(openai_model()))
 
 
 async def concurrent(n=1000):
@@ -167,16 +171,32 @@ def durable_many():
     return durable(DURABLE_STEPS, DURABLE_RUNS)
 
 
-async def postgres(savers=8):
-    """Each step is checkpointed before the next starts. A saver does one thing at a time, so several share the runs."""
+@asynccontextmanager
+async def postgres_savers(count=8):
+    """A saver does one thing at a time, so several share the runs."""
     from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 
     with fresh_database() as url:
         async with AsyncExitStack() as stack:
-            opened = [await stack.enter_async_context(AsyncPostgresSaver.from_conn_string(url)) for _ in range(savers)]
-            await opened[0].setup()
-            runs = cycle([handoff_run(checkpointer=saver) for saver in opened])
-            return await script.in_flight(lambda: next(runs)())
+            savers = [await stack.enter_async_context(AsyncPostgresSaver.from_conn_string(url)) for _ in range(count)]
+            await savers[0].setup()
+            yield savers
+
+
+def stored_run(savers, model=None):
+    """Each step is checkpointed before the next starts."""
+    runs = cycle([handoff_run(model, saver) for saver in savers])
+    return lambda: next(runs)()
+
+
+async def postgres():
+    async with postgres_savers() as savers:
+        return await script.in_flight(stored_run(savers))
+
+
+async def postgres_openai():
+    async with postgres_savers() as savers:
+        return await script.in_flight_through_openai(lambda: stored_run(savers, openai_model()))
 
 
 if __name__ == "__main__":

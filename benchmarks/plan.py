@@ -36,6 +36,7 @@ class Peer:
 
 
 WORKLOADS = {
+    "postgres_openai": Workload((Row("per_s", "runs a second, 300 in flight", None),), 120),
     "ask": Workload((Row("per_s", "requests a second", 5),)),
     "tell": Workload((Row("per_s", "messages a second", 3),)),
     "publish": Workload((Row("per_s", "deliveries a second, to 100", 2),)),
@@ -46,10 +47,10 @@ WORKLOADS = {
             Row("pipelined_per_s", "requests a second, 256 in flight", 8),
         )
     ),
-    "handoff": Workload((Row("per_s", "runs a second", 10),)),
+    "handoff": Workload((Row("per_s", "runs a second", 6),)),
     "handoff_openai": Workload((Row("per_s", "runs a second", 1),)),
     "concurrent": Workload((Row("wall_s", "s for 1,000 runs", 5, False), Row("added_mb", "MB added", 1, False)), 30),
-    "chat": Workload((Row("ms_at_end", "ms a turn at turn 1,000", 10, False),), 15),
+    "chat": Workload((Row("ms_at_end", "ms a turn at turn 1,000", 15, False),), 15),
     "durable": Workload((Row("per_s", "steps a second", 3), Row("mb", "MB for 1,000 steps", None, False))),
     "durable_many": Workload((Row("per_s", "steps a second, 100 runs", 15),)),
     "durable_model": Workload((Row("per_s", "model turns a second", None), Row("mb", "MB for 1,000", None, False))),
@@ -69,7 +70,7 @@ AGENTS = ("handoff", "handoff_openai", "concurrent", "chat", "imports")
 DURABLE = ("durable", "durable_many", "durable_model", "durable_model_many")
 BARE_STEPS = {"durable_model": "durable", "durable_model_many": "durable_many", "postgres_budget": "postgres"}
 """Where Covey also calls a model or keeps a budget, the peers still record bare steps."""
-POSTGRES = ("postgres", "postgres_budget")
+POSTGRES = ("postgres_openai", "postgres", "postgres_budget")
 FLOOR = ("ask", "tell", "remote", "durable", "durable_many")
 COVEY_STATEMENT = "from covey import Agent, Runtime, Swarm, tool"
 
@@ -81,14 +82,14 @@ PEERS = {
         ("langgraph==1.3.6",),
         AGENTS + DURABLE + POSTGRES,
         (
-            "langgraph-checkpoint-sqlite==3.1.2",
+            "langgraph-checkpoint-sqlite==3.2.0",
             "langchain-openai==1.8.11",
-            "langgraph-checkpoint-postgres==3.3.0",
+            "langgraph-checkpoint-postgres==3.3.1",
             "psycopg[binary]",
         ),
         "from langgraph.graph import StateGraph; from langgraph.prebuilt import ToolNode",
     ),
-    "openai_agents": Peer(("openai-agents==0.28.0",), AGENTS, (), "from agents import Agent, Runner, function_tool"),
+    "openai_agents": Peer(("openai-agents==0.30.0",), AGENTS, (), "from agents import Agent, Runner, function_tool"),
     "autogen_agentchat": Peer(
         ("autogen-agentchat==0.7.5",),
         AGENTS,
@@ -102,10 +103,10 @@ PEERS = {
         "from agent_framework import Agent, tool; from agent_framework.orchestrations import HandoffBuilder",
     ),
     "pydantic_ai": Peer(
-        ("pydantic-ai-slim==2.82.0",), AGENTS, ("pydantic-ai-slim[openai]",), "from pydantic_ai import Agent"
+        ("pydantic-ai-slim==2.85.0",), AGENTS, ("pydantic-ai-slim[openai]",), "from pydantic_ai import Agent"
     ),
     "ag2": Peer(("ag2==1.2.1",), AGENTS, ("ag2[openai]",), "from ag2 import Agent; from ag2.network import Hub"),
-    "dbos": Peer(("dbos==3.9.0",), (*DURABLE, *POSTGRES, "postgres_queue")),
+    "dbos": Peer(("dbos==3.9.0",), (*DURABLE, *POSTGRES, "postgres_queue"), ("openai",)),
 }
 
 # Checks of Covey alone, each with the commands of covey_scale.py that make it up.
