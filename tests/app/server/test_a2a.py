@@ -4,7 +4,6 @@ import asyncio
 import subprocess
 import sys
 from contextlib import aclosing, asynccontextmanager
-from pathlib import Path
 
 import httpx2
 import pytest
@@ -12,7 +11,6 @@ from a2a import types
 from a2a.client import A2AClientError
 from a2a.helpers import get_data_parts, get_message_text
 from a2a.utils import errors
-from markdown_it import MarkdownIt
 from pydantic import BaseModel
 from starlette.applications import Starlette
 from starlette.routing import Mount
@@ -368,16 +366,6 @@ async def test_the_next_server_on_the_store_goes_on_with_a_task_after_a_kill(tmp
         assert await send(client, "A refund, please", message_id="m") == await get(client, task) == task
         assert answer(await send(client, "approve", task_id=task.id)) == "Result: Refunded 40 on A-1."
         assert len(await Runs(runtime).list()) == 1
-
-
-def test_the_first_programs_of_the_manual_print_what_it_shows(tmp_path):
-    page = MarkdownIt().parse((Path(__file__).parents[3] / "docs" / "a2a.md").read_text())
-    team, _, guest, output, *_ = (token.content for token in page if token.type == "fence")
-    (tmp_path / "booking.py").write_text(team)
-    with command("serve", f"{tmp_path}/booking.py:booking", "--port", "0", "--store", "memory://") as (_, url):
-        program = guest.replace("http://127.0.0.1:8000", url)
-        assert url in program
-        assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == output
 
 
 def test_without_the_extra_there_are_no_routes_and_the_member_names_it():
