@@ -149,16 +149,18 @@ def accounts_of(
     budget: Budget, name: str, *, depth: int = 0, defaults: dict[str, Any] | None = None
 ) -> tuple[Account, ...]:
     """An account called `name` for a branch that starts at `depth`, then the shared accounts that it draws on."""
-    own, shared = dict(defaults or {}), []
-    if not budget.name:
-        own |= budget.given
+    given, shared = {} if budget.name else dict(budget.given), []
     link = budget if budget.name else budget.within
     while link is not None and link.name:
         limits = {field: value for field, value in link.given.items() if field not in _PER_RUN}
         shared.append(Account(link.name, _amounts(limits), shared=True, per=link.per))
         if link is budget:
-            own |= {field: value for field, value in link.given.items() if field in _PER_RUN or value is None}
+            given |= {field: None for field, value in link.given.items() if value is None}
+        for field in _PER_RUN:
+            if (limit := link.given.get(field)) is not None and (given.get(field) is None or limit < given[field]):
+                given[field] = limit
         link = link.within
+    own = (defaults or {}) | given
     if own.get("depth") is not None:
         own["depth"] += depth
     left_out = tuple(field for field in defaults or () if budget.name or field not in budget.given)

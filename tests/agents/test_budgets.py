@@ -145,6 +145,13 @@ async def test_seconds_end_a_run_that_hangs(whose):
     assert (result.status, result.error.limit) == ("exhausted", "seconds")
 
 
+@pytest.mark.parametrize("own", [{}, {"seconds": None}, {"seconds": 500}])
+async def test_the_seconds_of_a_named_budget_limit_a_run_that_is_within_it(own):
+    tenant = Budget(name="tenant", model_calls=10, seconds=0.02)
+    result = await Agent("a", model=Gate()).run("go", budget=Budget(**own, within=tenant))
+    assert (result.status, result.error.limit) == ("exhausted", "seconds")
+
+
 async def test_none_lifts_a_default():
     team = Swarm([transfers("a", "b"), transfers("b", "a")])
     assert (await team.run("go", budget=Budget(handoffs=None, model_calls=70))).error.limit == "model_calls"
