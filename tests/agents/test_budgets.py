@@ -148,7 +148,8 @@ async def test_seconds_end_a_run_that_hangs(whose):
 @pytest.mark.parametrize("own", [{}, {"seconds": None}, {"seconds": 500}])
 async def test_the_seconds_of_a_named_budget_limit_a_run_that_is_within_it(own):
     tenant = Budget(name="tenant", model_calls=10, seconds=0.02)
-    result = await Agent("a", model=Gate()).run("go", budget=Budget(**own, within=tenant))
+    async with Runtime() as rt:
+        result = await Agent("a", model=Gate()).run("go", runtime=rt, budget=Budget(**own, within=tenant))
     assert (result.status, result.error.limit) == ("exhausted", "seconds")
 
 
