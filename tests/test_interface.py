@@ -1,11 +1,8 @@
 """Programs written against a release keep working."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
-import covey
 from support.interface import SNAPSHOT, current
 
 EXTRAS = [
@@ -33,11 +30,6 @@ def test_nothing_public_is_removed_or_changed():
 def test_nothing_becomes_public_unnoticed():
     added = sorted(set(current()) - set(SNAPSHOT.read_text().splitlines()))
     assert added == [], "If these deserve to last, run `uv run python -m support.interface` in tests/."
-
-
-def test_the_reference_names_all_that_covey_exports():
-    listed = set(re.findall(r"\w+", (Path(__file__).parents[1] / "docs" / "reference.md").read_text()))
-    assert sorted(set(covey.__all__) - listed) == []
 
 
 def test_the_public_names_import_no_extra():

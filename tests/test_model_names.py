@@ -17,7 +17,7 @@ from openai.types.shared import chat_model
 ROOT = Path(__file__).parents[1]
 FILES = [
     ROOT / "README.md",
-    *(ROOT / "docs").glob("*.md"),
+    *(ROOT / "docs").rglob("*.md"),
     *(path for path in (ROOT / "examples").glob("*.*") if path.is_file()),
 ]
 SOURCES = [path for folder in ("agents", "app") for path in (ROOT / folder).rglob("*.py")]

@@ -55,3 +55,8 @@ def run_page(page, folder, script=(), environment=None):
                 assert next_language != "text" or printed[name] == shown, printed[name]
     assert printed, f"{page} has no whole program."
     return printed
+
+
+def anchor(heading):
+    """The anchor that GitHub and the site give a heading."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")

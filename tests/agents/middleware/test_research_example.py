@@ -19,9 +19,9 @@ SIZE, WINDOW, BYTES_PER_TOKEN = 100_000, 32_000, 3
 
 def research(folder, count, kills=()):
     """Run it over `count` documents. It is killed in the model calls that follow those numbers of documents."""
-    manual = (
-        "".join(page.read_text() for page in sorted((ROOT / "docs").glob("*.md"))).encode("ascii", "ignore").decode()
-    )
+    pages = sorted((ROOT / "docs").rglob("*.md"))
+    manual = "".join(page.read_text(encoding="utf-8") for page in pages).encode("ascii", "ignore").decode()
+    assert len(manual) >= count * 300 + SIZE
     (folder / "documents").mkdir(parents=True)
     for number in range(count):
         (folder / "documents" / f"{number}.txt").write_text(f"Document {number}.\n{manual[number * 300 :]}"[:SIZE])
