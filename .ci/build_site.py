@@ -61,6 +61,6 @@ def copy(file: Path, copied: set[Path]) -> None:
 if __name__ == "__main__":
     shutil.rmtree(COPY, ignore_errors=True)
     copied: set[Path] = set()
-    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
-        copy(page, copied)
+    for file in [ROOT / "README.md", ROOT / "docs" / "site.css", *(ROOT / "docs").rglob("*.md")]:
+        copy(file, copied)
     sys.exit(subprocess.call([sys.executable, "-m", "zensical", "build", "--clean", "--strict"], cwd=ROOT))
