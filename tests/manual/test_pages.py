@@ -85,9 +85,10 @@ def test_the_navigation_has_every_page_and_no_other():
 
 
 def test_every_page_with_a_whole_program_has_a_test():
-    """A test counts if it gives the page's path within docs/, as `run_page` takes it."""
-    tests = [file.read_text() for file in Path(__file__).parent.glob("test_*.py") if file != Path(__file__)]
-    named = {node.value for test in tests for node in ast.walk(ast.parse(test)) if isinstance(node, ast.Constant)}
+    """A file of tests counts if it names the page by its path within docs/, whole or in parts."""
+    tests = [ast.parse(file.read_text()) for file in Path(__file__).parent.glob("test_*.py") if file != Path(__file__)]
+    texts = [[str(node.value) for node in ast.walk(test) if isinstance(node, ast.Constant)] for test in tests]
+    named = [{part for text in each for part in text.split("/")} for each in texts]
     programs = [page for page in MANUAL if any(kind == "python" and file_name(code) for kind, code in blocks(page))]
     assert programs
-    assert sorted({page.relative_to(DOCS).as_posix() for page in programs} - named) == []
+    assert [page for page in programs if not any(set(page.relative_to(DOCS).parts) <= each for each in named)] == []
