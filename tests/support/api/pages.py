@@ -166,11 +166,12 @@ def show_class(name, cls, shown):
     methods = {key: each for key, each in members.items() if each and each.is_function}
     fields = {key: each for key, each in members.items() if key not in methods}
     arguments = inspect.signature(cls).parameters if signature else ()
-    if repeated := [key for key in arguments if key in fields and not (fields[key] and fields[key].docstring)]:
-        facts.append(f"These arguments are also attributes: {quoted(repeated)}.")
+    are_arguments = all(key in arguments and not (each and each.docstring) for key, each in fields.items())
+    if fields and are_arguments:
+        facts.append(f"These arguments are also attributes: {quoted(key for key in arguments if key in fields)}.")
     yield " ".join(facts)
-    if listed := [attribute(key, each) for key, each in fields.items() if key not in repeated]:
-        yield from ("Attributes:", "\n".join(listed))
+    if not are_arguments:
+        yield from ("Attributes:", "\n".join(attribute(key, each) for key, each in fields.items()))
     for key, method in methods.items():
         title = f"`{cls.__name__}.{key}`"
         yield f"### {title}"
