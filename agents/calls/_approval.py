@@ -8,8 +8,9 @@ from typing import Any
 
 from covey.agents.calls._call_values import call_values, spelled_out, types_digest, value_digests
 from covey.agents.core._errors import ToolError
+from covey.agents.core._events import QuestionAnswered
 from covey.agents.core._messages import ToolCall
-from covey.agents.core._questions import Approval, Approve, Done, Reject
+from covey.agents.core._questions import BY_DEADLINE, Approval, Approve, Done, Reject
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._guards import judge
 from covey.agents.engine._turn import Turn
@@ -70,7 +71,10 @@ async def _approved(
             default=approval.default,
         )
         if isinstance(answer, Reject):
-            raise ToolError(f"A person rejected the call, so it was not made. {answer.reason}".strip())
+            answered = turn.recorded(place, QuestionAnswered)
+            is_late = answered is not None and answered.by == BY_DEADLINE
+            cause = "The deadline for approving the call passed" if is_late else "A person rejected the call"
+            raise ToolError(f"{cause}, so it was not made. {answer.reason}".strip())
         assert isinstance(answer, Approve)
         edits |= (edit := answer.arguments or {})
         if turn.recorded(f"{following}/covers", Decided):  # Even code that has been rolled back heeds that answer.

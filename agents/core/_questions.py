@@ -9,6 +9,8 @@ from covey.agents.core._values import to_data
 from covey.runtime._errors import DefinitionError
 
 Kind = Literal["approval", "input", "interrupted", "paused"]
+BY_DEADLINE = "deadline"
+"""Who is recorded as having answered a question that got its default."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -95,7 +95,8 @@ async def test_a_host_applies_the_default_at_the_deadline(store_url):
     async with Runtime(store=store_url) as runtime:
         await runtime.host(agent)
         question = (await agent.run("go", runtime=runtime, run_id="r")).pending[0]
-        assert "Nobody approved it in time" in (await settled(runtime, "r", "completed")).output
+        told = (await settled(runtime, "r", "completed")).output
+        assert "The deadline for approving the call passed, so it was not made. Nobody approved it in time." in told
         with pytest.raises(RunConflict, match="deadline"):
             await agent.resume("r", runtime=runtime, answers={question.id: Approve()})
     assert not done
