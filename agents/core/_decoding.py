@@ -1,7 +1,8 @@
-"""Turning the bytes of a file into text."""
+"""Turning the bytes of a file into text, and back."""
 
 import re
 import unicodedata
+from collections.abc import Callable
 from typing import NamedTuple
 
 _CONTROLS = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\ufeff]")
@@ -24,6 +25,26 @@ class Decoded(NamedTuple):
 
 def decode(data: bytes, encoding: str | None = None, *, markup: bool = False) -> Decoded:
     """The text of `data`. `encoding` takes the place of a guess, for data that is not Unicode and declares none."""
+    return _decode(data, encoding, markup)[0]
+
+
+def with_text_changed(data: bytes, change: Callable[[str], str]) -> bytes:
+    """`data` with what `change` makes of its text, in the encoding that it had. Raises `Unreadable` if it cannot be.
+
+    Where the encoding is a guess, only ASCII and the file's own characters are certain to be written correctly.
+    """
+    (old, doubt), name = _decode(data, None, False)
+    new = change(old).encode(errors="replace").decode()
+    if doubt and (unsure := [each for each in set(new) - set(old) if not each.isascii()]):
+        raise Unreadable(f'It is not Unicode and its encoding is a guess, so "{min(unsure)}" cannot be added to it.')
+    try:
+        return new.encode(name)
+    except UnicodeEncodeError as error:
+        raise Unreadable(f'It is encoded as {name}, which has no "{new[error.start]}".') from None
+
+
+def _decode(data: bytes, encoding: str | None, markup: bool) -> tuple[Decoded, str]:
+    """The text, and the encoding in which to write it again. For plain ASCII, that is UTF-8."""
     import chardet  # slow to import
 
     # With the code pages of DOS and the old Mac among the guesses, short Windows text is taken for them. Markup may
@@ -33,7 +54,8 @@ def decode(data: bytes, encoding: str | None = None, *, markup: bool = False) ->
     found = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, prefer_superset=True, compat_names=False)
     # chardet names no encoding for text with many control characters, such as a log in colour.
     name = found["encoding"] or "utf-8"
-    guessed = found["mime_type"] == "text/plain" and not name.startswith("utf") and not data.isascii()
+    is_undeclared = found["mime_type"] == "text/plain" and not name.startswith("utf")
+    guessed = is_undeclared and not data.isascii()
     try:
         text = data.decode(encoding if encoding and (guessed or not found["encoding"]) else name)
     except (UnicodeError, LookupError) as error:
@@ -41,7 +63,9 @@ def decode(data: bytes, encoding: str | None = None, *, markup: bool = False) ->
     if "\0" in text and (not found["encoding"] or text.count("\0") > 1 + len(text) // 1000):
         raise Unreadable("It holds binary data, not text. Save text as UTF-8.")
     doubt = f"It is not Unicode, and was read as {name}, which is a guess. Save it as UTF-8."
-    return Decoded(text, doubt if guessed and not encoding else "")
+    return Decoded(
+        text, doubt if guessed and not encoding else ""
+    ), "utf-8" if is_undeclared and text.isascii() else name
 
 
 def normalised(text: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from covey.agents.calls._middleware import Middleware
-from covey.agents.core._decoding import binary_notice, decoded_or_none
+from covey.agents.core._decoding import Unreadable, binary_notice, decoded_or_none, with_text_changed
 from covey.agents.core._errors import ToolError
 from covey.agents.core._file_names import RESULTS, check_not_state, checked_path
 from covey.agents.core._messages import Media, ToolCall
@@ -129,9 +129,12 @@ class Workspace(Middleware):
         Args:
             append: Add the text to the end of the file, and keep what it has.
         """
-        data = text.encode(errors="replace")
+
+        def extended(content: bytes | None) -> bytes:
+            return with_text_changed(content or b"", lambda before: before + text)
+
         with _told_to_the_model(path):
-            await (ctx.files.update(path, lambda old: (old or b"") + data) if append else ctx.files.write(path, data))
+            await (ctx.files.update(path, extended) if append else ctx.files.write(path, text))
         return f"Wrote {len(text):,} characters to {path}."
 
     async def _edit_file(self, ctx: Context[Any], path: str, old: str, new: str) -> str:
@@ -141,13 +144,16 @@ class Workspace(Middleware):
             old: The exact text to replace. It must occur only once in the file.
         """
 
+        def replaced(text: str) -> str:
+            if (count := text.count(old) if old else 0) != 1:
+                fix = "Add the text around it." if count else "Read the file, and copy the text exactly."
+                raise ToolError(f"That text occurs {count} times in {path}, and must occur once. {fix}")
+            return text.replace(old, new)
+
         def edited(content: bytes | None) -> bytes:
             if content is None:
                 raise ToolError(f'There is no file "{path}". Create it with write_file.')
-            if (count := content.count(piece := old.encode(errors="replace")) if old else 0) != 1:
-                fix = "Add the text around it." if count else "Read the file, and copy the text exactly."
-                raise ToolError(f"That text occurs {count} times in {path}, and must occur once. {fix}")
-            return content.replace(piece, new.encode(errors="replace"))
+            return with_text_changed(content, replaced)
 
         with _told_to_the_model(path):
             await ctx.files.update(path, edited)
@@ -195,6 +201,8 @@ def _told_to_the_model(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise ToolError(str(error)) from None
+    except Unreadable as error:
+        raise ToolError(f"{path} was not changed. {error} write_file can replace it whole, as UTF-8.") from None
 
 
 def _matches(files: Mapping[str, bytes], phrase: str, guessed: list[str]) -> Iterator[str]:

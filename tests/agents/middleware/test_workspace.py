@@ -415,3 +415,42 @@ async def test_an_executor_brings_its_files_along_when_the_run_begins_to_use_a_w
 def test_the_class_in_place_of_an_instance_is_refused():
     with pytest.raises(DefinitionError, match=r"Give an instance: Workspace\("):
         Agent("a", tools=[Workspace])
+
+
+GERMAN = "Die Größe der Straße ist schön.\r\n"
+
+
+async def after_changes(data, *steps):
+    """What the model is told of these steps on a file that had `data`, and what the file has afterwards."""
+
+    async def upload(ctx: Context) -> None:
+        await ctx.files.write("f", data)
+
+    result = await writer(call("upload"), *steps, tools=[upload]).run("go")
+    return results(result)[1:], result.files["f"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+async def test_a_file_keeps_its_encoding_when_it_is_edited_and_added_to(encoding):
+    edit = call("edit_file", path="f", old="Größe", new="größte Höhe")
+    _, data = await after_changes(GERMAN.encode(encoding), edit, call("write_file", path="f", text="Maß", append=True))
+    assert data == "Die größte Höhe der Straße ist schön.\r\nMaß".encode(encoding)
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("plain ", "utf-8"), ('<meta charset="windows-1252">', "cp1252")])
+async def test_what_is_added_to_ascii_is_utf_8_unless_the_file_declares_another_encoding(text, encoding):
+    _, data = await after_changes(text.encode(), call("write_file", path="f", text="é", append=True))
+    assert data == f"{text}é".encode(encoding)
+
+
+@pytest.mark.parametrize(
+    ("before", "added", "cause"),
+    [
+        (GERMAN.encode("cp1252"), "é", 'is a guess, so "é" cannot be added'),
+        (b'<meta charset="windows-1252">', "茶", 'cp1252, which has no "茶"'),
+        (bytes(range(256)), "x", "binary data"),
+    ],
+)
+async def test_a_change_that_might_corrupt_a_file_is_refused_with_the_cause(before, added, cause):
+    [told], data = await after_changes(before, call("write_file", path="f", text=added, append=True))
+    assert data == before and cause in told
