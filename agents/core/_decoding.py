@@ -58,7 +58,7 @@ def _decode(data: bytes, encoding: str | None, markup: bool) -> tuple[Decoded, s
     guessed = is_undeclared and not data.isascii()
     try:
         text = data.decode(encoding if encoding and (guessed or not found["encoding"]) else name)
-    except (UnicodeError, LookupError) as error:
+    except (ValueError, LookupError) as error:
         raise Unreadable(f"It is binary data, or its encoding is unknown ({error}). Save text as UTF-8.") from error
     if "\0" in text and (not found["encoding"] or text.count("\0") > 1 + len(text) // 1000):
         raise Unreadable("It holds binary data, not text. Save text as UTF-8.")
@@ -73,17 +73,20 @@ def normalised(text: str) -> str:
     return unicodedata.normalize("NFC", "\n".join(_CONTROLS.sub("", text).replace("\r\r\n", "\n").splitlines()))
 
 
-def decoded_or_none(data: bytes) -> Decoded | None:
+def decoded_or_none(data: bytes, encoding: str | None = None) -> Decoded | None:
     """None if `data` is binary."""
     try:
-        return decode(data)
+        return decode(data, encoding)
     except Unreadable:
         return None
 
 
-def text_for_model(data: bytes) -> str:
-    """The text of `data`, below a notice if its encoding is a guess. For binary data, only a notice."""
-    decoded = decoded_or_none(data)
+def text_for_model(data: bytes, charset: str | None = None) -> str:
+    """The text of `data`, below a notice if its encoding is a guess. For binary data, only a notice.
+
+    `charset` is the encoding that its sender named. One in which the data cannot be read counts as none.
+    """
+    decoded = (decoded_or_none(data, charset) if charset else None) or decoded_or_none(data)
     return binary_notice(data) if decoded is None else decoded.notice + decoded.text
 
 

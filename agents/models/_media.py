@@ -2,6 +2,7 @@
 
 import base64
 import io
+from email.message import Message as MimeHeaders
 
 from covey.agents.core._decoding import text_for_model
 from covey.agents.core._messages import Media
@@ -36,7 +37,9 @@ def is_text(media: Media) -> bool:
 
 
 def as_text(media: Media) -> str:
-    return f"File {media.name or kind(media)}:\n{text_for_model(media.data)}"
+    headers = MimeHeaders()
+    headers["Content-Type"] = media.media_type
+    return f"File {media.name or kind(media)}:\n{text_for_model(media.data, headers.get_content_charset())}"
 
 
 def as_base64(media: Media) -> str:

@@ -234,6 +234,15 @@ async def test_media_in_a_result_reaches_the_model(server: Provider, protocol: s
     assert "iVBORyBub3QgbG9va2VkIGF0" in sent and "JVBER" in sent and "a,b\\n1,2" in sent
 
 
+@each_protocol
+async def test_a_text_attachment_is_read_in_the_charset_that_it_names(server: Provider, protocol: str) -> None:
+    named = Media("5 €".encode("iso-8859-15"), 'text/plain; Charset="ISO-8859-15"', "a")
+    misnamed = Media("Die Größe der Straße".encode("cp1252"), "text/plain; charset=utf-8", "b")
+    await ask(server.model(protocol), Message("user", media=(named, misnamed)))
+    sent = json.dumps(server.requests[0].body, ensure_ascii=False)
+    assert "File a:\\n5 €" in sent and "which is a guess. Save it as UTF-8.]\\nDie Größe der Straße" in sent
+
+
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
