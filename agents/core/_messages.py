@@ -36,9 +36,14 @@ class Media:
     def from_path(cls, path: str | PathLike[str]) -> "Media":
         """Read a file, and guess its type from its suffix."""
         file = Path(path)
-        guess, compression = mimetypes.guess_type(f"file{file.suffix}")
-        media_type = _NEWER_TYPES.get(file.suffix.lower()) or (None if compression else guess)
-        return cls(file.read_bytes(), media_type or "application/octet-stream", file.name)
+        return cls(file.read_bytes(), media_type_of(file.name), file.name)
+
+
+def media_type_of(name: str) -> str:
+    """The MIME type that the suffix of a file's name stands for."""
+    suffix = Path(name).suffix
+    guess, compression = mimetypes.guess_type(f"file{suffix}")
+    return _NEWER_TYPES.get(suffix.lower()) or (None if compression else guess) or "application/octet-stream"
 
 
 @dataclass(frozen=True, slots=True)

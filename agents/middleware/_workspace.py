@@ -1,7 +1,6 @@
 """Giving a model the run's files, and keeping large tool results there."""
 
 import asyncio
-import mimetypes
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,16 +13,16 @@ from covey.agents.calls._middleware import Middleware
 from covey.agents.core._decoding import Unreadable, binary_notice, decoded_or_none, with_text_changed
 from covey.agents.core._errors import ToolError
 from covey.agents.core._file_names import RESULTS, check_not_state, checked_path
-from covey.agents.core._messages import Media, ToolCall
+from covey.agents.core._messages import Media, ToolCall, media_type_of
 from covey.agents.core._tool_names import safe_name
 from covey.agents.engine._context import Context
+from covey.agents.models._media import IMAGES
 from covey.agents.tools._results import MAX_CHARACTERS
 from covey.agents.tools._tool import Tool, tool
 from covey.runtime._errors import DefinitionError
 
 _LEAST_PAGE, _LARGEST_PAGE = 500, MAX_CHARACTERS - 2000
 _AROUND_A_MATCH, _MOST_MATCHES = 100, 50
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MARKS = {"pending": " ", "in_progress": "~", "done": "x"}
 
 
@@ -91,8 +90,8 @@ class Workspace(Middleware):
         with _told_to_the_model(path):
             data = await ctx.files.read(path)
         if (decoded := decoded_or_none(data)) is None:
-            kind = mimetypes.guess_type(path)[0] or ""
-            return Media(data, kind, path) if kind in _IMAGES else binary_notice(data)
+            kind = media_type_of(path)
+            return Media(data, kind, path) if kind in IMAGES else binary_notice(data)
         text, notice = decoded.text, decoded.notice
         if not 0 <= offset <= len(text):
             raise ToolError(f"The offset must be from 0 to {len(text)}, which is the length of the file.")
