@@ -172,5 +172,5 @@ async def _to_the_end(starting: Awaitable[Any]) -> None:
 
 def _names_in(member: Participant[Any]) -> Iterator[str]:
     yield member.name
-    for inner in member.members:
+    for inner in member._inner:
         yield from _names_in(inner)

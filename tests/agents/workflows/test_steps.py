@@ -30,6 +30,7 @@ from covey import (
     tool,
     workflow,
 )
+from covey.testing import ScriptedModel
 from support.scripts import Gate, Listener, calls_then_reports, events_of, says
 from support.workflows import across_a_question, answer_all, echo, signal
 
@@ -357,6 +358,21 @@ async def test_a_child_is_started_once_and_outlives_its_parent(rt):
     gate.open.set()
     assert (await (await Runs(rt).get(children[0])).wait()).output == "done"
     assert (children[1], gate.calls) == (children[0], 1) and "/" not in children[0], "it must fit in a URL's path"
+
+
+async def test_a_child_keeps_the_replaced_model_of_an_agent_that_it_has_as_a_tool(rt):
+    expert = Agent("expert", model=ScriptedModel(["its own"]))
+    asking = ScriptedModel([ToolCall("expert", {"task": "go"}), "done"])
+    child = Agent("child", model=asking, tools=[expert.as_tool()])
+
+    async def reply(messages, ctx):
+        return await ctx.start(child, "go")
+
+    parent = CustomAgent("parent", reply)
+    team = Pipeline([expert, parent])
+    started = await team.run("go", runtime=rt, models={"expert": ScriptedModel(lambda request: "replaced")})
+    result = await (await Runs(rt).get(started.output)).wait()
+    assert [each.text for each in result.messages if each.role == "tool"] == ["replaced"]
 
 
 @pytest.mark.parametrize(
