@@ -50,6 +50,8 @@ class Middleware(Toolset):
 
     members: Sequence[Participant[Any]] = ()
     """The agents and teams that it gives work to. They are checked before a run, and may work in `ctx.background`."""
+    _model_specs: Sequence[ModelSpec] = ()
+    """The models that it calls itself, which are checked before a run."""
     _is_workspace = False
     _depth = 0
     """Lower for those of Covey's own that must be outside the user's, in whatever order they are listed."""

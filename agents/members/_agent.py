@@ -96,7 +96,6 @@ class Agent(Member[Output]):
         self.max_tokens = checked_max_tokens(f'Agent "{name}"', max_tokens)
         self.output_type, self.output_retries = output, output_retries
         self.history = as_policy(history)
-        self.model_specs = (model, *(self.history.model_specs if self.history else ()))
         self.toolsets = tuple(each for each in tools if isinstance(each, Toolset))
         self.tools = tuple(as_tool(each) for each in tools if not isinstance(each, Toolset))
         self.handoffs = tuple(
@@ -117,6 +116,8 @@ class Agent(Member[Output]):
         tool_hooks = Middleware.wrap_tool, Middleware.after_tool
         around_tools = [each for each in self._layers if any(overrides(each, hook) for hook in tool_hooks)]
         self._helpers = [each for layer in self._layers for each in layer.members if isinstance(each, Definition)]
+        summarisers = self.history.model_specs if self.history else ()
+        self.model_specs = (model, *summarisers, *(spec for layer in self._layers for spec in layer._model_specs))
         self._has_workspace = any(layer._is_workspace for layer in self._layers)
         transfers = [each.to for each in self.handoffs if each._is_plain and not each.when]
         own_transfers = [handoff_tool(each) for each in self.handoffs if not each._is_plain]

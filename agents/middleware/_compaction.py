@@ -50,6 +50,7 @@ class Compaction(Middleware):
         if type(window) is not int or window < 2 * _LEAST_ROOM:
             raise DefinitionError(f"Compaction({window!r}) takes the model's window: {2 * _LEAST_ROOM} tokens or more.")
         self._window, self._model, self._instructions = window, model, instructions
+        self._model_specs = () if model is None else (model,)
 
     async def before_model(self, ctx: Context[Any], call: ModelCall) -> ModelCall:
         messages = as_transcript(call.messages)

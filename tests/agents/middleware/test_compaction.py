@@ -153,3 +153,11 @@ async def test_two_tasks_with_the_same_text_keep_their_own_summaries():
         return sum(len(work.summaries) for work in works)
 
     assert await summaries(2) == 2 * await summaries(1) > 0
+
+
+async def test_a_mistake_in_the_model_for_summaries_is_found_before_anything_is_spent():
+    work = Work(1)
+    agent = Agent("a", model=work.model, tools=[search], middleware=[Compaction(WINDOW, model="opnai:small")])
+    with pytest.raises(DefinitionError, match="known provider"):
+        await agent.run(TASK)
+    assert not work.requests
