@@ -41,7 +41,7 @@ class LastTokens(HistoryPolicy):
 
     async def window(self, turn: Turn, key: str, model: ModelSpec | None) -> Transcript:
         history = turn.history
-        if not (cut := _cut(history, self.tokens)):
+        if not (cut := start_of_last(history, self.tokens * BYTES_PER_TOKEN)):
             return history
         return Transcript([*_requests(turn, cut, self.tokens), *history[cut:]])
 
@@ -76,7 +76,7 @@ class Summarize(HistoryPolicy):
             return history
         start, summary = await self._latest(turn)
         outgrown = sum(map(message_size, history[start:])) > self.tokens * BYTES_PER_TOKEN
-        if outgrown and (cut := _cut(history, self.keep)) > start:
+        if outgrown and (cut := start_of_last(history, self.keep * BYTES_PER_TOKEN)) > start:
             lines = [summary, *map(as_line, history[start:cut])]
             # The length is asked for in words, since a model that reasons would spend so low a cap on reasoning.
             room = max(256, (self.tokens - self.keep) // 2)
@@ -130,16 +130,15 @@ def as_policy(history: HistoryPolicy | Callable[[Sequence[Message]], Sequence[Me
     return Filter(history)
 
 
-def _cut(history: Transcript, tokens: int) -> int:
-    """The index where the last `tokens` start. It keeps the last message, and each result's call."""
-    cut, room = len(history), tokens * BYTES_PER_TOKEN
-    for at in reversed(range(len(history))):
-        room -= message_size(history[at])
-        if room < 0 and cut < len(history):
+def start_of_last(messages: Transcript, room: int, size: Callable[[Message], int] = message_size) -> int:
+    """Where the latest messages start that fit in `room` bytes. It keeps the last message, and each result's call."""
+    start = len(messages)
+    for at in reversed(range(len(messages))):
+        if (room := room - size(messages[at])) < 0 and start < len(messages):
             break
-        if history[at].role != "tool":
-            cut = at
-    return cut
+        if messages[at].role != "tool":
+            start = at
+    return start
 
 
 def _requests(turn: Turn, cut: int, tokens: int) -> list[Message]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from covey.agents.calls._history import SUMMARY_HEADING, as_line
+from covey.agents.calls._history import SUMMARY_HEADING, as_line, start_of_last
 from covey.agents.calls._middleware import Middleware, ModelCall
 from covey.agents.core._file_names import STATE
 from covey.agents.core._messages import Message
@@ -14,7 +14,14 @@ from covey.agents.core._transcript import Transcript, as_transcript, text_size
 from covey.agents.engine._context import Context
 from covey.agents.members._agent import Agent
 from covey.agents.middleware._budget import reserve_for
-from covey.agents.middleware._shortening import BYTES_PER_TOKEN, FRAMING, fitted, shortened, size_of, with_results_cut
+from covey.agents.middleware._shortening import (
+    FRAMING,
+    SAFE_BYTES_PER_TOKEN,
+    fitted,
+    shortened,
+    size_of,
+    with_results_cut,
+)
 from covey.agents.models._pool import ModelSpec
 from covey.runtime._errors import DefinitionError
 from covey.runtime._run_record import tag
@@ -29,7 +36,7 @@ _INSTRUCTIONS = (
 
 
 @dataclass(frozen=True, slots=True)
-class _Progress:
+class _Compacted:
     """The first `cut` messages, which have that `digest`, are a `summary`. Up to `dropped`, results are short."""
 
     cut: int = 0
@@ -58,35 +65,35 @@ class Compaction(Middleware):
         if messages.size <= room and size_of(messages) <= room:
             return call
         path, requests = _state_path(ctx, messages), ctx.requests
-        progress = await _load(ctx, path, messages)
-        if size_of(view := _view(messages, progress, requests, room)) > room:
-            if (compacted := await self._compact(ctx, call, messages, progress, room)) != progress:
+        state = await _load(ctx, path, messages)
+        if size_of(view := _view(messages, state, requests, room)) > room:
+            if (compacted := await self._compact(ctx, call, messages, state, room)) != state:
                 await ctx.files.write(path, json.dumps(asdict(compacted)))
             view = _view(messages, compacted, requests, room)
         summary = [message for message in view[:1] if message.text.startswith(SUMMARY_HEADING)]
         return replace(call, messages=fitted(view, room, [*summary, *requests]))
 
     async def _compact(
-        self, ctx: Context[Any], call: ModelCall, messages: Transcript, progress: _Progress, room: int
-    ) -> _Progress:
+        self, ctx: Context[Any], call: ModelCall, messages: Transcript, state: _Compacted, room: int
+    ) -> _Compacted:
         async def plan() -> tuple[int, bool]:
-            recent = max(progress.dropped, _start_of_last(messages, room // 4))
-            least = _view(messages, replace(progress, dropped=len(messages)), ctx.requests, room)
-            if size_of(least) <= room // 2 or recent <= progress.cut:
+            recent = max(state.dropped, start_of_last(messages, room // 4, lambda each: size_of([each])))
+            least = _view(messages, replace(state, dropped=len(messages)), ctx.requests, room)
+            if size_of(least) <= room // 2 or recent <= state.cut:
                 return recent, False
-            calls = len(_record(messages[:recent], progress, room))
+            calls = len(_parts_to_summarise(messages[:recent], state, room))
             return recent, await self._can_afford(ctx, call, calls, room)
 
         # It is recorded, or a message that came during a crash would move the cut and so waste the summary.
         recent, is_summarised = await ctx.record(plan)
         if not is_summarised:
-            return replace(progress, dropped=recent)
-        summary, writer = progress.summary, self._writer(ctx, call, room)
-        for number, part in enumerate(_record(messages[:recent], progress, room)):
+            return replace(state, dropped=recent)
+        summary, writer = state.summary, self._writer(ctx, call, room)
+        for number, part in enumerate(_parts_to_summarise(messages[:recent], state, room)):
             record = f"{summary}\n{part}".strip()
             written = await ctx.run(writer, record, key=f"summary {number}")
             summary = _parts(written.strip() or record, room // _SUMMARY_SHARE)[0]
-        return _Progress(recent, messages.digest(recent).hex(), summary, recent)
+        return _Compacted(recent, messages.digest(recent).hex(), summary, recent)
 
     def _writer(self, ctx: Context[Any], call: ModelCall, room: int) -> Agent[str]:
         # The length is asked for in words, since a model that reasons would spend so low a cap on reasoning.
@@ -107,10 +114,10 @@ class Compaction(Middleware):
         """The bytes that are left for messages."""
         fixed = text_size(call.instructions) + sum(FRAMING + each.size for each in call.tools)
         reply = call.max_tokens or self._window // 8
-        if (room := (self._window - reply) * BYTES_PER_TOKEN - fixed) < _LEAST_ROOM * BYTES_PER_TOKEN:
+        if (room := (self._window - reply) * SAFE_BYTES_PER_TOKEN - fixed) < _LEAST_ROOM * SAFE_BYTES_PER_TOKEN:
             raise DefinitionError(
                 f"Compaction({self._window}) has no room for messages. Instructions and tools take about "
-                f"{fixed // BYTES_PER_TOKEN:,} tokens, and the reply {reply:,}. Lower max_tokens, or use ToolSearch."
+                f"{fixed // SAFE_BYTES_PER_TOKEN:,} tokens, and the reply {reply:,}. Lower max_tokens, or use ToolSearch."
             )
         return room
 
@@ -124,43 +131,32 @@ def _state_path(ctx: Context[Any], messages: Transcript) -> str:
     return f"{STATE}compaction/{tag(ctx.agent, messages.digest(first_reply + 1).hex())[:24]}.json"
 
 
-async def _load(ctx: Context[Any], path: str, messages: Transcript) -> _Progress:
+async def _load(ctx: Context[Any], path: str, messages: Transcript) -> _Compacted:
     with suppress(FileNotFoundError):
-        progress = _Progress(**json.loads(await ctx.files.read(path)))
-        if progress.dropped < len(messages) and progress.digest == messages.digest(progress.cut).hex():
-            return progress
-    return _Progress()
+        state = _Compacted(**json.loads(await ctx.files.read(path)))
+        if state.dropped < len(messages) and state.digest == messages.digest(state.cut).hex():
+            return state
+    return _Compacted()
 
 
-def _view(messages: Transcript, progress: _Progress, requests: Sequence[Message], room: int) -> list[Message]:
+def _view(messages: Transcript, state: _Compacted, requests: Sequence[Message], room: int) -> list[Message]:
     """What the model is sent. If people have said more than half the window holds, their oldest words are left out."""
-    if not progress.cut:
-        return _with_results_dropped(messages, progress)
-    said = [message for message in messages[: progress.cut] if message.role == "user" and message in requests]
+    if not state.cut:
+        return _with_results_dropped(messages, state)
+    said = [message for message in messages[: state.cut] if message.role == "user" and message in requests]
     while len(said) > 2 and size_of(said) > room // 2:
         del said[1]
-    return [Message("user", SUMMARY_HEADING + progress.summary), *said, *_with_results_dropped(messages, progress)]
+    return [Message("user", SUMMARY_HEADING + state.summary), *said, *_with_results_dropped(messages, state)]
 
 
-def _with_results_dropped(messages: Sequence[Message], progress: _Progress) -> list[Message]:
-    return [*map(shortened, messages[progress.cut : progress.dropped]), *messages[progress.dropped :]]
+def _with_results_dropped(messages: Sequence[Message], state: _Compacted) -> list[Message]:
+    return [*map(shortened, messages[state.cut : state.dropped]), *messages[state.dropped :]]
 
 
-def _record(old: Sequence[Message], progress: _Progress, room: int) -> list[str]:
+def _parts_to_summarise(old: Sequence[Message], state: _Compacted, room: int) -> list[str]:
     """What the summary lacks of `old`, as the model last saw it, in parts that each fit beside the summary."""
     size = room - room // _SUMMARY_SHARE
-    return _parts("\n".join(map(as_line, with_results_cut(_with_results_dropped(old, progress), size))), size)
-
-
-def _start_of_last(messages: Transcript, room: int) -> int:
-    """Where the latest messages start that fit in `room`. The last reply is always among them, with its results."""
-    start = len(messages)
-    for at in reversed(range(len(messages))):
-        if (room := room - size_of([messages[at]])) < 0 and start < len(messages):
-            break
-        if messages[at].role != "tool":
-            start = at
-    return start
+    return _parts("\n".join(map(as_line, with_results_cut(_with_results_dropped(old, state), size))), size)
 
 
 def _parts(text: str, size: int) -> list[str]:

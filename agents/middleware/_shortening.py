@@ -7,13 +7,13 @@ from dataclasses import replace
 from covey.agents.core._messages import Message
 from covey.agents.core._transcript import message_size
 
-BYTES_PER_TOKEN = 3
+SAFE_BYTES_PER_TOKEN = 3
 """Less than the four of English prose, so that code, JSON and other languages stay inside a window too."""
 KEPT = 300
 """Characters that are left of a result, enough to name the file that it was saved as."""
 FRAMING = 64
 """What a provider puts around a tool's definition, or a call of it."""
-_MEDIA = 1500 * BYTES_PER_TOKEN
+_MEDIA = 1500 * SAFE_BYTES_PER_TOKEN
 """About what a picture counts as."""
 
 
