@@ -43,7 +43,7 @@ class LastTokens(HistoryPolicy):
         history = turn.history
         if not (cut := start_of_last(history, self.tokens * BYTES_PER_TOKEN)):
             return history
-        return Transcript([*_requests(turn, cut, self.tokens), *history[cut:]])
+        return Transcript([*_task_messages_before(turn, cut, self.tokens), *history[cut:]])
 
 
 class Summarize(HistoryPolicy):
@@ -93,7 +93,7 @@ class Summarize(HistoryPolicy):
         if not start:
             return history
         opening = Message("user", SUMMARY_HEADING + summary)
-        return Transcript([opening, *_requests(turn, start, self.tokens), *history[start:]])
+        return Transcript([opening, *_task_messages_before(turn, start, self.tokens), *history[start:]])
 
     async def _latest(self, turn: Turn) -> tuple[int, str]:
         """Find the summary that covers most of this history. Return how many messages it covers, and its text."""
@@ -141,7 +141,7 @@ def start_of_last(messages: Transcript, room: int, size: Callable[[Message], int
     return start
 
 
-def _requests(turn: Turn, cut: int, tokens: int) -> list[Message]:
+def _task_messages_before(turn: Turn, cut: int, tokens: int) -> list[Message]:
     """The task and what people have said since, as far as they come before `cut`.
 
     The task and the user's latest message are always kept. Those between them get `tokens`, latest first, so that a

@@ -23,7 +23,7 @@ from covey.agents.engine._calls import Calls, checked_name, on_the_loop
 from covey.agents.engine._files import Files
 from covey.agents.engine._progress import Done, Emitter
 from covey.agents.engine._state import StateReader, update
-from covey.agents.engine._task_messages import requests_in
+from covey.agents.engine._task_messages import task_messages
 from covey.runtime._errors import DefinitionError
 
 if TYPE_CHECKING:
@@ -115,9 +115,9 @@ class Context(Generic[State, Deps]):
         return self._turn.history
 
     @property
-    def requests(self) -> list[Message]:
-        """The run's task, and what people have said since, among `messages`."""
-        return requests_in(self._turn)
+    def task_messages(self) -> list[Message]:
+        """The run's task and what people have said since: the part of `messages` to keep when shortening them."""
+        return task_messages(self._turn)
 
     @property
     def files(self) -> Files:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from covey.agents.engine._turn import Turn
 
 
-def requests_in(turn: Turn) -> list[Message]:
+def task_messages(turn: Turn) -> list[Message]:
     messages = turn.history[task_at(turn) :]
     return [*messages[:1], *(message for message in messages[1:] if is_from_a_person(turn, message))]
 

@@ -69,7 +69,7 @@ class WrapUp(Middleware):
 
     def _last_call(self, ctx: Context[Any], call: ModelCall, left: Left) -> ModelCall:
         """If the history has grown by more than was kept back, it is shortened until the call can be paid for."""
-        messages, kept = [*call.messages, self._prompt], ctx.requests
+        messages, kept = [*call.messages, self._prompt], ctx.task_messages
         last, room = replace(call, messages=messages, tools=(), tool_budget=Budget(tool_calls=0)), size_of(messages)
         while room > _LEAST_HISTORY and any(
             cost > left.get(name, cost) for name, cost in reserve_for(ctx, last).items()

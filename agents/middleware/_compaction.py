@@ -64,21 +64,21 @@ class Compaction(Middleware):
         room = self._room(call)
         if messages.size <= room and size_of(messages) <= room:
             return call
-        path, requests = _state_path(ctx, messages), ctx.requests
+        path, kept = _state_path(ctx, messages), ctx.task_messages
         state = await _load(ctx, path, messages)
-        if size_of(view := _view(messages, state, requests, room)) > room:
+        if size_of(view := _view(messages, state, kept, room)) > room:
             if (compacted := await self._compact(ctx, call, messages, state, room)) != state:
                 await ctx.files.write(path, json.dumps(asdict(compacted)))
-            view = _view(messages, compacted, requests, room)
+            view = _view(messages, compacted, kept, room)
         summary = [message for message in view[:1] if message.text.startswith(SUMMARY_HEADING)]
-        return replace(call, messages=fitted(view, room, [*summary, *requests]))
+        return replace(call, messages=fitted(view, room, [*summary, *kept]))
 
     async def _compact(
         self, ctx: Context[Any], call: ModelCall, messages: Transcript, state: _Compacted, room: int
     ) -> _Compacted:
         async def plan() -> tuple[int, bool]:
             recent = max(state.dropped, start_of_last(messages, room // 4, lambda each: size_of([each])))
-            least = _view(messages, replace(state, dropped=len(messages)), ctx.requests, room)
+            least = _view(messages, replace(state, dropped=len(messages)), ctx.task_messages, room)
             if size_of(least) <= room // 2 or recent <= state.cut:
                 return recent, False
             calls = len(_parts_to_summarise(messages[:recent], state, room))
@@ -139,11 +139,11 @@ async def _load(ctx: Context[Any], path: str, messages: Transcript) -> _Compacte
     return _Compacted()
 
 
-def _view(messages: Transcript, state: _Compacted, requests: Sequence[Message], room: int) -> list[Message]:
+def _view(messages: Transcript, state: _Compacted, kept: Sequence[Message], room: int) -> list[Message]:
     """What the model is sent. If people have said more than half the window holds, their oldest words are left out."""
     if not state.cut:
         return _with_results_dropped(messages, state)
-    said = [message for message in messages[: state.cut] if message.role == "user" and message in requests]
+    said = [message for message in messages[: state.cut] if message.role == "user" and message in kept]
     while len(said) > 2 and size_of(said) > room // 2:
         del said[1]
     return [Message("user", SUMMARY_HEADING + state.summary), *said, *_with_results_dropped(messages, state)]
