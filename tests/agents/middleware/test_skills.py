@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -129,7 +130,9 @@ async def test_the_model_is_told_why_a_script_failed_or_did_not_run(tmp_path):
     assert "no Python or shell script" in await use(skills, "run_skill_script", script="app.js")
     for argument in ("a\0b", "x" * 100_000):
         assert "Arguments may have" in await use(skills, "run_skill_script", script="fail.sh", arguments=[argument])
-    assert "limit on time" in await use(tea(tmp_path, timeout=0.2), "run_skill_script", script="spin.py")
+    assert "limit on time" in await use(
+        tea(tmp_path, timeout=timedelta(seconds=0.2)), "run_skill_script", script="spin.py"
+    )
 
 
 async def test_a_script_waits_for_approval_and_reading_does_not(tmp_path):
