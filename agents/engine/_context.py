@@ -21,7 +21,7 @@ from covey.agents.engine._bill import Bill
 from covey.agents.engine._budget_left import budget_left
 from covey.agents.engine._calls import Calls, checked_name, on_the_loop
 from covey.agents.engine._files import Files
-from covey.agents.engine._progress import Done, Emitter
+from covey.agents.engine._progress import Emitter, NoWait
 from covey.agents.engine._state import StateReader, update
 from covey.agents.engine._task_messages import task_messages
 from covey.runtime._errors import DefinitionError
@@ -275,7 +275,7 @@ class Context(Generic[State, Deps]):
         if (bill := self._inner()._bill) is None:
             raise DefinitionError("ctx.spend is for a tool whose worst case is reserved. Give it one: tool(cost=0.05).")
         bill.add(picodollars(usd, "What ctx.spend takes"))
-        return Done()
+        return NoWait()
 
     def budget_left(self) -> Coroutine[Any, Any, dict[str, int | Decimal]]:
         """What is unspent of each limit, such as "usd" or "seconds", in the tightest budget that applies here."""

@@ -23,7 +23,7 @@ class Emitter:
             self._record(event, self._calls.replayer.tasks.label().rpartition(".")[0])
         else:
             self._calls.turn.run.runtime.system.loop.call_soon_threadsafe(self._record, event, "")
-        return Done()
+        return NoWait()
 
     def _record(self, event: Progress, branch: str) -> None:
         calls, name = self._calls, f"{slug(event.name)}/{branch}".removesuffix("/")
@@ -36,7 +36,7 @@ class Emitter:
             calls.turn.finish(key, event)
 
 
-class Done:
+class NoWait:
     """The result of a call that has already had its effect, and so may be awaited or not."""
 
     def __await__(self) -> Generator[Any, None, None]:

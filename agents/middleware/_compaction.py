@@ -117,7 +117,8 @@ class Compaction(Middleware):
         if (room := (self._window - reply) * SAFE_BYTES_PER_TOKEN - fixed) < _LEAST_ROOM * SAFE_BYTES_PER_TOKEN:
             raise DefinitionError(
                 f"Compaction({self._window}) has no room for messages. Instructions and tools take about "
-                f"{fixed // SAFE_BYTES_PER_TOKEN:,} tokens, and the reply {reply:,}. Lower max_tokens, or use ToolSearch."
+                f"{fixed // SAFE_BYTES_PER_TOKEN:,} tokens, and the reply {reply:,}. "
+                "Lower max_tokens, or use ToolSearch."
             )
         return room
 

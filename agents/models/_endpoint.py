@@ -29,7 +29,7 @@ _LARGEST_EVENT = 64 * 2**20
 _sdk = cache(import_module)
 
 
-class Address(TypedDict, total=False):
+class EndpointOptions(TypedDict, total=False):
     """The keyword arguments that say how to reach a provider."""
 
     base_url: str | None

@@ -12,7 +12,7 @@ from covey.agents.core._transcript import Transcript, text_size
 from covey.agents.core._usage import Usage
 from covey.agents.models import _media
 from covey.agents.models._cache import ResponseCache
-from covey.agents.models._endpoint import Address, Endpoint, Json, MalformedResponse
+from covey.agents.models._endpoint import Endpoint, EndpointOptions, Json, MalformedResponse
 from covey.agents.models._failures import MediaRefused, ReasoningRefused, error_in_reply
 from covey.agents.models._limits import RateLimit
 from covey.agents.models._listener import Listener, listener_of
@@ -34,7 +34,7 @@ _PRICED = ("service_tier", "speed", "inference_geo")
 _MEDIA_FRAMING = 64
 
 
-class Options(Address, total=False):
+class Options(EndpointOptions, total=False):
     """The keyword arguments of every hosted model. The manual's page on models describes them."""
 
     settings: Mapping[str, Any] | None
@@ -80,7 +80,7 @@ class HostedModel(Model):
             rate_limit=options.get("rate_limit"),
             cache=options.get("cache"),
         )
-        address: Json = {key: value for key, value in options.items() if key in Address.__optional_keys__}
+        address: Json = {key: value for key, value in options.items() if key in EndpointOptions.__optional_keys__}
         self._endpoint = self._endpoint_type(who, **address)
         self._settings = dict(options.get("settings") or {})
         if problem := self._settings_problem(self._settings):

@@ -9,7 +9,7 @@ from covey.agents.core._usage import Usage
 from covey.agents.models._cache import ResponseCache
 from covey.agents.models._limits import RateLimit
 from covey.agents.models._local_engine import Engine
-from covey.agents.models._local_files import LoadCache, Progress, check_source, locate
+from covey.agents.models._local_files import LoadCache, OnProgress, check_source, locate
 from covey.agents.models._local_prompt import PlainPrompt, Prompt, TaggedPrompt, prompt_for
 from covey.agents.models._local_quantised import TYPES, kept_weights
 from covey.agents.models._model import Model, ModelError, Reply, Request
@@ -63,7 +63,7 @@ class LocalModel(Model):
             check_source(self.name, ["mistralrs"])
             self._checked = True
 
-    async def load(self, on_progress: Progress | None = None) -> None:
+    async def load(self, on_progress: OnProgress | None = None) -> None:
         """Download and load now, not on first use. `on_progress(done, total)` counts bytes, from another thread."""
         await self._engine(on_progress)
 
@@ -101,11 +101,11 @@ class LocalModel(Model):
             raise ModelError(f'The setting "{wrong[0]}" of model "{self.name}" must be a number.', billed=False)
         return sampling
 
-    async def _engine(self, on_progress: Progress | None = None) -> Engine:
+    async def _engine(self, on_progress: OnProgress | None = None) -> Engine:
         self.check()
         return await _ENGINES.get(f"{self.name}:{self._bits}", lambda: self._load(on_progress))
 
-    def _load(self, on_progress: Progress | None) -> Engine:
+    def _load(self, on_progress: OnProgress | None) -> Engine:
         folder = locate(self.name, _NEEDED, _OPTIONAL, on_progress).absolute()
         if self._bits is None:
             return Engine(self.name, str(folder))

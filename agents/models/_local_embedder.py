@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio.to_thread
 
 from covey.agents.models._embedder import Embedder
-from covey.agents.models._local_files import LoadCache, Progress, check_source, locate, onnx_session
+from covey.agents.models._local_files import LoadCache, OnProgress, check_source, locate, onnx_session
 from covey.agents.models._model import ModelError
 
 _WEIGHTS = "onnx/model.onnx"
@@ -28,7 +28,7 @@ class LocalEmbedder(Embedder):
             check_source(self.name, ["onnxruntime", "tokenizers", "numpy"])
             self._checked = True
 
-    async def load(self, on_progress: Progress | None = None) -> None:
+    async def load(self, on_progress: OnProgress | None = None) -> None:
         """Download and load now, not on first use. `on_progress(done, total)` counts bytes, from another thread."""
         await self._encoder(on_progress)
 
@@ -45,7 +45,7 @@ class LocalEmbedder(Embedder):
             vectors.update(zip(batch, encoded, strict=True))
         return [vectors[index] for index in range(len(texts))]
 
-    async def _encoder(self, on_progress: Progress | None = None) -> "_Encoder":
+    async def _encoder(self, on_progress: OnProgress | None = None) -> "_Encoder":
         self.check()
         needed, optional = [_WEIGHTS, "tokenizer.json"], [f"{_WEIGHTS}_data", _POOLING]
         return await _ENCODERS.get(

@@ -16,7 +16,7 @@ from covey.agents.models._model import ModelError
 from covey.runtime._errors import DefinitionError, MissingExtra
 
 T = TypeVar("T")
-Progress = Callable[[int, int], None]
+OnProgress = Callable[[int, int], None]
 """Called from another thread with the bytes downloaded so far and the total."""
 
 _LISTING_SECONDS = 60
@@ -30,7 +30,7 @@ def check_source(name: str, libraries: Sequence[str]) -> None:
         raise DefinitionError(f'The local model "{name}" is neither a folder nor a hub id, such as "owner/model".')
 
 
-def locate(name: str, needed: Sequence[str], optional: Sequence[str], on_progress: Progress | None) -> Path:
+def locate(name: str, needed: Sequence[str], optional: Sequence[str], on_progress: OnProgress | None) -> Path:
     """The folder with a file for each `needed` pattern. The hub is asked only if its cache lacks one."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
@@ -57,7 +57,7 @@ def _missing(folder: Path, needed: Sequence[str]) -> list[str]:
     return [pattern for pattern in needed if not any(folder.glob(pattern))]
 
 
-def _download(name: str, patterns: list[str], on_progress: Progress | None) -> Path:
+def _download(name: str, patterns: list[str], on_progress: OnProgress | None) -> Path:
     from huggingface_hub import hf_hub_download, model_info
 
     try:

@@ -12,7 +12,7 @@ from covey.agents.core._usage import Usage
 from covey.agents.models._breaker import with_retries
 from covey.agents.models._charge import Charge, payer
 from covey.agents.models._embedder import Embedder, charge_for
-from covey.agents.models._endpoint import Address, Json, MalformedResponse, OpenAIEndpoint
+from covey.agents.models._endpoint import EndpointOptions, Json, MalformedResponse, OpenAIEndpoint
 from covey.agents.models._model import ModelError
 from covey.agents.models._price import Price
 from covey.agents.models._price_list import listed_price
@@ -36,7 +36,7 @@ class OpenAIEmbedder(Embedder):
         dimensions: int | None = None,
         retries: int = 3,
         price: Price | None = None,
-        **address: Unpack[Address],
+        **address: Unpack[EndpointOptions],
     ) -> None:
         if not isinstance(price, Price | None):
             raise DefinitionError(

@@ -14,7 +14,7 @@ from covey.agents.models._listener import listener_of
 from covey.agents.models._model import Model, ModelError, Reply, Request
 from covey.agents.models._price import Price
 
-Answer = str | Reply | ToolCall | BaseModel | Exception
+Scripted = str | Reply | ToolCall | BaseModel | Exception
 
 
 class ScriptedModel(Model):
@@ -27,7 +27,7 @@ class ScriptedModel(Model):
 
     def __init__(
         self,
-        respond: Callable[[Request], Answer | Awaitable[Answer]] | Iterable[Answer],
+        respond: Callable[[Request], Scripted | Awaitable[Scripted]] | Iterable[Scripted],
         *,
         name: str = "scripted",
         price: Price | None = None,
@@ -38,8 +38,8 @@ class ScriptedModel(Model):
         super().__init__(name, price=price, retries=retries, rate_limit=rate_limit, cache=cache)
         self._respond = respond if callable(respond) else self._in_order(respond)
 
-    def _in_order(self, script: Iterable[Answer]) -> Callable[[Request], Answer]:
-        answers = iter([script] if isinstance(script, Answer) else script)
+    def _in_order(self, script: Iterable[Scripted]) -> Callable[[Request], Scripted]:
+        answers = iter([script] if isinstance(script, Scripted) else script)
         ended = f'The script of model "{self.name}" has no reply left. Add one, or pass a function.'
         return lambda _: ModelError(ended, billed=False) if (answer := next(answers, None)) is None else answer
 

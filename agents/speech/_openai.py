@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from covey.agents.models._endpoint import Address, Json, MalformedResponse, OpenAIEndpoint
+from covey.agents.models._endpoint import EndpointOptions, Json, MalformedResponse, OpenAIEndpoint
 from covey.agents.models._model import ModelError
 from covey.agents.models._price import Dollars
 from covey.agents.speech._audio import Audio
 from covey.agents.speech._models import Speaker, Transcriber
 from covey.runtime._errors import DefinitionError
 
-_DEFAULTS: Address = {"timeout": 60.0}
+_DEFAULTS: EndpointOptions = {"timeout": 60.0}
 """The SDK's ten minutes are too long for a person who is waiting for a reply."""
 
 
@@ -24,7 +24,7 @@ class OpenAITranscriber(Transcriber):
         language: str | None = None,
         usd_per_minute: Dollars | None = None,
         retries: int = 2,
-        **address: Unpack[Address],
+        **address: Unpack[EndpointOptions],
     ) -> None:
         super().__init__(name, usd_per_minute=usd_per_minute, retries=retries)
         self._endpoint = _UploadEndpoint(f'Transcriber "{name}"', **(_DEFAULTS | address))
@@ -55,7 +55,7 @@ class OpenAISpeaker(Speaker):
         settings: Mapping[str, Any] | None = None,
         usd_per_million_characters: Dollars | None = None,
         retries: int = 2,
-        **address: Unpack[Address],
+        **address: Unpack[EndpointOptions],
     ) -> None:
         super().__init__(name, usd_per_million_characters=usd_per_million_characters, retries=retries)
         self._endpoint = _DownloadEndpoint(f'Speaker "{name}"', **(_DEFAULTS | address))

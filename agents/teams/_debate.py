@@ -16,7 +16,7 @@ from covey.agents.members._member import Member, MemberOptions
 from covey.agents.teams._arguments import check_counts, check_functions
 from covey.agents.teams._speaker import read_name
 from covey.agents.teams._task import ask_judge
-from covey.agents.teams._team import Team, name_of
+from covey.agents.teams._team import Team, as_name
 from covey.runtime._errors import DefinitionError
 
 _OPENING = 'Give your reasons, then end with a line "Answer: " and your answer.'
@@ -79,7 +79,7 @@ class Debate(Team[Verdict]):
             raise DefinitionError(f'{self.title} takes weights by name, as in {{"{members[0].name}": 2}}.')
         if judge and weights:
             raise DefinitionError(f"{self.title} has a judge, so there is no vote to weigh. Leave one of them out.")
-        self.weights = {name_of(voter): weight for voter, weight in (weights or {}).items()}
+        self.weights = {as_name(voter): weight for voter, weight in (weights or {}).items()}
         for voter, weight in self.weights.items():
             self.member(voter, "weights names")
             if not isinstance(weight, int | float) or not 0 <= weight < float("inf"):

@@ -17,7 +17,7 @@ from covey.agents.models._pool import ModelSpec
 from covey.agents.teams._arguments import check_counts, check_functions, check_texts
 from covey.agents.teams._speaker import INSTRUCTIONS, RECENT, ask_model, ask_person
 from covey.agents.teams._task import request_of
-from covey.agents.teams._team import Team, decide_by, name_of
+from covey.agents.teams._team import Team, as_name, decide_by
 from covey.agents.teams._until import Condition, as_until
 from covey.runtime._errors import DefinitionError
 
@@ -87,7 +87,7 @@ class GroupChat(Team[Any]):
         return {self._name(last, field): [self._name(each, field) for each in to] for last, to in table.items()}
 
     def _name(self, member: Any, field: str) -> str:
-        name: str = name_of(member)
+        name: str = as_name(member)
         return name if self.recruit else self.member(name, f"{field} names").name
 
     async def act(self, turn: Turn) -> Any:
@@ -140,7 +140,7 @@ class GroupChat(Team[Any]):
         rule, names = self._rule, list(allowed)
 
         def checked(chosen: Any) -> str | None:
-            name: str | None = name_of(chosen)
+            name: str | None = as_name(chosen)
             if name is not None and name not in names:
                 raise DefinitionError(f"{self.title} selected {name!r}, but only these may speak: {', '.join(names)}.")
             return name

@@ -11,7 +11,7 @@ from covey.agents.engine._context import Context
 from covey.agents.engine._turn import Turn
 from covey.agents.members._human import last_word
 from covey.agents.members._member import Member, MemberOptions
-from covey.agents.teams._team import Team, decide_by, name_of
+from covey.agents.teams._team import Team, as_name, decide_by
 
 _ONE_HANDOFF = {"handoffs": 1}
 
@@ -38,7 +38,7 @@ class Swarm(Team[Any]):
     ) -> None:
         super().__init__(members, name, **options)
         self.check_listed_once()
-        self.after, self._start_with = name_of(after), name_of(start)
+        self.after, self._start_with = as_name(after), as_name(start)
         for option, named in (("after", self.after), ("start", self._start_with)):
             if named is not None and not callable(named):
                 self.member(str(named), f"{option} names")
@@ -73,13 +73,13 @@ class Swarm(Team[Any]):
 
     async def _first(self, turn: Turn) -> Member[Any]:
         start = self._start_with
-        name = start if isinstance(start, str) else await decide_by(turn, "start", start, read=name_of)
+        name = start if isinstance(start, str) else await decide_by(turn, "start", start, read=as_name)
         return self.members[0] if name is None else self.member(name, "start names")
 
     async def _after(self, turn: Turn, step: int, speaker: Member[Any]) -> str | None:
         if self.after is None or isinstance(self.after, str):
             return None if self.after == speaker.name else self.after
-        chosen: str | None = await decide_by(turn, f"{step}/after", self.after, read=name_of)
+        chosen: str | None = await decide_by(turn, f"{step}/after", self.after, read=as_name)
         return chosen
 
     def shape(self) -> str:

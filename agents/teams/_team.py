@@ -72,6 +72,6 @@ async def decide_by(turn: Turn, key: str, function: Callable[..., Any], *args: A
     return decided
 
 
-def name_of(member: Any) -> Any:
+def as_name(member: Any) -> Any:
     """Return the name of a member, and any other value unchanged, so that an argument can be either."""
     return member.name if isinstance(member, Member) else member
