@@ -5,12 +5,12 @@ from typing import Any
 
 import pydantic
 
-from covey.agents.core._errors import ToolError
 from covey.agents.core._values import adapter_for, from_data
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._context import Context
 from covey.agents.engine._handoff import Handoff, transfer_tool
 from covey.agents.tools._descriptions import add_descriptions
+from covey.agents.tools._json_schema import wrong_arguments
 from covey.agents.tools._tool import Tool
 from covey.runtime._errors import DefinitionError
 
@@ -32,8 +32,7 @@ def handoff_tool(handoff: Handoff) -> Tool:
         try:
             given = () if kind is None else (from_data(kind, arguments),)
         except pydantic.ValidationError as error:
-            faults = "; ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:10])
-            raise ToolError(f"The arguments are not valid: {faults}") from None
+            raise wrong_arguments(name, [(each["loc"], each["msg"]) for each in error.errors()]) from None
         if callback:
             await resolved(callback(covey_context, *given))
         return Handoff(to, handoff.result)

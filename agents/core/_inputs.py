@@ -11,8 +11,8 @@ from covey.agents.core._classes import is_declared
 from covey.agents.core._messages import Message, task_message
 from covey.agents.core._objects import difference, is_record, parts_of
 from covey.agents.core._revalidation import revalidated
-from covey.agents.core._tagged import SECRETS, TAG, NotKept, from_tagged, is_plain, to_tagged
-from covey.agents.core._values import checked_payload, from_data, to_data
+from covey.agents.core._tagged import TAG, NotKept, from_tagged, is_plain, to_tagged
+from covey.agents.core._values import SECRETS, checked_payload, from_data, to_data
 from covey.runtime._errors import DefinitionError
 
 

@@ -36,7 +36,7 @@ from covey.agents.core._objects import (
     set_attributes,
     zone_of,
 )
-from covey.agents.core._values import adapter_for, from_data, to_data
+from covey.agents.core._values import SECRETS, adapter_for, from_data, to_data
 
 TAG = "$covey"
 EXACT, FINAL = "exact", "final"
@@ -64,7 +64,6 @@ _SIMPLE: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 _READERS = {cls.__name__: read for cls, (_, read) in _SIMPLE.items()}
 _COLLECTIONS: dict[str, Any] = {cls.__name__: cls for cls in (tuple, set, frozenset)}
 _FACTORIES: dict[str | None, Any] = {None: None} | {cls.__name__: cls for cls in (list, set, dict, int, float, str)}
-SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 
 
 class NotKept(Exception):

@@ -11,6 +11,7 @@ from pydantic_core import to_json, to_jsonable_python
 from covey.runtime._errors import DefinitionError
 
 LARGEST_PAYLOAD = 1_000_000
+SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
 
 
 @lru_cache(maxsize=1024)
@@ -49,8 +50,7 @@ def from_data(kind: Any, data: Any) -> Any:
 def check_kept(context: Any, data: dict[str, Any], rebuilt: Any) -> None:
     """Raise if storing a context would lose a field, because pydantic masks it as a secret or excludes it."""
     if isinstance(context, dict):
-        secret = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
-        lost = [name for name, value in context.items() if isinstance(value, secret)]
+        lost = [name for name, value in context.items() if isinstance(value, SECRETS)]
     else:
         fields = getattr(context, "__dict__", {}).keys() & getattr(rebuilt, "__dict__", {}).keys()
         changed = [name for name in fields if getattr(context, name) != getattr(rebuilt, name)]

@@ -6,7 +6,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakValueDictionary
 
 from covey.agents.calls._middleware import Middleware
 from covey.agents.engine._context import Context
@@ -42,7 +42,7 @@ class ToolSearch(Toolset):
         self._own = _by_name([as_tool(each) for each in tools if not isinstance(each, Toolset)])
         self._embedder, self._limit = None if embedder is None else resolve_embedder(embedder), limit
         self._vectors: dict[str, array[float]] = {}
-        self._locks = WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
+        self._locks = WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
         self._search_tool = tool(self._search, name=_NAME, idempotent=True)
         if self._embedder:
             self._embedder.check()
