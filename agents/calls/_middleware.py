@@ -18,18 +18,22 @@ from covey.agents.tools._tool import Toolset
 
 @dataclass(slots=True)
 class ModelCall:
-    """What an agent is about to ask of a model. Make a changed one with `dataclasses.replace`.
-
-    `tool_budget` limits the reply's tool calls together. One that does not fit gets an error, and the run goes on.
-    """
+    """What an agent is about to ask of a model, as middleware sees it. Change one with `dataclasses.replace`."""
 
     model: ModelSpec | None
+    """A model, its name, or several to try in order. A run's `models=` still replaces it."""
     instructions: str
+    """The agent's own, followed by the paragraphs of its middleware."""
     messages: Sequence[Message]
+    """What the agent's `history` has left of the conversation. Changing it does not change the run's transcript."""
     tools: Sequence[Schema]
+    """The tools and handoffs on offer. Taking one out hides it, but does not forbid a call of it."""
     max_tokens: int | None
+    """The cap on the reply, or None for the model's default."""
     settings: Mapping[str, Any]
+    """Fields that go to the provider as they are."""
     tool_budget: Budget | None = None
+    """Limits the reply's tool calls together. One that does not fit gets an error, and the run goes on."""
     _output: Schema | None = field(default=None, repr=False)
 
     def worst_case(self, ctx: Context[Any]) -> Usage:
@@ -42,10 +46,11 @@ class ModelCall:
 
 
 class Middleware(Toolset):
-    """Extends an agent. A subclass overrides the methods that it needs, those of `Toolset` included.
+    """Extends an agent: it can change the agent's model calls and tool calls, and add tools and instructions.
 
-    What comes of each is recorded, so a resumed run does not use it again for a call that has finished. One instance
-    serves all the agent's runs, on any node, so it should keep a run's state in `ctx.files` and not in itself.
+    A subclass overrides the methods that it needs, those of `Toolset` included. Their results are recorded, so a
+    resumed run does not use them again for a call that has finished. One instance serves all the agent's runs, on any
+    node, so it should keep a run's state in `ctx.files` and not in itself.
     """
 
     members: Sequence[Participant[Any]] = ()
@@ -61,15 +66,16 @@ class Middleware(Toolset):
         return ""
 
     async def before_model(self, ctx: Context[Any], call: ModelCall) -> ModelCall:
-        """The call to make in place of `call`. The run's own transcript stays as it is."""
+        """Return the model call to make in place of `call`. The run's own transcript stays as it is."""
         return call
 
     async def wrap_model(
         self, ctx: Context[Any], call: ModelCall, proceed: Callable[[ModelCall], Awaitable[Message]]
     ) -> Message:
-        """The reply that the agent acts on. Each use of `proceed` is a model call of its own, under the run's budget.
+        """Return the reply that the agent acts on. `await proceed(call)` makes a model call and returns its message.
 
-        No text is streamed until this has returned.
+        It may be used several times or not at all, each time under the run's budget. No text is streamed until this
+        method has returned.
         """
         return await proceed(call)
 
@@ -81,5 +87,5 @@ class Middleware(Toolset):
         return await proceed(call)
 
     async def after_tool(self, ctx: Context[Any], call: ToolCall, text: str) -> str:
-        """The text that the model reads in place of `text`, which is the whole of a result that is no error."""
+        """Return what the model reads of a call's result. `text` is the whole result. Errors do not come here."""
         return text

@@ -12,9 +12,10 @@ SHOWN_FILES = 50
 
 @dataclass(frozen=True, slots=True)
 class Execution:
-    """`output` is standard output and standard error together. `files` were made or changed in the work folder.
+    """The result of running code in a `Sandbox`.
 
-    `stopped` names the limit that ended the code, if one did. The exit code is then 124 for time and 137 for the rest.
+    `output` is standard output and standard error together. `files` were made or changed in the work folder. `stopped`
+    names the limit that ended the code, if one did. The exit code is then 124 for time and 137 for the rest.
     """
 
     exit_code: int
@@ -24,6 +25,7 @@ class Execution:
 
     @property
     def ok(self) -> bool:
+        """Whether the exit code is 0."""
         return self.exit_code == 0
 
     def __str__(self) -> str:

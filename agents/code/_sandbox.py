@@ -55,9 +55,13 @@ class Sandbox(ABC):
     """A place to run code. Sizes are in bytes, and `env` adds to the few variables that the code is given."""
 
     memory: int = 2 << 30
+    """The most memory that the code's processes may use together."""
     output: int = 1 << 20
+    """The most that the code may print before it is stopped."""
     file_size: int = 1 << 30
+    """The largest file that it may write."""
     processes: int = 128
+    """The most processes that it may have at once."""
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:

@@ -41,15 +41,25 @@ class Budget:
     """
 
     usd: Decimal | None
+    """Dollars. There is no limit by default."""
     tokens: int | None
+    """Input and output tokens together. A run's default is 2,000,000."""
     model_calls: int | None
+    """Calls to language models. A run's default is 1,000."""
     tool_calls: int | None
+    """Calls of tools, including those by `ctx.step`. A run's default is 2,000."""
     turns: int | None
+    """Turns given to members. A run's default is 1,000."""
     handoffs: int | None
+    """Handoffs between members of a swarm. A run's default is 50."""
     agents: int | None
+    """Agents put to work, and child runs started. A run's default is 1,000."""
     depth: int | None
+    """Levels of teams and delegation within one another. A run's default is 8."""
     concurrency: int | None
+    """Model calls in flight at once. Further ones wait. A run's default is 16."""
     seconds: float | None
+    """Time at work, without waits for people or a conversation. A run's default is 3,600."""
     name: str | None
     per: Period | None
     within: "Budget | None"
@@ -112,10 +122,13 @@ class BudgetBalance:
     """A named budget's balance in its current period. `remaining` is the limit less `spent` and `reserved`."""
 
     budget: Budget
+    """Its name, its period and its limits, as they are stored."""
     spent: Usage
     reserved: Usage
+    """What is held for calls that are under way."""
     remaining: dict[str, int | Decimal]
     resets: datetime | None
+    """When the next period starts, or None if it has no periods."""
 
 
 class Budgets:
@@ -132,6 +145,7 @@ class Budgets:
         await self._shared.set(accounts_of(budget, RUN)[1], lifted)
 
     async def get(self, name: str) -> BudgetBalance | None:
+        """The balance of the budget with this name, or None if the store has no such budget."""
         if not isinstance(name, str):
             raise DefinitionError(f"A budget's name is text, not {name!r:.80}.")
         if (balance := await self._shared.get(name)) is None:

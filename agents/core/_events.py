@@ -17,7 +17,7 @@ from covey.runtime._run_record import Status
 
 @dataclass(kw_only=True)
 class RunStarted(Event):
-    """The first event. `uid` is unique among all runs, and `outline` says what the team was made of."""
+    """The first event of a run, with the `task`, `history`, `context` and other options that it was given."""
 
     task: Message
     uid: str
@@ -66,8 +66,9 @@ class RunResumed(Event):
 class RunEnded(Event):
     """The run stopped, for good or until it is resumed. `agent` is who had the last turn.
 
-    Its messages are the first `kept` of those at its previous end, then `transcript`, where a number stands for the
-    message in the event with that `seq`.
+    It has an `output` or an `error`, or else `pending` questions or `waits`, and has worked for `seconds`. Its messages
+    are the first `kept` of those at its previous end, then `transcript`, where a number stands for the message in the
+    event with that `seq`.
     """
 
     status: Status
@@ -117,7 +118,7 @@ class HandedOff(StepFinished):
 
 @dataclass(kw_only=True)
 class ModelStarted(StepStarted):
-    """An attempt at a call is about to be made, and its worst case is reserved."""
+    """An attempt at a call of `model`, which `provider` serves, is about to be made. Its worst case is reserved."""
 
     model: str
     provider: str = ""
@@ -127,7 +128,8 @@ class ModelStarted(StepStarted):
 class ModelFinished(StepFinished):
     """A model's whole reply. One from the response cache is `cached`, and has no `ModelStarted`.
 
-    One that its provider `paused` among its searches is no answer: the agent's next call goes on with it.
+    It is `truncated` if `max_tokens` cut it. One that its provider `paused` among its searches is no answer: the
+    agent's next call goes on with it.
     """
 
     model: str = ""
@@ -138,6 +140,7 @@ class ModelFinished(StepFinished):
 
     @property
     def usage(self) -> Usage:
+        """The tokens and dollars that this call was charged."""
         return usage_of(self.spent)
 
 
@@ -173,7 +176,7 @@ class ReasoningDelta(Event):
 
 @dataclass(kw_only=True)
 class ToolCallDelta(Event):
-    """A piece of the JSON `arguments` of the call at `index` in a reply. Nothing has validated or allowed it yet."""
+    """A piece of the JSON `arguments` for `tool`, in the call at `index` of a reply. It is not yet validated."""
 
     index: int
     tool: str
@@ -207,19 +210,22 @@ class ToolFinished(StepFinished):
     tool: str
     message: Message
     handoff: str | None = None
+    """The member that the tool handed off to, if it did."""
     untrusted: bool = False
     value: dict[str, Any] | None = None
     """For `ctx.step`, the whole result in its stored form."""
     is_final: bool = False
     answer: Any = None
-    """If the result is its agent's final answer, the whole of it as plain data."""
+    """If the result `is_final`, and so its agent's answer, the whole of it as plain data."""
 
     @property
     def result(self) -> str:
+        """The text of the result, as the model reads it."""
         return self.message.text
 
     @property
     def is_error(self) -> bool:
+        """Whether the call failed, or was not made."""
         return self.message.is_error
 
 
@@ -246,7 +252,7 @@ class Noted(StepFinished):
 
 @dataclass(kw_only=True)
 class QuestionAsked(Event):
-    """`default` is the answer that applies after the question's deadline."""
+    """The run put a `question` to people. `default` is the answer that applies after its deadline."""
 
     question: Question
     default: dict[str, Any] | None = None
@@ -254,7 +260,7 @@ class QuestionAsked(Event):
 
 @dataclass(kw_only=True)
 class QuestionAnswered(StepFinished):
-    """`answer` has an `action` (approve, reject, retry, done, take_over or reply) and that answer's fields."""
+    """A question was answered `by` a person, or by "deadline". `answer` has an `action`, and its fields."""
 
     question_id: str
     answer: dict[str, Any]
@@ -280,7 +286,7 @@ class Checkpoint(StepFinished):
 
 @dataclass(kw_only=True)
 class Progress(StepFinished):
-    """What a function reported with `ctx.emit`."""
+    """The `name` and the `data` that a function reported with `ctx.emit`."""
 
     name: str
     data: Any = None
@@ -304,13 +310,15 @@ class WaitStarted(StepFinished):
 
 @dataclass(kw_only=True)
 class WaitEnded(StepFinished):
+    """A sleep or a wait for a signal is over, because its signal or its time came, or it was cancelled."""
+
     wait: Wait
     reason: Literal["signal", "time", "cancelled"]
 
 
 @dataclass(kw_only=True)
 class SignalReceived(StepFinished):
-    """The wait whose id is `wait` took a signal, which was `sent` at that Unix time."""
+    """A wait took the signal with this `name`, `id` and `value`. `by` is who sent it."""
 
     name: str
     id: str
@@ -322,7 +330,7 @@ class SignalReceived(StepFinished):
 
 @dataclass(kw_only=True)
 class SignalRejected(StepFinished):
-    """A signal was not of the type that its wait takes, so it was set aside and the wait goes on."""
+    """The signal with this `name` and `id` was set aside for the `error` in its type, and the wait goes on."""
 
     name: str
     id: str

@@ -30,7 +30,9 @@ class Media:
 
     data: bytes = field(repr=False)
     media_type: str
+    """Such as "image/png". That of a text may name its encoding, as in "text/csv; charset=windows-1252"."""
     name: str = ""
+    """The name of its file, if it has one."""
 
     @classmethod
     def from_path(cls, path: str | PathLike[str]) -> "Media":
@@ -53,30 +55,34 @@ class ToolCall:
     name: str
     arguments: dict[str, Any] | str = field(default_factory=dict)
     id: str = ""
+    """Ties the call to its result, whose `call_id` it is. Covey makes one up if the model gave none."""
     opaque: dict[str, Any] | None = None
+    """Data that goes back unchanged to the provider that made the call, by provider."""
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One message. `name` is the agent or person who wrote it, or the tool that answers `call_id`.
-
-    `opaque`, here and on a call, maps a provider to plain data that goes back to that provider alone, unchanged.
-    `reasoning` is what a model thought before it wrote `text`. It is there to be read, and no model is sent it.
-    Nor is any sent `sources`, which are what a web search found for this reply. A reply is `untrusted` if its model
-    read search results, even ones that name no source.
-    """
+    """One message of a conversation, in a form that belongs to no provider."""
 
     role: Role
     text: str = ""
     name: str = ""
+    """The agent or person who wrote it. For a tool's result, the tool."""
     calls: tuple[ToolCall, ...] = ()
+    """The tools that an assistant's message asks to run."""
     call_id: str = ""
+    """For a tool's result, the `id` of the call that it answers."""
     is_error: bool = False
+    """Whether a tool's result reports a failure."""
     media: tuple[Media, ...] = ()
     opaque: dict[str, Any] | None = None
+    """Data that goes back unchanged to the provider that wrote the message, by provider."""
     reasoning: str = ""
+    """What a model thought before it wrote `text`. It is there to be read, and no model is sent it."""
     sources: tuple[Source, ...] = ()
+    """What a web search found for this reply. No model is sent them."""
     untrusted: bool = False
+    """Whether its model read the results of a web search, even ones that name no source."""
 
 
 Task = Any

@@ -18,43 +18,55 @@ class Question:
     """Something that only a person can settle. After `deadline`, a Unix time, its default answer applies."""
 
     id: str
+    """The key for its answer in `answers=`."""
     kind: Kind
+    """Decides which answers it takes.
+
+    - `approval`: `Approve` or `Reject`.
+    - `input`: text.
+    - `interrupted`: `Retry`, `Done` or `Reject`.
+    - `paused`: text, or `TakeOver`.
+    """
     agent: str
+    """The name of the member that asks."""
     prompt: str
+    """The question in words."""
     tool: str | None = None
+    """The name of the tool, if it is about a call."""
     arguments: dict[str, Any] | None = None
+    """The values that the person is asked about, such as those of the call."""
     deadline: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Approve:
-    """Run the tool. `arguments` replaces those that it names."""
+    """Answers an approval: run the tool. `arguments` replaces those that it names."""
 
     arguments: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Reject:
-    """Do not run the tool, and tell the model why."""
+    """Answers an approval or an interrupted call: do not run the tool, and give the model the `reason`."""
 
     reason: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Retry:
-    """The interrupted tool had no effect: run it again."""
+    """Answers a question about an interrupted call: it had no effect, so run the tool again."""
 
 
 @dataclass(frozen=True, slots=True)
 class Done:
-    """The interrupted tool did have its effect, and this is its result."""
+    """Answers a question about an interrupted call: it did have its effect, and `result` is what it returned."""
 
     result: Any = None
 
 
 @dataclass(frozen=True, slots=True)
 class TakeOver:
-    """Speak in place of the agent whose turn it was when the run paused."""
+    """Answers a paused run: `text` is said in place of the agent whose turn it was."""
 
     text: str
 
@@ -79,6 +91,7 @@ class Wait:
     """A wait for the `signal` of that name, or with none a sleep. It ends at the Unix time `until`, if it has one."""
 
     id: str
+    """Tells it from the run's other waits."""
     signal: str = ""
     until: float | None = None
 

@@ -24,6 +24,7 @@ class Source:
     id: str
     text: str
     trust: Trust = "untrusted"
+    """"untrusted" if outsiders can write the text."""
     origin: str = ""
     title: str = ""
 

@@ -42,6 +42,7 @@ class FileChanged(StepFinished):
     size: int = 0
     deleted: bool = False
     edit: FileEdit | None = None
+    """How the journal stores the change. Read the file itself from `ctx.files` or `Result.files`."""
 
 
 def edit_between(old: bytes, new: bytes) -> FileEdit:

@@ -44,11 +44,14 @@ class Usage:
     tool_calls: int = 0
     estimated: bool = False
     by_agent: dict[str, "Usage"] = field(default_factory=dict, repr=False, compare=False)
+    """In a run's usage, the part of each member, by its name."""
     by_model: dict[str, "Usage"] = field(default_factory=dict, repr=False, compare=False)
+    """In a run's usage, the part of each model, by its name."""
     searches: int = 0
 
     @property
     def tokens(self) -> int:
+        """Input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
 

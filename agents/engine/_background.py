@@ -29,15 +29,16 @@ _UNREAD = "\n\n[It finished before it had read the last message.]"
 
 @dataclass(frozen=True, slots=True)
 class BackgroundTask:
-    """How a task stands. `text` is its output once it is `completed`, and its error if it has `failed`.
-
-    One that is `waiting` needs a person's answer, a signal, or more budget.
-    """
+    """The state of one of an agent's background tasks, at the moment when it was asked for."""
 
     number: int
+    """Its number within the agent's turn, counted from 1."""
     agent: str
+    """The name of the member that does it."""
     status: Literal["running", "waiting", "completed", "failed", "cancelled"]
+    """One that is `waiting` needs a person's answer, a signal, or more budget."""
     text: str = ""
+    """Its output once it is `completed`, and its error if it has `failed`."""
 
 
 class BackgroundTurns:

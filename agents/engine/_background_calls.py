@@ -34,12 +34,17 @@ class Background:
 
     @property
     def tasks(self) -> list[BackgroundTask]:
+        """All the tasks that were started in this turn, in order, including those that have ended."""
         return [self._turns.task(number) for number in self._turns.numbers]
 
     async def start(
         self, member: Participant[Any], task: Task, *, budget: Budget | None = None, limit: int | None = None
     ) -> int | None:
-        """Start a task, once however often the run resumes, and return its number. None if `limit` are open already."""
+        """Have `member` start on `task`, once however often the run resumes, and return the task's number.
+
+        `member` must be among the `members` of one of the agent's middleware. `budget` limits this task alone. If
+        `limit` tasks are open already, none is started and the result is None.
+        """
         turn, message = self._calls.turn, member.read_task(task)
 
         async def perform(call: Call) -> Any:
@@ -53,7 +58,7 @@ class Background:
         return number
 
     async def say(self, number: int, text: str) -> bool:
-        """Add a message for a task to read before its next model call. False if it has ended."""
+        """Send `text` to a task, which reads it before its next model call. Returns False if the task has ended."""
         turn, message = self._calls.turn, task_message(text)
 
         async def perform(call: Call) -> bool:
@@ -64,12 +69,15 @@ class Background:
         return await self._calls.make("background", perform, f"say {number}", text)
 
     async def wait(self, numbers: Collection[int], *, timeout: Duration | None = None) -> list[BackgroundTask]:
-        """Wait until these have ended, or for `timeout`. Without one, the run waits for whatever they wait for."""
+        """Wait until the tasks with these `numbers` have ended, or for `timeout`, and return their states.
+
+        With no timeout, the run waits for whatever they wait for, so call this from an `idempotent` tool.
+        """
         known = [self._turns.task(number).number for number in numbers]
         await self._turns.wait(known, None if timeout is None else seconds_of(timeout, "timeout"))
         return [self._turns.task(number) for number in known]
 
     async def cancel(self, number: int) -> BackgroundTask:
-        """End a task unless it has ended. A tool of its that is not idempotent is left to finish first."""
+        """End a task, and return its last state. A tool of its that is not idempotent is left to finish first."""
         await self._turns.cancel(self._turns.task(number).number)
         return self._turns.task(number)

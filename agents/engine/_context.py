@@ -59,7 +59,7 @@ class Context(Generic[State, Deps]):
         self._emitter: Emitter | None = None
         self._bill: Bill | None = None
         self._may_restart = False
-        """Set by a tool that is not idempotent while all that it has done is recorded, so that it can wait safely."""
+        """True while all that its tool has done is recorded. It can then be stopped to wait, even if not idempotent."""
 
     @property
     def state(self) -> State:
@@ -75,6 +75,7 @@ class Context(Generic[State, Deps]):
 
     @property
     def deps(self) -> Deps:
+        """What the caller passed as `deps=`, such as clients. Raises `DefinitionError` if a resume left them out."""
         deps: Deps = self._turn.run.deps
         if deps is None and self._turn.run.lacks_deps:
             raise DefinitionError("This run started with deps, which are not stored. Pass deps=... to resume or host.")
@@ -82,22 +83,27 @@ class Context(Generic[State, Deps]):
 
     @property
     def scope(self) -> str:
+        """The tenant that the run belongs to. It is empty if the run was given none."""
         return self._turn.run.scope
 
     @property
     def run_id(self) -> str:
+        """The run's id, which is unique within its `scope`."""
         return self._turn.run.run_id
 
     @property
     def conversation(self) -> str | None:
+        """The id of the run's conversation, or None if it is in none."""
         return self._turn.run.conversation
 
     @property
     def labels(self) -> Mapping[str, str]:
+        """A copy of the run's labels."""
         return dict(self._turn.run.labels)
 
     @property
     def agent(self) -> str:
+        """The name of the member whose turn this is."""
         return self._turn.member.name
 
     @property
@@ -107,6 +113,7 @@ class Context(Generic[State, Deps]):
 
     @property
     def runtime(self) -> Runtime:
+        """The runtime of the node on which this function is running."""
         return self._turn.run.runtime
 
     @property
@@ -126,6 +133,7 @@ class Context(Generic[State, Deps]):
 
     @property
     def background(self) -> Background:
+        """The agent's background tasks. Raises `DefinitionError` unless its middleware has `members`."""
         return Background(self._inner()._calls)
 
     @property
@@ -207,7 +215,10 @@ class Context(Generic[State, Deps]):
     def publish(
         self, topic: str, message: object, *, id: str | None = None, key: str | None = None
     ) -> Coroutine[Any, Any, None]:
-        """Publish once, however often the run resumes. Runs that the message starts share this one's named budgets."""
+        """Publish `message` to `topic`, once however often the run resumes.
+
+        A message whose `id` was published before is dropped. Runs that it starts share this one's named budgets.
+        """
         return on_the_loop(_messaging.publish(self._inner()._calls, topic, message, id, key))
 
     def subscribe(self, pattern: str) -> Coroutine[Any, Any, None]:
@@ -215,7 +226,7 @@ class Context(Generic[State, Deps]):
         return on_the_loop(_messaging.subscribe(self._inner()._calls, pattern))
 
     def unsubscribe(self, pattern: str) -> Coroutine[Any, Any, bool]:
-        """End such a subscription, and say whether there was one."""
+        """End a subscription that `subscribe` made with this `pattern`, and return whether there was one."""
         return on_the_loop(_messaging.unsubscribe(self._inner()._calls, pattern))
 
     @overload
@@ -246,11 +257,11 @@ class Context(Generic[State, Deps]):
     @overload
     async def record(self, function: Callable[..., T], /, *args: Any, key: str | None = None) -> T: ...
     def record(self, function: Callable[..., Any], /, *args: Any, key: str | None = None) -> Any:
-        """The value that `function` gave the first time, such as an id or the time. It must have no effect."""
+        """The value that `function(*args)` gave the first time, such as an id or the time. It must have no effect."""
         return on_the_loop(_operations.record(self._inner()._calls, function, args, key))
 
     def sleep(self, duration: Duration) -> Coroutine[Any, Any, None]:
-        """Wait for a time that counts from the first call, holding no memory."""
+        """Wait for `duration`, in seconds or as a `timedelta`, holding no memory. A resume does not restart it."""
         return on_the_loop(_operations.wait_for(self._inner()._calls, "", Any, seconds_of(duration, "ctx.sleep")))
 
     @overload

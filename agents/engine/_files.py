@@ -36,6 +36,8 @@ class Files:
         return self._make(f"list {folder}", sizes)
 
     def read(self, path: str) -> Coroutine[Any, Any, bytes]:
+        """The bytes of a file. Raises `FileNotFoundError` if there is none. A replay reads the same bytes again."""
+
         async def content(call: Call) -> bytes:
             view = await self._view(call, self._steps.read_file, name)
             if view.data is None:
@@ -56,7 +58,7 @@ class Files:
         return self._make(f"read_all {folder}", contents)
 
     def write(self, path: str, content: str | bytes) -> Coroutine[Any, Any, None]:
-        """Create or replace a file. Text is stored as UTF-8."""
+        """Create or replace a file, once however often the run resumes. Text is stored as UTF-8."""
 
         async def store(call: Call) -> None:
             if not self._turn.recorded(call.key, FileChanged):
@@ -82,6 +84,8 @@ class Files:
         return self._make(f"update {name}", store)
 
     def delete(self, path: str) -> Coroutine[Any, Any, None]:
+        """Remove a file. Raises `FileNotFoundError` if there is none."""
+
         async def remove(call: Call) -> None:
             if self._turn.recorded(call.key, FileChanged):
                 return

@@ -41,18 +41,23 @@ class Blocked(CoveyError):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Guards:
-    """Guards for a member: on the user's text, on its `output`, and on each `ToolCall` that it makes itself.
+    """Checks on what a member is given, what it answers, and the tools that it calls.
 
-    A blocked input or output fails the turn, and a blocked call is reported to the model. An output is sent back at
-    most `retries` times, and is streamed only once it has passed. With `approve_after_untrusted`, every tool that is
-    not idempotent needs approval once the run has read the result of an `untrusted` one.
+    A guard is a function of the `Context` and a value, and may be async. It returns None to pass the value, another
+    value to replace it, or a `Block`. A blocked input or output fails the turn, and a blocked call is reported to the
+    model.
     """
 
     input: Sequence[Guard] = ()
+    """Each gets the text of the user's message."""
     output: Sequence[Guard] = ()
+    """Each gets the member's output, which is streamed only once it has passed."""
     tool: Sequence[Guard] = ()
+    """Each gets a `ToolCall` that the member itself makes, before any approval."""
     approve_after_untrusted: bool = False
+    """Once the run has read an `untrusted` result, every tool that is not idempotent needs approval."""
     retries: int = 2
+    """How many times an output may be sent back by a `Block` with `retry`."""
 
     async def around(self, turn: Turn) -> Any:
         if self.input:

@@ -20,9 +20,10 @@ _WILDCARDS = '"*" stands for one word between dots, and ">" for all the rest'
 
 
 class BusTools(Toolset):
-    """Lets a model `publish` and `subscribe` within these patterns, and send messages to these `agents`.
+    """Tools with which a model publishes, subscribes to topics and sends messages to other agents.
 
-    It gets only the tools for which something is allowed. An agent is a member, or the name of one that is hosted.
+    `publish` and `subscribe` list the topic patterns that it may use. `agents` lists whom it may write to, each a
+    member or the name of one that is hosted. It gets only the tools for which something is allowed.
     """
 
     def __init__(

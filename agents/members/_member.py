@@ -55,7 +55,10 @@ class Member(Definition[Output]):
     async def enqueue(
         self, task: Task, *, runtime: Runtime, **options: Unpack[QueueOptions[Given]]
     ) -> Run[Output, Given]:
-        """Store a run for whichever node hosts this member and has room, now or after `delay`."""
+        """Store a run for whichever node hosts this member and has room, and return it at once.
+
+        It starts no sooner than after `delay`. Among a scope's queued runs, one of higher `priority` goes first.
+        """
         return await _enqueue.enqueue(self, task, runtime, options)
 
     async def _enqueue(self, task: Task, runtime: Runtime, options: QueueOptions, origin: Origin) -> None:

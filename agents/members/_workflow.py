@@ -69,6 +69,7 @@ class Workflow(CodeMember[Output]):
         budget: Budget | None = None,
         **options: Unpack[ToolOptions],
     ) -> Tool:
+        """A tool that runs this workflow within the caller's run. The model writes the task as its declared type."""
         return self._as_tool(
             str if self._task_type in (None, Message) else self._task_type, name, description, budget, options
         )
@@ -104,7 +105,12 @@ def workflow(
 @overload
 def workflow(*, name: str | None = None, **options: Unpack[MemberOptions]) -> _Decorator: ...
 def workflow(function: Any = None, /, *, name: str | None = None, **options: Unpack[MemberOptions]) -> Any:
-    """Make `async def name(ctx, task)` a member. Its second parameter gets the task, as the type that it declares."""
+    """Make `async def name(ctx, task)` a member, which can be run, resumed and put in a team like an agent.
+
+    Its second parameter gets the task, as the type that it declares. The function starts again from the top whenever
+    its run resumes, and its calls on `ctx` then return what they returned before. So it must make the same calls each
+    time, and have its effects inside them. `name` replaces the function's own.
+    """
     if function is None:
         return lambda function: Workflow(function, name, **options)
     return Workflow(function, name, **options)

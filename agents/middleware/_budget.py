@@ -31,7 +31,10 @@ _WRAP_UP = (
 
 
 class BudgetNotice(Middleware):
-    """Ends each tool result with what is left of the budget. Earlier messages never change, so caches go on hitting."""
+    """Tells the model what is left of its budget, at the end of each tool's result.
+
+    Earlier messages never change, so prompt caches go on hitting.
+    """
 
     _depth = -2  # The notice is for the model, and not for the file that a workspace saves.
 

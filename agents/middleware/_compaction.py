@@ -46,11 +46,13 @@ class _Compacted:
 
 
 class Compaction(Middleware):
-    """Keeps each model call, with its reply, within about `window` tokens.
+    """Keeps each of an agent's model calls, with its reply, within about `window` tokens.
 
     When the window is full, old tool results are dropped. If that frees too little, the older messages become a
-    summary, which `model` or else the agent's own writes. The task and what people have said since always stay.
-    Between those times a call only adds to the one before, so prompt caches go on hitting.
+    summary, which `model` or else the agent's own writes under `instructions`. The task and what people have said since
+    always stay. Between those times a call only adds to the one before, so prompt caches go on hitting.
+
+    It suits one long task with many tool calls. For a long chat, `history=Summarize(...)` is enough.
     """
 
     def __init__(self, window: int, *, model: ModelSpec | None = None, instructions: str = _INSTRUCTIONS) -> None:

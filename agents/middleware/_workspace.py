@@ -32,7 +32,7 @@ class Todo(BaseModel):
 
 
 class Workspace(Middleware):
-    """Tools to list, read, search, write, edit and delete the files of `ctx.files`, and to keep a to-do list.
+    """Tools to list, read, search, write, edit and delete `ctx.files`, and with `todos` to keep a to-do list.
 
     A model reads at most `page` characters at a time. Any tool's result that is longer is saved whole as a file, and
     the model gets its name and its start.

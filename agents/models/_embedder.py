@@ -19,6 +19,7 @@ class Embedder(ABC):
     """
 
     name: str
+    """The model's name. Stored vectors are labelled with it."""
     price: Price | None = None
     _charges_each_request: ClassVar[bool] = False
     """True if `embed` makes several requests, and has each of them charged by itself."""
@@ -36,7 +37,8 @@ class Embedder(ABC):
         return sum(text_size(text) + _FRAMING for text in texts)
 
     @abstractmethod
-    async def embed(self, texts: Sequence[str]) -> list[list[float]]: ...
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """One vector of length 1 for each text, in the same order."""
 
 
 def charge_for(embedder: Embedder, texts: Sequence[str]) -> Charge | None:

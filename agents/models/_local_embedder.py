@@ -33,6 +33,7 @@ class LocalEmbedder(Embedder):
         await self._encoder(on_progress)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """One vector for each text. The first call loads the model, and downloads it if need be."""
         if isinstance(texts, str):
             raise TypeError("embed takes a list of texts. For one text, write embed([text]).")
         encoder = await self._encoder()

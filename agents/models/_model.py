@@ -24,6 +24,7 @@ class Schema:
     name: str
     description: str
     parameters: dict[str, Any]
+    """The JSON schema of the tool's arguments, or of the output."""
     size: int = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -45,17 +46,22 @@ class HostedSearch(Schema):
 
 @dataclass(slots=True)
 class Request:
-    """One call. The instructions, if any, are the first message. `max_tokens` covers reasoning too."""
+    """What a `Model` is asked in one call."""
 
     messages: Transcript
+    """The conversation. The instructions, if any, are the first message."""
     tools: Sequence[Schema] = ()
+    """The tools that the model may call."""
     max_tokens: int = 1024
+    """The cap on the reply, including its reasoning."""
     output: Schema | None = None
+    """The schema that the answer must follow, if the agent has a typed output."""
     settings: Mapping[str, Any] = field(default_factory=dict)
+    """The agent's fields for the provider."""
 
     @property
     def search(self) -> HostedSearch | None:
-        """The web search among `tools`, if there is one."""
+        """The `WebSearch` among `tools`, with its `max_uses`, `result_tokens` and `allowed_domains`, or None."""
         for tool in self.tools:
             if type(tool) is HostedSearch:
                 return tool
@@ -73,9 +79,11 @@ class Reply:
 
     text: str = ""
     calls: Sequence[ToolCall] = ()
+    """The tools that the model asks to run."""
     usage: Usage | None = None
     truncated: bool = False
     opaque: dict[str, Any] | None = None
+    """Plain data that comes back on the reply's `Message`, under a key that names the provider."""
     reasoning: str = ""
     sources: Sequence[Source] = ()
     untrusted: bool = False
@@ -100,7 +108,11 @@ class ModelError(CoveyError):
 
 
 class Model(ABC):
-    """A language model. A subclass makes single attempts: retries, budgets and recording happen around it."""
+    """The base class of language models. A subclass implements `complete`, which makes a single attempt.
+
+    Budgets and recording happen around it, and so do up to `retries` more attempts after a retryable error. `price`
+    lets a budget in dollars cover it. `rate_limit` and `cache` apply to all its calls.
+    """
 
     provider = ""
     """Who serves it, as traces and price lists name them."""
@@ -125,7 +137,7 @@ class Model(ABC):
 
     @property
     def price(self) -> Price | None:
-        """None if it is not known."""
+        """What its tokens cost, or None if that is not known."""
         return self._price
 
     @cached_property

@@ -24,7 +24,11 @@ _LONGEST_WAIT = 60
 
 
 class OpenAIEmbedder(Embedder):
-    """Takes the same address and key arguments as `OpenAIModel`. Without `price`, it looks up the published one."""
+    """Embeddings from OpenAI, or with `base_url` from any server that speaks its protocol.
+
+    It takes the same address and key arguments as `OpenAIModel`. `dimensions` asks for shorter vectors. A request that
+    fails for a passing reason is made again up to `retries` times.
+    """
 
     _charges_each_request = True
     _price: Price | None = None
@@ -55,6 +59,7 @@ class OpenAIEmbedder(Embedder):
 
     @property
     def price(self) -> Price | None:
+        """The price that was given, or else the published one. None if there is neither."""
         return self._price or _listed(self._body["model"], self._endpoint.access.address)
 
     @price.setter
@@ -65,6 +70,7 @@ class OpenAIEmbedder(Embedder):
         self._endpoint.check()
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        """One vector for each text. Many texts are sent in several requests, each charged by itself."""
         self.check()
         vectors = []
         for batch in _batches(texts):

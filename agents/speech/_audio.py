@@ -25,10 +25,12 @@ class Audio:
 
     @property
     def seconds(self) -> float:
+        """How long it lasts."""
         return len(self.data) / 2 / self.rate
 
     @classmethod
     def from_wav(cls, data: bytes) -> Self:
+        """Read the bytes of a WAV file. Raises `DefinitionError` unless it has one channel of 16-bit samples."""
         try:
             with wave.open(io.BytesIO(data)) as file:
                 channels, width, rate = file.getnchannels(), file.getsampwidth(), file.getframerate()
@@ -42,6 +44,7 @@ class Audio:
         return cls(samples[: len(samples) // 2 * 2], rate)
 
     def to_wav(self) -> bytes:
+        """The bytes of a WAV file with this sound."""
         with wave.open(buffer := io.BytesIO(), "wb") as file:
             file.setparams((1, 2, self.rate, 0, "NONE", ""))
             file.writeframes(self.data)

@@ -61,6 +61,7 @@ class LocalSpeaker(Speaker):
         await _PIPERS.get(self.name, self._open)
 
     async def speak(self, text: str) -> Audio:
+        """The sound of `text` read aloud, at the voice's own sample rate."""
         voice, thread = await _PIPERS.get(self.name, self._open)
         # Piper reads what is between double brackets as phonemes, and its C library stops at a NUL.
         plain = re.sub(r"[\[\]\x00\ud800-\udfff]", " ", text)

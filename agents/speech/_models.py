@@ -34,7 +34,10 @@ class SpeechModel:
 
 
 class Transcriber(SpeechModel, ABC):
-    """Speech to text."""
+    """The base class of models that turn speech into text. A subclass implements `transcribe`.
+
+    With `usd_per_minute`, its calls are charged to budgets. A `Voice` repeats a transient failure `retries` times.
+    """
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -53,7 +56,11 @@ class Transcriber(SpeechModel, ABC):
 
 
 class Speaker(SpeechModel, ABC):
-    """Text to speech."""
+    """The base class of models that turn text into speech. A subclass implements `speak`.
+
+    With `usd_per_million_characters`, its calls are charged to budgets. A `Voice` repeats a transient failure `retries`
+    times.
+    """
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -63,7 +70,8 @@ class Speaker(SpeechModel, ABC):
         super().__init__(name, usd_per_million_characters, retries)
 
     @abstractmethod
-    async def speak(self, text: str) -> Audio: ...
+    async def speak(self, text: str) -> Audio:
+        """The sound of `text` read aloud."""
 
     def cost(self, text: str) -> Decimal | None:
         """The cost in dollars, or None if there is no price."""

@@ -15,7 +15,10 @@ _DEFAULTS: EndpointOptions = {"timeout": 60.0}
 
 
 class OpenAITranscriber(Transcriber):
-    """Takes the same address and key arguments as `OpenAIModel`. `language` is a code such as "en"."""
+    """Speech to text at OpenAI, or at any server that speaks its protocol.
+
+    It takes the same address and key arguments as `OpenAIModel`. `language` is a code such as "en".
+    """
 
     def __init__(
         self,
@@ -45,7 +48,10 @@ class OpenAITranscriber(Transcriber):
 
 
 class OpenAISpeaker(Speaker):
-    """Takes the same address and key arguments as `OpenAIModel`. `settings` are further fields of the request."""
+    """Text to speech in the named `voice`, at OpenAI or at any server that speaks its protocol.
+
+    It takes the same address and key arguments as `OpenAIModel`. `settings` are further fields of the request.
+    """
 
     def __init__(
         self,
@@ -66,6 +72,7 @@ class OpenAISpeaker(Speaker):
         self._endpoint.check()
 
     async def speak(self, text: str) -> Audio:
+        """The sound of `text` read aloud, from one request."""
         sound = await self._endpoint.post("/audio/speech", self._body | {"input": text})
         try:
             return Audio.from_wav(sound)

@@ -44,6 +44,7 @@ class Voice:
         self.speaker: Speaker = _resolved(speaker, Speaker, LocalSpeaker, OpenAISpeaker)
 
     async def load(self) -> None:
+        """Get both models ready now, not on first use. Raises if a key, a library or a model's files are missing."""
         await self.transcriber.load()
         await self.speaker.load()
 

@@ -30,14 +30,15 @@ _LAST_LINE = re.compile(r"\b(?:(accept)|answer)[*_]*[ \t]*[:\uff1a][*_\s]*(\S.*)
 
 @dataclass(frozen=True)
 class Verdict:
-    """How a debate ended: by "agreement", "vote", "tie" (the side of the member listed first) or "judge".
+    """The output of a `Debate`: its `answer`, and how many `rounds` it took.
 
-    `votes` has each member's last answer, `dissent` the last full reply of each member who disagrees, and
-    `errors` the reason that any member dropped out.
+    `votes` has each member's last answer, `dissent` the last full reply of each member who disagrees, and `errors` the
+    reason that any member dropped out.
     """
 
     answer: str
     settled_by: str
+    """"agreement", "vote", "tie" (the side of the member listed first) or "judge"."""
     rounds: int
     votes: dict[str, str]
     dissent: dict[str, str]

@@ -27,9 +27,10 @@ class Branches(dict[str, Any]):
 
 
 class Parallel(Team[Branches]):
-    """Ends when `until` members have succeeded: "all" that can, the "first", or a number. The rest are cancelled.
+    """A team whose members all do the same task at once. Its output is a dict of theirs, by name.
 
-    It fails if all branches do, or too many for the number. A member may be listed several times, and its branches are
+    It ends when `until` members have succeeded: "all" that can, the "first", or a number. The rest are cancelled. It
+    fails if all branches do, or too many for the number. A member may be listed several times, and its branches are
     then named `name`, `name#2` and so on.
     """
 

@@ -19,7 +19,7 @@ class _Options(MemberOptions, total=False):
 
 
 class Pipeline(Team[Output]):
-    """Each member's output is the next one's task, and the last one's is the pipeline's.
+    """A team that works in order. Each member's output is the next one's task, and the last one's is the team's.
 
     A typed output is carried over as JSON, which `ctx.task_as(Type)` reads back. With `carry_task`, every member also
     sees the pipeline's own task and all earlier outputs.

@@ -17,7 +17,7 @@ _ONE_HANDOFF = {"handoffs": 1}
 
 
 class Swarm(Team[Any]):
-    """The first member starts, and each works until it answers or hands off.
+    """A team whose members hand the conversation on. The first starts, and each works until it answers or hands off.
 
     An answer ends the run, unless `after` says who goes on: a name, or a function of the context that returns a name
     or None. `history` filters what the receiver of a handoff sees; the run's own transcript stays whole. The next

@@ -12,9 +12,10 @@ from covey.runtime._errors import DefinitionError
 
 
 class Until:
-    """Holds when any of its conditions does. Combine them with `&` and `|`.
+    """A condition that ends a `GroupChat`. It holds when any of its `conditions` does.
 
-    A condition is a phrase in the latest answer, a number of turns taken, or a function of the `Context`.
+    Each is a phrase in the latest answer, a number of turns taken, or a function of the `Context`. Combine several with
+    `&` and `|`.
     """
 
     def __init__(self, *conditions: Condition) -> None:
@@ -29,9 +30,11 @@ class Until:
         self.conditions, self.needs_all = conditions, False
 
     def __or__(self, other: Condition) -> Until:
+        """A condition that holds when either this or `other` does."""
         return Until(self, other)
 
     def __and__(self, other: Condition) -> Until:
+        """A condition that holds when both this and `other` do."""
         both = Until(self, other)
         both.needs_all = True
         return both

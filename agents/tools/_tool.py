@@ -56,7 +56,9 @@ class Tool(Generic[P, R]):
 
     name: str
     schema: Schema
+    """The `name`, `description` and `parameters` that a model is shown."""
     function: Callable[P, R]
+    """The plain function."""
     _validate: Callable[[dict[str, Any]], dict[str, Any]]
     approval: ApprovalRule = False
     idempotent: bool = False
@@ -166,7 +168,7 @@ class Tool(Generic[P, R]):
 
 
 class Toolset(ABC):  # noqa: B024
-    """Tools that are known only at run time, such as a server's. A subclass overrides one of the two methods."""
+    """Tools that are known only at run time, such as a server's. A subclass overrides `tools` or `tools_for`."""
 
     async def tools(self) -> Sequence[Tool]:
         """The tools for a whole turn."""
@@ -211,7 +213,11 @@ def tool(
     description: str | None = None,
     **options: Unpack[ToolOptions],
 ) -> Any:
-    """Make a function a `Tool`, described by its annotations and docstring. Given a tool, copy it with changes."""
+    """Make a function a `Tool`, described by its annotations and docstring. Given a tool, copy it with changes.
+
+    Use it as `@tool` or `@tool(...)`. `name` and `description` replace the function's own. `Tool` describes the other
+    options.
+    """
     fields = _checked_options(options)
     if function is None:
         return partial(tool, name=name, description=description, **options)
