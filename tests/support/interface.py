@@ -45,6 +45,7 @@ INTERNAL = {
     "Call": "is_to",
     "ContextUpdated": "edits",
     "Critic": "model",
+    "FileChanged": "edit",
     "Guards": "around",
     "Inspector": "runtime",
     "Judge": "agent",
@@ -59,7 +60,7 @@ INTERNAL = {
     "ResponseCache": "get put",
     "Restart": "pause",
     "Role": "summary",
-    "RunEnded": "kept transcript",
+    "RunEnded": "kept tagged_output transcript",
     "RunResumed": "budget outline",
     "RunStarted": "budget context_class format had_deps hops member_budget outline replaced steps_aside streaming "
     "passed_on queued traceparent uid",
@@ -81,6 +82,7 @@ INTERNAL = {
 HANDED_OUT = """
     ActorRef Alarm Branches BudgetBalance Call Citation Comparison Context ConversationInfo Cost DeadLetter Erased
     AsyncRunResponse RunIterResponse RunResponse
+    Background BackgroundTask Files
     AgentRef Execution Findings GroupBacklog Hit RunBacklog RunNotice StoredDeadLetter
     Instrumentation Member Metric Node Outcome Passage Question Relation Report Request Result Run RunInfo Sandbox
     Schedule Schema Shelf StepResult Subscription Sweep SyncReport Timer Tool Trial Variant Verdict Wait Workflow
