@@ -21,6 +21,7 @@ class RunStarted(Event):
 
     task: Message
     uid: str
+    """Unique among all runs, which a run's id need not be."""
     scope: str = ""
     history: tuple[Message, ...] = ()
     context: Any = None
@@ -260,10 +261,11 @@ class QuestionAsked(Event):
 
 @dataclass(kw_only=True)
 class QuestionAnswered(StepFinished):
-    """A question was answered `by` a person, or by "deadline". `answer` has an `action`, and its fields."""
+    """The question with this id was answered. `by` is who did so, or "deadline" if it got its default."""
 
     question_id: str
     answer: dict[str, Any]
+    """Its `action` (approve, reject, retry, done, take_over or reply), and that action's fields."""
     by: str = ""
     sent: float | None = None
 
@@ -318,12 +320,13 @@ class WaitEnded(StepFinished):
 
 @dataclass(kw_only=True)
 class SignalReceived(StepFinished):
-    """A wait took the signal with this `name`, `id` and `value`. `by` is who sent it."""
+    """The wait whose id is `wait` took the signal with this `name`, `id` and `value`. `by` is who sent it."""
 
     name: str
     id: str
     wait: str
     sent: float
+    """The Unix time at which it was sent."""
     value: Any = None
     by: str = ""
 
