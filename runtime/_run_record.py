@@ -9,6 +9,9 @@ Status = Literal["running", "waiting", "completed", "exhausted", "failed", "canc
 UNDER_WAY: tuple[Status, ...] = ("queued", "running")
 """The statuses of a run that will get further without anybody's help."""
 OPEN: tuple[Status, ...] = (*UNDER_WAY, "waiting")
+"""The statuses of a run that has not ended."""
+FINAL: tuple[Status, ...] = ("completed", "cancelled")
+"""A run with any other status can be resumed."""
 
 
 class RunKey(NamedTuple):
@@ -41,6 +44,10 @@ class RunRecord:
     due: float | None = None
     summary: dict[str, Any] = field(default_factory=dict)
     version: str = ""
+
+    @property
+    def key(self) -> RunKey:
+        return RunKey(self.scope, self.id)
 
 
 Place = tuple[float, float]

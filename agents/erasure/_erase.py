@@ -17,7 +17,7 @@ from covey.agents.runs._manager import RunManager
 from covey.agents.runs._queueing import clear_head
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict, UnknownRun
 from covey.runtime._labels import FROM_CONVERSATION, checked_labels, tags_for
-from covey.runtime._run_record import OPEN, RunKey, RunRecord
+from covey.runtime._run_record import OPEN, RunRecord
 from covey.runtime._runtime import Runtime
 from covey.runtime._store_link import POLL
 
@@ -125,14 +125,14 @@ class _Eraser:
         """These go first and need no cancelling, so that hosts begin as few more as can be."""
         index = self._manager.store.index
         while records := await index.find(scope=self._scope, status="queued", tags=tags, limit=5 * _AT_ONCE):
-            deleted = await asyncio.gather(*(index.delete(RunKey(record.scope, record.id)) for record in records))
+            deleted = await asyncio.gather(*(index.delete(record.key) for record in records))
             self.runs += sum(deleted)
 
     async def _erase_run(self, record: RunRecord) -> None:
-        manager, key = self._manager, RunKey(record.scope, record.id)
+        manager = self._manager
         if record.status in OPEN:
             with suppress(UnknownRun):
-                await manager.cancel(key, "erase")
+                await manager.cancel(record.key, "erase")
         if (id := record.summary.get("conversation")) is not None:
             # Once the run has left, its conversation can be found by its labels.
             await clear_head(manager, conversation := manager.conversation_called(self._scope, id))
@@ -140,7 +140,7 @@ class _Eraser:
                 with suppress(ConversationBusy):
                     is_deleted = await conversation.delete()
                     self.conversations += is_deleted
-        if await manager.store.index.delete(key):
+        if await manager.store.index.delete(record.key):
             self.runs += 1
         else:  # Somebody has resumed it, so the next round cancels it.
             await anyio.sleep(POLL)

@@ -14,7 +14,7 @@ from covey.agents.runs._takeover import set_aside
 from covey.runtime._errors import CoveyError, DamagedJournal, NewerJournal, StoreError, UnknownRun
 from covey.runtime._log import get_logger
 from covey.runtime._queue_store import ANY_VERSION
-from covey.runtime._run_record import START, Place, RunKey, RunRecord
+from covey.runtime._run_record import START, Place, RunRecord
 from covey.runtime._runtime import Runtime
 from covey.runtime._store_link import DUE, POLL, SLOW_POLL
 
@@ -102,7 +102,7 @@ class Sweeper:
         while tried < _BATCH:
             page = await manager.store.index.due(names, 8 * _BATCH, version, after=place, ahead=SLOW_POLL)
             for record in page:
-                key, due = RunKey(record.scope, record.id), record.due or 0.0
+                key, due = record.key, record.due or 0.0
                 if (seconds := due - self._link.now()) > 0:
                     return min(pause, max(seconds, POLL / 10))
                 if key in manager.live or manager.hosted.is_full(record.team, version):
@@ -131,7 +131,7 @@ class Sweeper:
         except Exception as error:
             if isinstance(error, StoreError) and not isinstance(error, NewerJournal):
                 raise
-            manager.misfits.add(RunKey(record.scope, record.id))
+            manager.misfits.add(record.key)
             log.warning("run left for a node with its definition", run_id=record.id, error=str(error))
 
     def _count_now_and_then(self) -> None:

@@ -120,4 +120,4 @@ def caller_on(runtime: Runtime) -> Context[Any] | None:
     caller = calling_tool.get()
     if caller is None or not (caller._calls.is_open or caller._calls.ending):
         return None
-    return caller if runtime is caller.runtime or runtime._shares_store_with(caller.runtime) else None
+    return caller if runtime._shares_store_with(caller.runtime) else None

@@ -65,7 +65,7 @@ async def first_context(
 async def _class_of_message_ahead(store: Store, scope: str, conversation: str) -> str | None:
     """A conversation learns its context's class from its first run, which may still be in the mailbox."""
     for ahead in await store.index.find(scope=scope, status=OPEN, tags=tags_for(conversation, {}), limit=1):
-        for started in (await store.journal.read(RunKey(scope, ahead.id)))[:1]:
+        for started in (await store.journal.read(ahead.key))[:1]:
             return started.context_class if isinstance(started, RunStarted) else None
     return None
 

@@ -25,7 +25,7 @@ from covey.agents.runs._driver import Driver
 from covey.agents.runs._fit import check_models
 from covey.agents.runs._hosted import not_hosted, offered_versions
 from covey.agents.runs._initial_state import first_context, read_history
-from covey.agents.runs._manager import FINAL, RunManager
+from covey.agents.runs._manager import RunManager
 from covey.agents.runs._nested import ALONE, enclosing, run_inside
 from covey.agents.runs._options import IfBusy, RunConfig, RunOptions, check_options
 from covey.agents.runs._queueing import enter
@@ -35,7 +35,7 @@ from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
 from covey.runtime._events import check_readable
 from covey.runtime._labels import checked_labels, has_own_labels
-from covey.runtime._run_record import UNDER_WAY, RunKey
+from covey.runtime._run_record import FINAL, UNDER_WAY, RunKey
 from covey.runtime._runtime import Runtime
 from covey.runtime.actors._envelope import outlast
 

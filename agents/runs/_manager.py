@@ -32,7 +32,7 @@ from covey.runtime._events import Event, StepFinished
 from covey.runtime._labels import tags_for
 from covey.runtime._leases import is_abandoned, owner_name
 from covey.runtime._log import get_logger
-from covey.runtime._run_record import OPEN, UNDER_WAY, Lease, RunKey, RunRecord
+from covey.runtime._run_record import FINAL, OPEN, UNDER_WAY, Lease, RunKey, RunRecord
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import damaged, unknown_run
 from covey.runtime._store_link import POLL
@@ -41,8 +41,6 @@ from covey.runtime.runs._shared import SharedBudgets
 
 log = get_logger("runs")
 
-FINAL = ("completed", "cancelled")
-"""A run with any other status can be resumed."""
 _FOR_GOOD = 3e9
 """The lease in a store that no other process can see. Nothing renews it."""
 
@@ -169,7 +167,7 @@ class RunManager:
         self, record: RunRecord, config: RunConfig | None, budget: Budget | None = None, *, by_host: bool = False
     ) -> Driver | None:
         """Drive a stored run, unless it is over or has an owner. Without `config`, all it can do is be cancelled."""
-        if record.status in FINAL or RunKey(record.scope, record.id) in self.live:
+        if record.status in FINAL or record.key in self.live:
             return None
         if record.status == "queued" and config:  # It waits for a host that has room.
             return None
@@ -215,7 +213,7 @@ class RunManager:
 
     async def until_taken(self, record: RunRecord) -> None:
         """A tool that waits for a run of its own team lends it its slot, which may be the last."""
-        key, caller = RunKey(record.scope, record.id), calling_tool.get()
+        key, caller = record.key, calling_tool.get()
         if self.closing:
             raise RunInterrupted(f'The runtime closed while run "{key.id}" was queued. It is still stored.')
         if key in self.live:

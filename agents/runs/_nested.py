@@ -40,7 +40,7 @@ def _inherit_budgets(caller: Context[Any], options: RunOptions) -> None:
     """Named budgets are in a store, so this needs the run to use that of the tool's run."""
     if any(account.shared for account in caller._turn.accounts):
         runtime = options["runtime"] = options.get("runtime") or caller.runtime
-        if runtime is caller.runtime or runtime._shares_store_with(caller.runtime):
+        if runtime._shares_store_with(caller.runtime):
             options["budget"] = charged_to(options.get("budget"), caller._turn.accounts)
 
 

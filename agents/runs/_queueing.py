@@ -109,7 +109,7 @@ async def wake_orphans(manager: RunManager, conversation: Conversation, lost_own
         scope=conversation.scope, status="running", tags=tags, limit=LONGEST_QUEUE
     ):
         if run.owner == lost_owner and (run.due or 0) > soon:
-            await _wake(manager, RunKey(run.scope, run.id))
+            await _wake(manager, run.key)
 
 
 async def _wake(manager: RunManager, key: RunKey) -> None:

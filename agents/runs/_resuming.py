@@ -11,14 +11,14 @@ from covey.agents.runs._driver import Driver
 from covey.agents.runs._fit import check_fit, check_models, check_workflows
 from covey.agents.runs._hosted import not_hosted
 from covey.agents.runs._launch import finish
-from covey.agents.runs._manager import FINAL, RunManager, log_left
+from covey.agents.runs._manager import RunManager, log_left
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._result import Result
 from covey.agents.runs._run import Run
 from covey.agents.runs._signals import answer_key, answer_letters, note_key, post_together, sender
 from covey.agents.runs._snapshot import RunSnapshot
 from covey.runtime._errors import CoveyError, DefinitionChanged, RunConflict
-from covey.runtime._run_record import UNDER_WAY, RunKey, RunRecord
+from covey.runtime._run_record import FINAL, UNDER_WAY, RunKey, RunRecord
 
 
 async def resume(
@@ -93,7 +93,7 @@ async def _check_before_posting(
             raise RunConflict(
                 f'Run "{record.id}" cannot go on: conversation "{conversation.id}" has moved on since it ended.'
             )
-    if RunKey(record.scope, record.id) not in manager.live:
+    if record.key not in manager.live:
         await check_workflows(manager.store, config, snapshot)
 
 

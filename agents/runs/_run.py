@@ -10,7 +10,7 @@ from covey.agents.core._messages import task_message
 from covey.agents.core._questions import Answer
 from covey.agents.runs._driver import Driver
 from covey.agents.runs._fit import check_fit, check_workflows
-from covey.agents.runs._manager import FINAL, RunManager, check_not_set_aside
+from covey.agents.runs._manager import RunManager, check_not_set_aside
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._result import Output, Result, State
 from covey.agents.runs._signals import SIGNAL, answer_letters, note_key, post_signal, post_together
@@ -19,7 +19,7 @@ from covey.agents.runs._takeover import retry
 from covey.agents.runs._whole_updates import WholeUpdates, is_partial
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict
 from covey.runtime._events import Event
-from covey.runtime._run_record import OPEN, RunKey
+from covey.runtime._run_record import FINAL, OPEN, RunKey
 from covey.runtime._store_link import POLL
 
 
@@ -168,7 +168,7 @@ class Run(Generic[Output, State]):
         driver = self._driver
         if driver is None or not driver.done.is_set() or self._manager.closing:
             return driver
-        return driver if driver.result and driver.result.status in ("completed", "cancelled") else None
+        return driver if driver.result and driver.result.status in FINAL else None
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"

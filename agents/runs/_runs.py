@@ -191,7 +191,7 @@ class Runs:
     async def _delete(self, record: RunRecord) -> bool:
         if (conversation := record.summary.get("conversation")) is not None:
             await clear_head(self._manager, self._manager.conversation_called(record.scope, conversation))
-        return await self._store.index.delete(RunKey(record.scope, record.id))
+        return await self._store.index.delete(record.key)
 
 
 def _key(scope: str, run_id: str) -> RunKey:

@@ -90,7 +90,7 @@ class _Checks:
         if (member := next(own, None)) is None:
             return found("other_version", f"It stays on the code with {described(record.version)}.")
         try:
-            if not (events := await self.store.journal.read(RunKey(record.scope, record.id))):
+            if not (events := await self.store.journal.read(record.key)):
                 return None  # It has been deleted meanwhile.
             check_fit(config := RunConfig(member, self.deps, {}), snapshot := read_snapshot(events))
             unchecked = await dry_replay(self.scratch, self.store, config, snapshot)

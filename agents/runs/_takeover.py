@@ -20,7 +20,7 @@ from covey.runtime._errors import CoveyError, RunConflict
 from covey.runtime._leases import is_gone
 from covey.runtime._log import get_logger
 from covey.runtime._queue_store import Taken
-from covey.runtime._run_record import Lease, RunKey, RunRecord, Status
+from covey.runtime._run_record import Lease, RunRecord, Status
 from covey.runtime._store_link import POLL
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ async def take_over(
     manager: RunManager, record: RunRecord, config: RunConfig | None, budget: Budget | None, by_host: bool
 ) -> Driver | None:
     """Only a host backs off from a run that keeps losing its owners, and gives up on it. A caller has asked for it."""
-    key = RunKey(record.scope, record.id)
+    key = record.key
     snapshot = await manager.snapshot(key)
     if config and not _is_new_from_queue(snapshot):
         check_fit(config, snapshot)
@@ -159,7 +159,7 @@ async def set_aside(manager: RunManager, record: RunRecord, error: Exception, st
 
 async def retry(manager: RunManager, record: RunRecord) -> None:
     """Make a run that has failed, or has run out of budget, due for a host."""
-    key = RunKey(record.scope, record.id)
+    key = record.key
     if record.status not in ("failed", "exhausted"):
         raise RunConflict(f'Run "{key.id}" is {record.status}. Only one that is failed or exhausted can be retried.')
     if (lease := await _claim(manager, record)) is None:
@@ -187,9 +187,9 @@ def _resumption(record: RunRecord, snapshot: RunSnapshot, after_loss: bool = Fal
 
 
 async def _claim(manager: RunManager, record: RunRecord, updated: float | None = None) -> Lease | None:
-    key, replacing = RunKey(record.scope, record.id), record.owner if is_gone(record.owner) else None
+    replacing = record.owner if is_gone(record.owner) else None
     return await manager.store.leases.claim(
-        key, manager.owner, manager.lease_seconds, replacing=replacing, updated=updated
+        record.key, manager.owner, manager.lease_seconds, replacing=replacing, updated=updated
     )
 
 

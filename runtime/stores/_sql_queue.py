@@ -202,4 +202,4 @@ def _taken(session: Session, row: Row, journal: bytes, owner: str) -> Taken:
         events = decode_events(journal, record.id, blob_reader(session))
     except Exception:  # The host reads it again, and learns why. It must not keep the others from being taken.
         events = []
-    return Taken(record, Lease(RunKey(record.scope, record.id), owner, lease + 1), events, letters)
+    return Taken(record, Lease(record.key, owner, lease + 1), events, letters)
