@@ -103,8 +103,8 @@ class Conversation:
                 entered[run_id] = max(after, entered.get(run_id, 0))
             if run_id in queue:
                 return queue[: queue.index(run_id)]
-            if joined and (queue or state["last"] != run_id):
-                raise RunConflict(f'Run "{run_id}" cannot go on: conversation "{self.id}" has moved on since it ended.')
+            if joined:
+                self.check_not_moved_on(state, run_id)
             if queue and after is None and (alone or len(queue) >= LONGEST_QUEUE):
                 more = f", with {len(queue) - 1} more in its queue" if len(queue) > 1 else ""
                 raise ConversationBusy(f'Conversation "{self.id}" is busy with run "{queue[0]}"{more}.')
@@ -115,6 +115,11 @@ class Conversation:
             return queue[:-1]
 
         return await self._records.change(SPACE, [self._key], edit)
+
+    def check_not_moved_on(self, state: dict[str, Any], run_id: str) -> None:
+        """Raises `RunConflict` unless a run that has had its turn is still in the queue, or was the last to leave."""
+        if run_id not in state["queue"] and (state["queue"] or state.get("last") != run_id):
+            raise RunConflict(f'Run "{run_id}" cannot go on: conversation "{self.id}" has moved on since it ended.')
 
     async def check_open_to(self, labels: Mapping[str, str]) -> None:
         """Raises `ForeignConversation` if it exists, and its first run lacked one of these labels."""
@@ -159,7 +164,7 @@ class Conversation:
             if run_id in state["queue"] and not is_stale:
                 state["queue"].remove(run_id)
                 state.get("entered", {}).pop(run_id, None)
-                if new and not _has_moved_on(state, run_id, new.number):
+                if new and not _has_later_part(state, run_id, new.number):
                     # If it went on after an error, or takes back what it had said, nodes must not keep that.
                     if state["runs"] > new.number or len(new.parts) > 1:
                         state["uid"] = _new_uid()
@@ -283,7 +288,7 @@ async def states(
     return found
 
 
-def _has_moved_on(state: dict[str, Any], run_id: str, number: int) -> bool:
+def _has_later_part(state: dict[str, Any], run_id: str, number: int) -> bool:
     """Whether a part has been added after this one. A node that was frozen can put a run in line that has long left."""
     return bool(state["runs"] > number + (state["last"] == run_id))
 

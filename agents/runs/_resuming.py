@@ -83,16 +83,9 @@ async def _check_before_posting(
         raise RunInterrupted("The runtime is closing, so it resumes no more runs.")
     if budget is not None and record.status in UNDER_WAY and not manager.is_abandoned(record):
         raise _has_an_owner(record)
-    if (
-        snapshot.joined
-        and not snapshot.started.steps_aside
-        and (conversation := manager.conversation(snapshot.started))
-    ):
-        state = await conversation.state()
-        if record.id not in state["queue"] and (state["queue"] or state.get("last") != record.id):
-            raise RunConflict(
-                f'Run "{record.id}" cannot go on: conversation "{conversation.id}" has moved on since it ended.'
-            )
+    conversation = manager.conversation(snapshot.started)
+    if conversation and snapshot.joined and not snapshot.started.steps_aside:
+        conversation.check_not_moved_on(await conversation.state(), record.id)
     if record.key not in manager.live:
         await check_workflows(manager.store, config, snapshot)
 
