@@ -241,9 +241,9 @@ class Runtime:
             return await cast("Subscriber", ref).__subscribe__(pattern, group, durable, backlog)
         actor = cast("ActorRef[Any]", ref)
         if durable:
-            from covey.runtime.durable._subscriptions import Members
+            from covey.runtime.durable._subscriptions import DurableSubscriptions
 
-            return await self.service(Members).subscribe(pattern, actor, group, attempts, backlog)
+            return await self.service(DurableSubscriptions).subscribe(pattern, actor, group, attempts, backlog)
         subscription = system.bus.topics.subscribe(pattern, actor, when_full, group)
         system.notify()
         if system.cluster is not None:

@@ -9,7 +9,7 @@ from covey.agents.engine._actor import AgentActor, turns_topic
 from covey.agents.engine._versions import described
 from covey.agents.hosting._sweeper import Sweeper
 from covey.agents.hosting._triggers import OnSchedule, OnTopic, Triggers
-from covey.agents.messaging._starter import Mail
+from covey.agents.messaging._starter import HostedMail
 from covey.agents.models._pool import ModelPool, ModelSpec
 from covey.agents.remote._worker import Worker
 from covey.agents.runs._blueprint import ELSEWHERE
@@ -56,6 +56,6 @@ async def host(
         ref = runtime.ref(AgentActor, "", kind=kind, node=runtime.node)
         await runtime.subscribe(turns_topic(member.name), ref, group=kind)
     if manager.hosted.latest(member.name) is config:
-        runtime.service(Mail).deliver_to(member)
+        runtime.service(HostedMail).deliver_to(member)
     if triggers:
         await runtime.service(Triggers).arm(member, triggers)

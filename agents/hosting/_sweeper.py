@@ -45,6 +45,8 @@ class _Cursor:
 
 
 class Sweeper:
+    """A node's one task that takes up due runs, and then fills what room is left from the queue."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._manager, self._link = runtime.service(RunManager), runtime.store.link
         self.paused = False

@@ -12,7 +12,7 @@ from covey.agents.core._messages import Task
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._versions import highest
 from covey.agents.messaging._starter import RunStarter
-from covey.agents.runs._chains import woken_by
+from covey.agents.runs._chains import inherit_from
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._enqueue import QueueOptions, queued_run, store_run
 from covey.agents.runs._launch import start
@@ -121,9 +121,9 @@ class Triggers:
             await runtime.system.cluster.confirm()
         kind = f"schedule:{member.name}"
         if armed.schedules and kind not in runtime.system.hosts:
-            await runtime.host(Starter, kind=kind, factory=partial(Starter, member.name))
+            await runtime.host(ScheduleActor, kind=kind, factory=partial(ScheduleActor, member.name))
         for name, each in armed.schedules.items():
-            alarmed = runtime.ref(Starter, each.name, kind=kind)
+            alarmed = runtime.ref(ScheduleActor, each.name, kind=kind)
             await Schedules(runtime).set(name, alarmed, cron=each.cron, at=each.at, timezone=each.timezone)
 
     async def _subscribe_durably(self, member: Definition[Any], triggers: Sequence[OnTopic]) -> list[RunStarter]:
@@ -154,7 +154,9 @@ def _group(member: Definition[Any], trigger: OnTopic, number: int) -> str:
     return f"trigger:{member.name}/{number}/{trigger.pattern:.800}"
 
 
-class Starter(Actor):
+class ScheduleActor(Actor):
+    """Starts the run of an `OnSchedule` when its alarm comes. `name` is that of the hosted member."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -215,7 +217,7 @@ def _watcher(member: Definition[Any], trigger: OnTopic) -> type[Actor]:
             return
         task, options = wanted
         if options["conversation"] is None:
-            own = woken_by(origin, member.name, options).options
+            own = inherit_from(origin, member.name, options).options
             result = await (await start(member, task, cast("RunOptions", own | {"runtime": runtime}))).wait()
         else:  # It must not overtake what is in that agent's mailbox.
             key = await store_run(member, task, runtime, options, origin)

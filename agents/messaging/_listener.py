@@ -28,7 +28,7 @@ class _Listener(Actor):
 _Listener.__behaviour__.takes_plain_data = True
 
 
-class Listening:
+class PlainSubscriptions:
     """One actor hears all the patterns of one ref, which keeps their order. It stops with the last of them."""
 
     def __init__(self, runtime: Runtime, address: Address, deliver: Deliver) -> None:
@@ -44,7 +44,7 @@ class Listening:
         inner = system.bus.topics.subscribe(pattern, self._listener, group=group, hears_as=hears_as)
         if system.cluster is not None:
             await system.cluster.confirm()
-        return _Heard(pattern, agent, "wait", system.bus.topics, group=group, inner=inner, owner=self)
+        return _PlainSubscription(pattern, agent, "wait", system.bus.topics, group=group, inner=inner, owner=self)
 
     def cancel(self, inner: Subscription) -> None:
         inner.cancel()
@@ -55,9 +55,9 @@ class Listening:
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
-class _Heard(Subscription):
+class _PlainSubscription(Subscription):
     inner: Subscription
-    owner: Listening
+    owner: PlainSubscriptions
 
     def cancel(self) -> None:
         self.owner.cancel(self.inner)

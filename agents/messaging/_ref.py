@@ -11,7 +11,7 @@ from covey.agents.core._durations import Duration, seconds_of
 from covey.agents.core._messages import Task, any_as_task
 from covey.agents.core._values import to_data
 from covey.agents.engine._context import calling_tool
-from covey.agents.messaging._listener import Listening
+from covey.agents.messaging._listener import PlainSubscriptions
 from covey.agents.runs._blueprint import ELSEWHERE
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._enqueue import (
@@ -69,7 +69,7 @@ class AgentRef(Generic[Output]):
         self._options = cast("QueueOptions", {"while_waiting": "continue", **options, "scope": self.scope})
         self._options["conversation"], self._options["labels"] = key, checked_labels(options.get("labels"))
         check_queue_options(member, runtime, self._options)
-        self._listening = Listening(runtime, self._address, self._deliver)
+        self._plain_subscriptions = PlainSubscriptions(runtime, self._address, self._deliver)
 
     async def tell(self, task: Task, *, run_id: str | None = None) -> Run[Output]:
         """Store a message, and return the run that it is. Sending it again with the same `run_id` adds nothing."""
@@ -104,14 +104,16 @@ class AgentRef(Generic[Output]):
     async def __subscribe__(self, pattern: str, group: str | None, durable: bool, backlog: int | None) -> Subscription:
         runtime, address = self._runtime, self._address
         if not durable:  # Its own group makes it one subscriber, however many nodes subscribe it.
-            return await self._listening.subscribe(pattern, address.group if group is None else group, self)
+            return await self._plain_subscriptions.subscribe(pattern, address.group if group is None else group, self)
         stored = address.subscription(
             pattern, self._target(), group, checked_count(backlog, "backlog", DEFAULT_BACKLOG)
         )
         removals, topics = runtime.service(_Removals), runtime.system.bus.topics
         await removals.settled()
         await runtime._publisher.subscribe(stored)
-        return _Stored(pattern, cast("Any", self), "wait", topics, group=stored.group, stored=stored, owner=removals)
+        return _DurableSubscription(
+            pattern, cast("Any", self), "wait", topics, group=stored.group, stored=stored, owner=removals
+        )
 
     async def _deliver(self, message: Any, origin: Origin) -> None:
         await store_run(self._member, any_as_task(message), self._runtime, self._options, origin)
@@ -164,7 +166,7 @@ class _Removals:
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
-class _Stored(Subscription):
+class _DurableSubscription(Subscription):
     """An agent's durable subscription. It needs no process of the subscriber's, so cancelling removes it."""
 
     stored: StoredSubscription

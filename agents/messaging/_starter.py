@@ -73,7 +73,7 @@ class RunStarter(Consumer):
             return [error] if len(runs) == 1 else [result for run in runs for result in await self._add([run])]
 
 
-class Mail:
+class HostedMail:
     """Takes the stored messages of the agents that a runtime hosts, for all their addresses that have subscribed."""
 
     def __init__(self, runtime: Runtime) -> None:

@@ -8,14 +8,14 @@ from covey.runtime._labels import checked_labels, labels_across
 from covey.runtime.actors._origin import Origin
 
 
-class Woken(NamedTuple):
+class Inheritance(NamedTuple):
     """A run's `options`, and the labels that were `passed_on` to it by another run."""
 
     options: dict[str, Any]
     passed_on: dict[str, str]
 
 
-def woken_by(origin: Origin, team: str, own: Any) -> Woken:
+def inherit_from(origin: Origin, team: str, own: Any) -> Inheritance:
     """Add the chain's named budgets, labels and hops to a run's `own` options. At its end, raises `BudgetExceeded`."""
     options, labels = dict(own), checked_labels(own.get("labels"))
     if origin.hops is not None:
@@ -28,4 +28,4 @@ def woken_by(origin: Origin, team: str, own: Any) -> Woken:
     options["labels"] = inherited | labels
     is_from_a_run = origin.hops is not None
     others = {name: value for name, value in inherited.items() if labels.get(name) != value}
-    return Woken(options, {name: value for name, value in others.items() if is_from_a_run or name in labels})
+    return Inheritance(options, {name: value for name, value in others.items() if is_from_a_run or name in labels})

@@ -13,7 +13,7 @@ from covey.agents.engine._context import Context, calling_tool
 from covey.agents.engine._handoff import no_swarm
 from covey.agents.engine._participant import Startable
 from covey.agents.runs._blueprint import ELSEWHERE
-from covey.agents.runs._chains import woken_by
+from covey.agents.runs._chains import inherit_from
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._ending import opening_summary
 from covey.agents.runs._launch import TemporaryRuntime, check_same_task, first_event
@@ -76,7 +76,7 @@ async def queued_run(
 ) -> QueuedRun:
     """The runs of a conversation share a lane, which is its agent's mailbox."""
     check_queue_options(member, runtime, own)
-    options, passed_on = woken_by(origin, member.name, own)
+    options, passed_on = inherit_from(origin, member.name, own)
     config, manager = RunConfig(member, None, None), runtime.service(RunManager)
     started, _ = await first_event(config, task, manager, cast("RunOptions", options), member._run_version, queued=True)
     started.passed_on = passed_on

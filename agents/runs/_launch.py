@@ -159,7 +159,11 @@ async def begin(
     confined_to: Mapping[str, str] | None = None,
     overrides: Sequence[str] = (),
 ) -> Run[Any]:
-    """A caller that is `confined_to` some labels joins only a run, or a conversation, that has them."""
+    """Store a new run and start to drive it, or join the one that has its id.
+
+    A caller that is `confined_to` some labels joins only a run, or a conversation, that has them. `overrides` names the
+    fields of the given context that replace those which the conversation has.
+    """
     manager, budget = runtime.service(RunManager), options.get("budget") or _DEFAULT_BUDGET
     if manager.closing:
         raise RunInterrupted("The runtime is closing, so it starts no more runs.")

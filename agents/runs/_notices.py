@@ -95,9 +95,8 @@ class Announcement:
             stored = stored_form(self.stored.topic, self._notice, self._origin())
         except WireError:  # Its questions are too large, and the run must end all the same.
             stored = stored_form(self.stored.topic, replace(self._notice, pending=()), self._origin())
-        return replace(
-            stored, tags=sorted({*stored.tags, *tags_for(None, self._notice.labels)})
-        )  # It goes with its run.
+        # With its run's tags, it is erased with that run.
+        return replace(stored, tags=sorted({*stored.tags, *tags_for(None, self._notice.labels)}))
 
     def _origin(self) -> Origin:
         """It carries no budget, or a watcher could not report that one has run out."""

@@ -133,9 +133,8 @@ class OwnerLog(LocalStepLog):
         return note
 
     async def take_signal(self, path: str, wait: Wait) -> SignalReceived | None:
-        if (
-            wait.until is not None and wait.until <= self._store.link.now()
-        ):  # One that came just in time may not have been read yet.
+        if wait.until is not None and wait.until <= self._store.link.now():
+            # One that came just in time may not have been read yet.
             letters = await self._store.inbox.letters(self.journal.lease.run)
             self.receive(letter for letter in letters if letter[0].startswith(SIGNAL))
         if (found := self._queues.next(wait)) is None:

@@ -83,13 +83,13 @@ async def _go_on(
     ended, conversation = snapshot.ended, manager.conversation(snapshot.started)
     # Another node may have brought it to an end since `record` was read, and nobody has asked to resume that.
     if ended and ended.status not in ("waiting", record.status):
-        await _hand_back(manager, lease, ended.status)
+        await _undo_claim(manager, lease, ended.status)
         return None
     try:
         if conversation and (config or snapshot.joined):
             await enter_again(manager, conversation, snapshot)
     except RunConflict:
-        await _hand_back(manager, lease, ended.status if ended and record.status != "failed" else record.status)
+        await _undo_claim(manager, lease, ended.status if ended and record.status != "failed" else record.status)
         raise
     if conversation and record.owner:
         await wake_orphans(manager, conversation, record.owner)
@@ -173,7 +173,7 @@ async def retry(manager: RunManager, record: RunRecord) -> None:
         if conversation := manager.conversation(snapshot.started):
             await enter_again(manager, conversation, snapshot)
     except CoveyError:
-        await _hand_back(manager, lease, status)
+        await _undo_claim(manager, lease, status)
         raise
     summary = {name: value for name, value in record.summary.items() if name not in ("error", "set_aside")}
     await manager.store.leases.release(lease, [_resumption(record, snapshot)], "running", summary, due_in=0)
@@ -193,6 +193,6 @@ async def _claim(manager: RunManager, record: RunRecord, updated: float | None =
     )
 
 
-async def _hand_back(manager: RunManager, lease: Lease, status: Status) -> None:
+async def _undo_claim(manager: RunManager, lease: Lease, status: Status) -> None:
     summary = (await manager.record(lease.run)).summary
     await manager.store.leases.release(lease, [], status, summary, due_in=POLL if status == "running" else None)

@@ -57,10 +57,7 @@ class Code(IntEnum):
     PLACE = 14, (int, str, str)  # id, kind, key
     ANSWER = 15, (int, str)  # id, a node or ""
     MOVED = 16, (str, str)  # kind, key
-    SHARE = (
-        17,
-        (int, str, str, bool, bytes, str, bytes),
-    )  # a TELL to a member of a group, with an origin before its type
+    SHARE = 17, (int, str, str, bool, bytes, str, bytes)  # a TELL to a group's member, with an origin before its type
     HANDLED = 18, (int, bool)  # id of a SHARE that its member has finished with, whether it was refused unread
     # pattern, group, kind, key, pinned node or "", mailbox size (0: left), and the scope and address that it hears as
     MEMBER = 19, (str, str, str, str, str, int, str, str)

@@ -27,13 +27,13 @@ _ABSENT = 1.0
 class DurableSubscription(Subscription):
     """Cancelling it ends this member's part. The group stays in the store, and its messages are kept for another."""
 
-    member: "Member"
+    consumer: "ActorConsumer"
 
     def cancel(self) -> None:
-        self.member.leave(self.pattern)
+        self.consumer.leave(self.pattern)
 
 
-class Member(Consumer):
+class ActorConsumer(Consumer):
     """One actor in one durable group. It takes all the group's messages, whichever of its patterns they match."""
 
     def __init__(self, deliveries: Deliveries, group: str, ref: ActorRef[Any]) -> None:
@@ -99,12 +99,12 @@ async def _failure_of(ref: ActorRef[Any], message: object) -> Exception | None:
     return None
 
 
-class Members:
-    """A runtime's members of durable groups."""
+class DurableSubscriptions:
+    """Subscribes a runtime's actors to durable groups. Each actor has one consumer for each of its groups."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._deliveries = runtime, runtime.service(Deliveries)
-        self._members: dict[tuple[str, ActorRef[Any]], Member] = {}
+        self._consumers: dict[tuple[str, ActorRef[Any]], ActorConsumer] = {}
 
     async def subscribe(
         self, pattern: str, ref: ActorRef[Any], group: str | None, attempts: int | None, backlog: int | None
@@ -116,10 +116,12 @@ class Members:
         most = checked_count(attempts, "attempts", DEFAULT_ATTEMPTS)
         limit = checked_count(backlog, "backlog", DEFAULT_BACKLOG)
         await self._runtime._publisher.subscribe(StoredSubscription(group, pattern, f"group:{group}", limit))
-        member = self._members.setdefault((group, ref), Member(self._deliveries, group, ref))
-        member.attempts = most
-        member.join(pattern)
-        return DurableSubscription(pattern, ref, "wait", self._runtime.system.bus.topics, group=group, member=member)
+        consumer = self._consumers.setdefault((group, ref), ActorConsumer(self._deliveries, group, ref))
+        consumer.attempts = most
+        consumer.join(pattern)
+        return DurableSubscription(
+            pattern, ref, "wait", self._runtime.system.bus.topics, group=group, consumer=consumer
+        )
 
 
 def checked_count(given: int | None, name: str, default: int) -> int:

@@ -9,7 +9,7 @@ from covey.runtime._names import check_length
 from covey.runtime._queue_store import QueueCounts, QueuedRun, Taken, queue_full
 from covey.runtime._store_link import StoreLink
 from covey.runtime.stores._memory_messages import MemoryMessages
-from covey.runtime.stores._memory_queue import MemoryQueue
+from covey.runtime.stores._memory_queue import QueueOrder
 from covey.runtime.stores._memory_records import MemoryRecords
 from covey.runtime.stores._memory_runs import MemoryRuns
 
@@ -29,10 +29,10 @@ class MemoryStore:
             )
         self.url = url
         self.records, self.link = MemoryRecords(), StoreLink()
-        self.messages, order = MemoryMessages(self.link), MemoryQueue(self.link)
+        self.messages, order = MemoryMessages(self.link), QueueOrder(self.link)
         runs = MemoryRuns(int(match[1] or DEFAULT_KEEP), order, self.messages)
         self.journal = self.leases = self.inbox = self.index = runs
-        self.queue = _Queue(runs, order, self.messages)
+        self.queue = MemoryQueue(runs, order, self.messages)
 
     async def open(self, *, read_only: bool = False) -> None:
         pass
@@ -42,11 +42,11 @@ class MemoryStore:
 
 
 @dataclass
-class _Queue:
-    """`QueueStore`. What it awaits never waits, so each method is atomic."""
+class MemoryQueue:
+    """`QueueStore` in memory. What it awaits never waits, so each method is atomic."""
 
     _runs: MemoryRuns
-    _order: MemoryQueue
+    _order: QueueOrder
     _messages: MemoryMessages
 
     async def add(self, runs: Sequence[QueuedRun], owner: str) -> list[bool | BacklogFull]:

@@ -31,7 +31,7 @@ class _Entry:
         return self.run.team, self.run.version
 
 
-class MemoryQueue:
+class QueueOrder:
     """A run is delayed until its time, behind while its lane has one ahead of it, and then ready to be taken."""
 
     def __init__(self, link: StoreLink) -> None:

@@ -17,7 +17,7 @@ from covey.runtime._packing import pack, unpack
 from covey.runtime._run_record import OPEN, START, Lease, Place, RunKey, RunRecord, Status
 from covey.runtime._store import Done, lease_lost, unknown_run
 from covey.runtime.stores._memory_messages import MemoryMessages
-from covey.runtime.stores._memory_queue import MemoryQueue
+from covey.runtime.stores._memory_queue import QueueOrder
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ class _Run:
 class MemoryRuns:
     """The journal, leases, inbox and index. No method awaits, so each is atomic."""
 
-    def __init__(self, keep: int, order: MemoryQueue, messages: MemoryMessages) -> None:
+    def __init__(self, keep: int, order: QueueOrder, messages: MemoryMessages) -> None:
         self._keep, self._order, self._messages = keep, order, messages
         self._runs: dict[RunKey, _Run] = {}  # Oldest first.
         self._ended: OrderedDict[RunKey, None] = OrderedDict()

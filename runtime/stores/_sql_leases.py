@@ -132,9 +132,8 @@ class SQLLeases:
                 wanted, given = among(session, some)
                 held, parameters = f"{wanted} AND owner = ?", [*given, encode(owner)]
                 locked = f"SELECT id {held} AND grace IS NULL ORDER BY scope, name FOR UPDATE"
-                if session.execute(f"UPDATE covey_runs SET due = ? WHERE id IN ({locked})", due, *parameters) < len(
-                    some
-                ):
+                renewed = session.execute(f"UPDATE covey_runs SET due = ? WHERE id IN ({locked})", due, *parameters)
+                if renewed < len(some):
                     lost |= set(some).difference(session.rows(f"SELECT scope, name {held}", *parameters))
             return {RunKey(decode(scope), decode(name)) for scope, name in lost}
 

@@ -8,7 +8,7 @@ import pytest
 from covey.agents.runs import _queueing
 from covey.agents.runs._slots import Slots
 from covey.runtime.durable._deliveries import Deliveries
-from covey.runtime.stores._memory import _Queue
+from covey.runtime.stores._memory import MemoryQueue
 from covey.runtime.stores._memory_messages import MemoryMessages
 from simulation.faults import FAULTS
 from simulation.mail import DEEDS, WAYS
@@ -31,8 +31,8 @@ def test_a_seed_replays_exactly():
 
 
 def no_lanes(patch):
-    add = _Queue._add
-    patch.setattr(_Queue, "_add", lambda queue, new, owner: add(queue, replace(new, lane=""), owner))
+    add = MemoryQueue._add
+    patch.setattr(MemoryQueue, "_add", lambda queue, new, owner: add(queue, replace(new, lane=""), owner))
 
 
 def ids_forgotten(patch):
