@@ -15,6 +15,7 @@ from covey.agents.runs._initial_state import check_context
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import CoveyError
+from covey.runtime._queue_store import ANY_VERSION
 from covey.runtime._run_record import RunKey, RunRecord, Status
 from covey.runtime._runtime import Runtime
 from covey.runtime._store import Store
@@ -84,10 +85,10 @@ class _Checks:
         def found(verdict: Verdict, reason: str = "") -> Finding:
             return Finding("run", record.id, record.scope, record.team, record.version, verdict, reason)
 
-        if all(each.name != record.team for each in self.members):
+        if not (named := [each for each in self.members if each.name == record.team]):
             return found("other_team", "It was not checked, since you named no team of that name.")
-        own = (each for each in self.members if each.name == record.team and each.blueprint.takes(record.version))
-        if (member := next(own, None)) is None:
+        version = highest(each._run_version for each in named) if record.version == ANY_VERSION else record.version
+        if (member := next((each for each in named if each.blueprint.takes(version)), None)) is None:
             return found("other_version", f"It stays on the code with {described(record.version)}.")
         try:
             if not (events := await self.store.journal.read(record.key)):

@@ -77,6 +77,17 @@ async def test_it_lists_the_runs_of_every_scope_that_would_not_fit_and_says_why(
     assert (await check(order(2), "--scope", "")).code == 0
 
 
+async def test_a_queued_run_that_leaves_the_version_to_its_host_is_checked_against_the_highest(check, rt):
+    class Cart(BaseModel):
+        total: int
+
+    await Remote("order").enqueue("big", runtime=rt, run_id="queued", context={"total": "much"})
+    untyped, typed = order(1, version="9"), order(1, version="10", context_type=Cart)
+
+    assert verdicts(await check(untyped, "--json")) == {"queued": "fits"}
+    assert verdicts(await check([untyped, typed], "--json")) == {"queued": "does_not_fit"}
+
+
 def in_a_workflow(call):
     @workflow
     async def outer(ctx: Context) -> list:
