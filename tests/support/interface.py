@@ -63,7 +63,7 @@ INTERNAL = {
     "RunEnded": "kept tagged_output transcript",
     "RunResumed": "budget outline",
     "RunStarted": "budget context_class format had_deps hops member_budget outline replaced steps_aside streaming "
-    "passed_on queued traceparent uid",
+    "overrides passed_on queued traceparent uid",
     "Runtime": "lease service store system",
     "Schema": "size",
     "Server": "runtime team",
