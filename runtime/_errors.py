@@ -50,11 +50,14 @@ class RunConflict(CoveyError):
 
 
 class RunFailed(CoveyError):
-    """Stands for an error that was raised in another process, and whose type is not one of Covey's."""
+    """A run failed for a reason that has no class of its own here.
+
+    Mostly it stands for an error that was raised in another process, and whose class is not one of Covey's.
+    """
 
 
 class DefinitionChanged(CoveyError):
-    """The team is no longer the one that wrote the journal."""
+    """A stored run cannot go on with this code, which differs from the code that started it. The message says how."""
 
 
 class BudgetExceeded(CoveyError):
@@ -113,7 +116,11 @@ class WireError(CoveyError, ValueError):
 
 
 class RemoteError(CoveyError):
-    """A handler on the node called `node` raised an error of the class named `type`, saying `text`."""
+    """A handler on another node raised an error.
+
+    `node` is that node's id, `type` the name of the error's class, `text` its message, and `traceback` where it was
+    raised. If it was a common built-in error, such as `ValueError`, it can be caught as that too.
+    """
 
     def __init__(self, message: str, *, type: str = "", text: str = "", traceback: str = "", node: str = "") -> None:
         super().__init__(message)

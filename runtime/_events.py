@@ -22,16 +22,21 @@ _CLASSES: dict[str, type["Event"]] = {}
 
 @dataclass(kw_only=True)
 class Event:
-    """Something that happened in a run. `seq` counts from 1, `path` says where, and `time` is Unix time."""
+    """Something that happened in a run, as its journal records it. This is the base class of all events."""
 
     __pydantic_config__ = pydantic.ConfigDict(revalidate_instances="always", coerce_numbers_to_str=True)
 
     type: ClassVar[str] = "event"
+    """The name of its class in snake case, such as `"tool_started"`."""
     run_id: str = ""
     seq: int = 0
+    """Its place in the run's journal, counted from 1."""
     agent: str = ""
+    """The name of the agent or team that it is about."""
     path: str = ""
+    """The step that it belongs to, such as `support/billing/0/1/tool/2`."""
     time: float = 0.0
+    """When it happened, in Unix time."""
 
     def __init_subclass__(cls) -> None:
         cls.type = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()

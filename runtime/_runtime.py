@@ -41,7 +41,11 @@ ALONE = "inproc://"
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """A member of the cluster, and the kinds that it hosts."""
+    """A runtime in the cluster, as `Runtime.nodes` lists it.
+
+    `id` is its `Runtime.node`, `hosts` has the kinds of actor that it hosts, and it is `draining` once it takes no new
+    ones.
+    """
 
     id: str
     address: str
@@ -50,15 +54,16 @@ class Node:
 
 
 class Runtime:
-    """One node. Open it with `async with`, in any task, and use it from any task of the same event loop.
+    """One node, on which actors and runs live. Open it once with `async with`, and use it from that event loop.
 
-    `transport` is this node's own address or its broker's, `peers` are ZeroMQ addresses of nodes to join, and
-    `secret` is the cluster's key. `advertise` is the address that others should use, if it is not the one bound, and
-    `insecure` allows binding beyond loopback with no secret.
+    `store` is a URL: `memory://`, `sqlite:///FILE` or `postgresql://...`. `transport` is this node's own address or its
+    broker's, `peers` are ZeroMQ addresses of nodes to join, and `secret` is the cluster's key. `advertise` is the
+    address that others should use, if it is not the one bound, and `insecure` allows binding beyond loopback with no
+    secret. The attribute `node` is this node's random id.
 
     In seconds: on leaving, work in progress gets `grace` to finish. A message for a kind that no node hosts waits
-    `host_wait` for one. A node that is silent for `node_timeout` is taken for dead, and what it owned in the store
-    is free after `lease`.
+    `host_wait` for one. A node that is silent for `node_timeout` is taken for dead, and what it owned in the store is
+    free after `lease`.
     """
 
     def __init__(
@@ -94,6 +99,7 @@ class Runtime:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def __aenter__(self) -> Self:
+        """Open the store and join the cluster. Leaving the block stops this node's runs and actors."""
         if self._used:
             raise CoveyError("A Runtime can be opened only once. Make a new one.")
         self._used = True
@@ -165,14 +171,19 @@ class Runtime:
     async def spawn(
         self, factory: Callable[[], A], *, name: str | None = None, restart: Restart | None = None
     ) -> ActorRef[A]:
-        """Start an actor on this node. A restart calls `factory` again."""
+        """Start the actor that `factory` makes, on this node, and return its address.
+
+        `name` must be unique on the node. `restart` replaces the class's own policy, and calls `factory` again.
+        """
         return await self._open().spawn(factory, name, restart, None)
 
     async def host(self, what: type[Actor] | Hostable, **options: Any) -> None:
         """Let this node run an Actor class, an agent or a team.
 
-        An Actor class takes `kind` (its name in the cluster, by default the class's), `factory`, and `idle`
-        (seconds without a message before one is put away: 300 by default, None for never).
+        An Actor class takes `kind` (its name in the cluster, by default the class's), `factory`, and `idle` (seconds
+        without a message before one is put away: 300 by default, None for never). An agent or a team takes the `deps`
+        and `models` for the runs that this node takes up, `triggers` that start runs, and `concurrency` (the most of
+        its runs that this node works on at once).
         """
         system = self._open()
         if isinstance(what, type) and issubclass(what, Actor):
@@ -194,9 +205,10 @@ class Runtime:
     @overload
     def ref(self, cls: Addressable[R], key: str, **options: Any) -> R: ...
     def ref(self, cls: Any, key: str, *, kind: str | None = None, node: str | None = None, **options: Any) -> Any:
-        """The address of a hosted actor, which its first message starts. `node` pins it to one node.
+        """The address of the hosted actor of class `cls` with this `key`, which its first message starts.
 
-        For an agent or a team it is an `AgentRef`, which has the other `options`.
+        `kind` is the name that the class is hosted under, and `node` pins the address to one node. For an agent or a
+        team the address is an `AgentRef`, which describes the other `options`.
         """
         system = self._open()
         if hasattr(cls, "__ref__") and not isinstance(cls, type):

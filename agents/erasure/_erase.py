@@ -1,4 +1,4 @@
-"""`erase`."""
+"""Erasing the runs, conversations, memories and messages of a scope, a conversation or a label."""
 
 import asyncio
 from collections.abc import Mapping
@@ -26,12 +26,14 @@ _AT_ONCE = 100
 
 @dataclass(frozen=True, slots=True)
 class Erased:
-    """How many `runs`, `conversations` and entries of memory were erased, and how many stored `messages`."""
+    """How much one call of `erase` has removed."""
 
     runs: int
     conversations: int
     memories: int
+    """Entries of memory."""
     messages: int = 0
+    """Messages that were stored for durable subscriptions, dead letters included."""
 
 
 async def erase(

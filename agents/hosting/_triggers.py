@@ -37,26 +37,36 @@ log = get_logger("triggers")
 
 @dataclass(frozen=True, slots=True)
 class OnTopic:
-    """Start a run for each `message` published to topics that match `pattern`, under a named `budget`.
+    """A trigger for `Runtime.host`, which starts a run for each message published to a topic that matches `pattern`.
 
-    The message is the task, unless `task(message)` makes one, or returns None to let the message go by. Every node
-    that hosts the member hears it, so with several, give a `key(message)`: it is the run's id, and one run results.
-    If the member has a version, its hosts share the messages instead.
-    Publishers wait once `concurrency` runs are at work and the mailbox is full.
-
-    If it is `durable`, messages are stored, and each becomes exactly one queued run for all the hosts together.
-    `scope` and `conversation` may be functions of the message. With no `scope`, a run has that of its message.
+    Unless it is `durable`, every node that hosts the member hears each message, so with several nodes give a `key`. If
+    the member has a version, its hosts share the messages instead.
     """
 
     pattern: str
     message: type
+    """The class of the messages."""
     budget: Budget = field(kw_only=True)
+    """A named budget, which all the trigger's runs draw on."""
     task: Callable[[Any], Any] | None = field(default=None, kw_only=True)
+    """Makes the task from a message, or returns None to let it go by. By default the message is the task."""
     key: Callable[[Any], Any] | None = field(default=None, kw_only=True)
+    """Names a message's run `MEMBER/KEY`, so that messages with the same key and scope start one run."""
     scope: str | Callable[[Any], str] = field(default="", kw_only=True)
+    """The scope of the runs, or a function of the message. By default, that in which the message was published.
+
+    With a fixed scope, the trigger hears no other tenant's messages.
+    """
     concurrency: int = field(default=16, kw_only=True)
+    """How many of its runs are at work on each node.
+
+    Beyond that, messages wait in a mailbox, and publishers wait once that is full. For a `durable` trigger, the host's
+    own `concurrency` takes its place.
+    """
     conversation: str | Callable[[Any], str | None] | None = field(default=None, kw_only=True)
+    """The conversation of the runs, or a function of the message. Its runs start in order, one at a time."""
     durable: bool = field(default=False, kw_only=True)
+    """Whether messages are stored, so that none is lost and each becomes exactly one queued run."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.budget, Budget) and (self.budget.name or self.budget.within)):
@@ -68,9 +78,11 @@ class OnTopic:
 
 @dataclass(frozen=True, slots=True)
 class OnSchedule:
-    """Start a run of `task` whenever `cron` says, or once `at` a time. A firing missed while no node was up is made up.
+    """A trigger for `Runtime.host`, which starts a run of `task` whenever `cron` says, or once `at` a time.
 
-    The schedule is stored as `MEMBER/name`, and a run's id is that with `@` and the time it was due.
+    `cron` is read in `timezone`, and each run gets the `budget` and the `scope`. If firings were missed while no node
+    was up, one is made up. The schedule is stored as `MEMBER/name`, and a run's id is that with `@` and the time it was
+    due.
     """
 
     name: str

@@ -37,7 +37,7 @@ from covey.runtime.durable._subscriptions import checked_count
 
 
 class RefOptions(TypedDict, total=False):
-    """They apply to the run of each message."""
+    """The options of `runtime.ref` for an agent or a team. They apply to the run of each message."""
 
     scope: str
     budget: Budget | None
@@ -49,9 +49,13 @@ class RefOptions(TypedDict, total=False):
 
 
 class AgentRef(Generic[Output]):
-    """The address of an agent or a team, from `runtime.ref`. Its `key` is its conversation.
+    """The address of an agent or a team, from `runtime.ref(member, key)`. Its `key` is its conversation in its `scope`.
 
-    Its mailbox is in the store. Each message is one run, on whichever node hosts it, and they start in order.
+    Its mailbox is in the store. Each message is one queued run, on whichever node hosts the member. They start in the
+    order in which they were stored, each when the one before has ended or waits.
+
+    `runtime.ref` takes `scope`, `budget`, `context`, `labels`, `max_hops`, `priority` and `while_waiting`, which apply
+    to each of those runs as they do for `enqueue`. Here `while_waiting` is `"continue"` by default.
     """
 
     def __init__(
@@ -72,11 +76,18 @@ class AgentRef(Generic[Output]):
         self._plain_subscriptions = PlainSubscriptions(runtime, self._address, self._deliver)
 
     async def tell(self, task: Task, *, run_id: str | None = None) -> Run[Output]:
-        """Store a message, and return the run that it is. Sending it again with the same `run_id` adds nothing."""
+        """Store `task` as a message, and return its run without waiting for it.
+
+        Sending it again with the same `run_id` adds nothing. Raises `BacklogFull` if the scope's queue is at its limit.
+        """
         return await enqueue(self._member, task, self._runtime, {**self._options, "run_id": run_id})
 
     async def ask(self, task: Task, timeout: Duration | None = None, *, run_id: str | None = None) -> Result[Output]:
-        """`tell`, and wait until the run ends or waits. If the caller gives up, the message is still handled."""
+        """Store `task` as `tell` does, and return the result when its run ends or waits.
+
+        Raises TimeoutError after `timeout`, in seconds or as a timedelta. The message is still handled then, as it is
+        if the caller is cancelled. A run that asks its own address gets `Deadlock`.
+        """
         caller, seconds = caller_on(self._runtime), None if timeout is None else seconds_of(timeout, "timeout")
         if caller and (caller.scope, caller.conversation) == (self.scope, self.key):
             raise Deadlock(f"{self} takes its next message only when this run has ended. Use tell.")

@@ -21,21 +21,27 @@ _LONGEST_ERROR = 2000
 
 @dataclass(frozen=True, slots=True)
 class RunNotice:
-    """What is published to `covey.runs.TEAM.STATUS` when a run ends or waits. `pending` has its open questions.
+    """The message that is published to `covey.runs.TEAM.STATUS` whenever a run ends or waits.
 
-    `id` is the same if a notice is delivered twice, and differs for each time that a run stops.
+    For a durable subscriber it is stored in the same commit as the run's status, so none is lost. It does not hold the
+    output: read that through `Runs.get`.
     """
 
     id: str
+    """The same if a notice is delivered twice, and different for each time that a run stops."""
     run_id: str
     scope: str
     team: str
+    """The name of the agent or team that was run."""
     status: Status
     time: datetime
+    """When the run stopped."""
     conversation: str | None = None
     labels: dict[str, str] = field(default_factory=dict, hash=False)
     error: str | None = None
+    """The start of the error's message, if the run ended with one."""
     pending: tuple[Question, ...] = ()
+    """The questions that it waits on. A run that waits only for a signal or a time has none."""
 
 
 @lru_cache(maxsize=1024)

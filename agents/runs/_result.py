@@ -29,7 +29,12 @@ State = TypeVar("State", default=Any, covariant=True)
 
 
 class Result(Generic[Output, State]):
-    """`messages` is the whole conversation, partial work included, and `pending` has the questions that it waits on."""
+    """How a run ended, or what it waits for.
+
+    `id` is the run's, and `status` is `completed`, `waiting`, `exhausted`, `failed` or `cancelled`. With one of the
+    last three, `error` is the reason. `messages` is the whole conversation, partial work included, and `last_agent` is
+    the name of the member that had the last turn. `pending` has the questions that a waiting run needs answers to.
+    """
 
     def __init__(
         self,
@@ -87,6 +92,7 @@ class Result(Generic[Output, State]):
 
     @cached_property
     def usage(self) -> Usage:
+        """The money, tokens and calls that this run has spent, in all and by agent and model."""
         return usage_in(self._events)
 
     @cached_property

@@ -24,7 +24,10 @@ from covey.runtime._store_link import POLL
 
 
 class Run(Generic[Output, State]):
-    """A run on any node. Iterating over it gives its events."""
+    """A handle on the run with this `id` and `scope`, whichever node works on it.
+
+    `start`, `enqueue` and `Runs.get` return one. Iterating over it gives the run's events.
+    """
 
     def __init__(
         self,
@@ -43,13 +46,16 @@ class Run(Generic[Output, State]):
 
     @property
     def result(self) -> Result[Output, State]:
-        """How it ended, once `wait` has returned or its events have run out."""
+        """How the run ended. Reading it raises until `wait` has returned or the events have run out."""
         if (result := self._result or (self._driver.result if self._driver else None)) is None:
             raise CoveyError(f'Run "{self.id}" has not been seen to end. Use `await run.wait()`.')
         return result
 
     async def wait(self) -> Result[Output, State]:
-        """Wait until it ends, or waits for a person, a signal or a time. Cancelling this call leaves the run alone."""
+        """Return the result when the run ends, or waits for a person, a signal or a time.
+
+        Cancelling this call leaves the run alone.
+        """
         result = await driver.outcome() if (driver := self._current()) else None
         if self._closer:
             await asyncio.wait([self._closer])
@@ -57,7 +63,7 @@ class Run(Generic[Output, State]):
         return self._result
 
     async def events(self, after: int = 0) -> AsyncIterator[Event]:
-        """Its events with a `seq` above `after`, past and to come, until it ends or waits.
+        """The run's events with a `seq` above `after`, past and to come, until it ends or waits.
 
         They are read from the journal, so a slow reader misses nothing and holds nothing up.
         """
@@ -97,24 +103,33 @@ class Run(Generic[Output, State]):
             await asyncio.sleep(POLL / 4)
 
     def __aiter__(self) -> AsyncIterator[Event]:
+        """The same as `events()`."""
         return self.events()
 
     async def cancel(self, *, by: str = "") -> None:
-        """End it for good, and wait until it has stopped. A tool that is not idempotent is left to finish first."""
+        """End the run for good, and wait until it has stopped. `by` says who cancelled it, in its error.
+
+        A tool that is not idempotent is left to finish first. A run that has ended is left as it is.
+        """
         if not self._manager.closing:
             await self._manager.cancel(self._key, by)
 
     async def retry(self) -> None:
-        """Have a host go on with a run that is `failed` or `exhausted`, as `resume` would here."""
+        """Have a node that hosts the team go on with a `failed` or `exhausted` run, without waiting for it.
+
+        It keeps its finished steps, as with `resume`. Raises `RunConflict` if it has another status, or its
+        conversation has moved on without it.
+        """
         await retry(self._manager, record := await self._manager.record(self._key))
         self._result = self._driver = None
         if config := self._manager.hosted.for_run(record, self._config):
             await self._manager.take_over(await self._manager.record(self._key), config)
 
     async def answer(self, question_id: str, answer: Answer, *, by: str = "") -> None:
-        """Answer a question. A node that hosts the team then goes on with the run, and so does `resume`.
+        """Answer one of the run's questions. `by` says who did, in its journal.
 
-        An answer that raises has no effect. It is refused if this runtime has the team, and that no longer fits.
+        A node that hosts the team then goes on with the run, and so does `resume`. If this call raises, the answer has
+        had no effect. It is refused if this runtime has the team, and that no longer fits the run.
         """
         manager = self._manager
         snapshot, record = await manager.snapshot(self._key), await manager.record(self._key)
@@ -130,10 +145,10 @@ class Run(Generic[Output, State]):
         await manager.nudge(self._key, self._config)
 
     async def signal(self, name: str, value: Any = None, *, id: str | None = None, by: str = "") -> None:
-        """Send a value for `ctx.wait_for(name)`. It is kept until a wait takes it.
+        """Send a `value` for `ctx.wait_for(name)`. It is kept until a wait takes it. `by` says who sent it.
 
-        A value of the wrong type is refused if the run already waits for it. One with the `id` of an earlier one is
-        dropped, so it is safe to send again.
+        A value of the wrong type is refused if the run already waits for it. A signal with the `id` of an earlier one
+        is dropped, so it is safe to send again. Raises `RunConflict` if the run has completed or was cancelled.
         """
         manager = self._manager
         if driver := manager.live.get(self._key):
@@ -148,7 +163,7 @@ class Run(Generic[Output, State]):
         await manager.nudge(self._key, self._config)
 
     async def pause(self) -> None:
-        """Have it wait before its next turn or model call, on a question of kind `paused`."""
+        """Have the run wait before its next turn or model call, on a question of kind `paused`."""
         await self._note({"pause": True})
 
     async def say(self, text: str) -> None:

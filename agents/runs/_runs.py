@@ -26,25 +26,32 @@ from covey.runtime._runtime import Runtime
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
-    """A run in a listing, as of its last end. `task` and `error` are cut short, and `pending` counts its questions."""
+    """A run as `Runs.list` gives it. What it has spent, and how it stands, is as of when it last ended or waited."""
 
     id: str
     scope: str
     team: str
+    """The name of the agent or team that was run."""
     status: Status
     created: datetime
     updated: datetime
     task: str = ""
+    """The first 200 characters of its task."""
     conversation: str | None = None
     last_agent: str = ""
+    """The name of the member that had the last turn."""
     error: str | None = None
+    """The start of the error's message, if it ended with one."""
     pending: int = 0
+    """How many questions it waits on."""
     seconds: float = 0.0
+    """The time that it has been at work, without its waits."""
     usd: Decimal = Decimal(0)
     tokens: int = 0
     model_calls: int = 0
     tool_calls: int = 0
     version: str = ""
+    """That of its team. Empty if that has none, and `"*"` while a queued run leaves it to its host."""
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
     set_aside: bool = False
     """True if a host has failed it because its journal cannot be read."""
@@ -52,26 +59,32 @@ class RunInfo:
 
 @dataclass(frozen=True, slots=True)
 class ConversationInfo:
-    """A conversation in a listing. `runs` have ended in it, the latest being `last_run`, and `open_runs` have not."""
+    """A conversation as `Runs.conversations` gives it."""
 
     id: str
     scope: str
     runs: int
+    """How many runs have added to its history."""
     last_run: str | None
+    """The id of the latest of those."""
     open_runs: int
+    """How many of its runs are queued, running or waiting."""
     updated: datetime | None
-    """None if its last run was stored in format 1."""
+    """When a run last entered it or added to it. None if that was stored in format 1."""
 
 
 class Runs:
-    """The runs in a runtime's store. Each method sees one `scope`."""
+    """Finds, reads and deletes the runs and conversations in a runtime's store, whichever process made them.
+
+    Each method sees only one `scope`. Those that list or prune also take `scope=None`, for all of them.
+    """
 
     def __init__(self, runtime: Runtime) -> None:
         self._manager = runtime.service(RunManager)
         self._store = runtime.store
 
     async def get(self, run_id: str, *, scope: str = "") -> Run[Any]:
-        """Raises `UnknownRun`."""
+        """A handle on the run with this id. Raises `UnknownRun` if the scope has none."""
         await self._manager.record(key := _key(scope, run_id))
         return Run(self._manager, key)
 
@@ -88,10 +101,10 @@ class Runs:
         conversation: str | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> list[RunInfo]:
-        """The newest runs, or with `scope=None` those of every scope. For the next page, pass the last `created`.
+        """Up to `limit` runs that match every filter given, newest first.
 
-        `version=""` finds the runs that have none.
-        A run must have all the `labels`, and not have started before `since`.
+        A run must have all the `labels`, and have been created before `before` and not before `since`. `version=""`
+        finds the runs that have none. For the next page, pass the last one's `created` as `before`.
         """
         if not isinstance(version, str | None):
             raise DefinitionError(f'A version is text, as in version="2", not {version!r:.80}.')
@@ -114,7 +127,10 @@ class Runs:
     async def conversations(
         self, *, scope: str | None = "", after: ConversationInfo | None = None, limit: int = 100
     ) -> Sequence[ConversationInfo]:
-        """The conversations, even those whose runs are gone, in a fixed order. For the next page, pass the last one."""
+        """Up to `limit` conversations, even those whose runs are gone, in a fixed order.
+
+        For the next page, pass the last one as `after`.
+        """
         if not isinstance(after, ConversationInfo | None):
             raise DefinitionError(f"after is the last ConversationInfo of the page before, not {after!r:.80}.")
         cursor = None if after is None else conversation_key(after.scope, after.id)
@@ -122,15 +138,15 @@ class Runs:
         return [_conversation_info(state, await self._count_open(state["scope"], state["id"])) for state in found]
 
     async def messages(self, conversation: str, *, scope: str = "") -> Sequence[Message]:
-        """All that was said in the runs of a conversation that have ended. It is empty if there is no such one."""
+        """A conversation's history, as its next run would get it. It is empty if there is no such conversation."""
         found = self._manager.conversation_called(_text(scope, "scope"), _text(conversation, "conversation's id"))
         return (await found.past((state := await found.state())["runs"], state)).messages[:]
 
     async def fork(self, run_id: str, *, at: int, new_id: str | None = None, scope: str = "") -> Run[Any]:
-        """A new run with this one's events before the one whose `seq` is `at`. It waits to be resumed.
+        """A new run, called `new_id`, with this one's events before the one whose `seq` is `at`.
 
-        What those steps cost counts against the fork's budget too. It is outside any conversation, but is
-        erased with the one that it came from.
+        It waits to be resumed. What those steps cost counts against the fork's budget too. It is outside any
+        conversation, but is erased with the one that it came from.
         """
         snapshot = await self._manager.snapshot(_key(scope, run_id))
         if not 1 < at <= len(snapshot.events):
@@ -155,7 +171,7 @@ class Runs:
         return Run(self._manager, key)
 
     async def delete(self, run_id: str, *, scope: str = "") -> None:
-        """Remove a run that has ended. Its conversation keeps what it said."""
+        """Remove a run that has ended, or else raise `RunConflict`. Its conversation keeps what it said."""
         record = await self._manager.record(key := _key(scope, run_id))
         if record.status in OPEN or not await self._delete(record):
             raise RunConflict(f'Run "{key.id}" is {record.status}. Cancel it before you delete it.')
@@ -178,7 +194,10 @@ class Runs:
         return removed
 
     async def delete_conversation(self, conversation: str, *, scope: str = "") -> bool:
-        """Forget a conversation's history and context, but not its runs. False if there is no such conversation."""
+        """Forget a conversation's history, context and files, but not its runs. False if there is no such one.
+
+        Raises `ConversationBusy` while one of its runs has not ended.
+        """
         found = self._manager.conversation_called(_text(scope, "scope"), _text(conversation, "conversation's id"))
         await clear_head(self._manager, found)
         if others := await self._store.index.find(scope=scope, status=OPEN, tags=tags_for(conversation, {}), limit=1):

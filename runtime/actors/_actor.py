@@ -92,21 +92,22 @@ class Actor:
 
     @cached_property
     def runtime(self) -> Runtime:
+        """The runtime that this actor lives on. It is set from `on_start` on, and not yet in `__init__`."""
         return _cell(self).system.runtime
 
     async def spawn(
         self, factory: Callable[[], A], *, name: str | None = None, restart: Restart | None = None
     ) -> ActorRef[A]:
-        """Start a child, which stops when this actor stops or restarts."""
+        """Start a child as `Runtime.spawn` would. It stops when this actor stops or restarts."""
         cell = _cell(self)
         return await cell.system.spawn(factory, name, restart, cell)
 
     def after(self, seconds: float, message: object) -> Timer:
-        """Send this actor `message` once, later. The timer ends with the actor."""
+        """Send this actor `message` once, in `seconds`. The timer ends with the actor."""
         return Timer(_cell(self), seconds, message, repeat=False)
 
     def every(self, seconds: float, message: object) -> Timer:
-        """Send this actor `message` repeatedly. A tick is skipped while the last one is still unhandled."""
+        """Send this actor `message` every `seconds`. A tick is skipped while the last one is still unhandled."""
         return Timer(_cell(self), seconds, message, repeat=True)
 
 

@@ -20,7 +20,11 @@ A = TypeVar("A", bound=Actor, covariant=True)
 
 
 class ActorRef(Generic[A]):
-    """Where an actor is reached. `kind` is empty for a spawned actor, and `node` is None if any node will do."""
+    """The address of an actor, from `spawn` or `Runtime.ref`. It can be sent in a message, to any node.
+
+    `kind` is the name that its class is hosted under, and is empty for a spawned actor. `key` is the hosted actor's
+    key, or the spawned one's name. `node` is the id of its node, or None if any node will do.
+    """
 
     __slots__ = ("_cell", "_cls", "_system", "key", "kind", "node")
 
@@ -38,7 +42,7 @@ class ActorRef(Generic[A]):
             raise envelope.unsendable
 
     async def ask(self, message: object, timeout: float | None = None) -> Any:
-        """Send a message and return the reply, or raise the handler's error, or TimeoutError."""
+        """Send a message and return the reply. Raises the handler's error, or TimeoutError after `timeout` seconds."""
         loop = self._system.loop
         request = Request(message, self)
         request.waiter = reply = loop.create_future()

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 class Timer:
-    """A pending message. It lives in memory, and keeps a hosted actor from being put away."""
+    """A message that `Actor.after` or `Actor.every` is yet to send.
+
+    It lives in memory, and keeps a hosted actor from being put away.
+    """
 
     def __init__(self, cell: Cell, seconds: float, message: object, *, repeat: bool) -> None:
         if not 0 <= seconds < inf or (repeat and not seconds):
@@ -24,6 +27,7 @@ class Timer:
         cell.own().timers.add(self)
 
     def cancel(self) -> None:
+        """Send no more. A message that is already in the mailbox is still handled."""
         self._handle.cancel()
         self._cell.own().timers.discard(self)
 

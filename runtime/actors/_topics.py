@@ -16,26 +16,38 @@ MAX_REMEMBERED = 10_000
 
 @dataclass(frozen=True, slots=True)
 class DeadLetter:
-    """A message that was not handled and whose sender was not waiting to hear so. It stays on its own node."""
+    """A message that was not handled, and whose sender was not waiting to hear so.
+
+    Subscribe to `DeadLetter.topic` to get those of your own node. They are neither stored nor sent to other nodes.
+    """
 
     topic: ClassVar[str] = "covey.dead_letters"
     message: Any
     recipient: str
+    """The address of the actor, or the name of the durable group, that the message was for."""
     error: BaseException
 
 
 @dataclass(eq=False, slots=True)
 class Subscription:
-    """An actor's interest in a pattern. `dropped` counts the messages that it was too slow for."""
+    """What `Runtime.subscribe` returns: `ref` gets what is published to the topics that match `pattern`."""
 
     pattern: str
     ref: ActorRef[Any]
     when_full: Literal["wait", "drop"]
+    """Whether publishers wait while the subscriber's mailbox is full, or the message is dropped."""
     _topics: Topics
     dropped: int = 0
+    """How many messages have been dropped in that way."""
     group: str | None = None
+    """The group whose messages it shares, if any."""
 
     def cancel(self) -> None:
+        """Stop getting messages. Those that are already in the mailbox are still handled.
+
+        An actor's durable group stays in the store, and goes on collecting messages. An agent's durable subscription is
+        removed.
+        """
         self._topics.remove(self)
 
 

@@ -23,6 +23,7 @@ class DurableActor(Actor, Generic[S]):
     """
 
     state: S
+    """What the actor keeps. Change it in a handler, in place or by assignment."""
     __state_type__: ClassVar[Any] = None
 
     def __init_subclass__(cls, **settings: Any) -> None:

@@ -14,59 +14,71 @@ from covey.runtime.durable._deliveries import as_plain_data
 
 @dataclass(frozen=True, slots=True)
 class RunBacklog:
-    """One scope's queued runs of a team. `oldest` is when the first of those that are not `delayed` fell due."""
+    """How many runs of one version of a team are queued in one scope, as `Backlogs.runs` lists it."""
 
     team: str
     version: str
+    """Empty if the team has none, and `"*"` for runs that leave it to the host that takes them."""
     scope: str
     queued: int
+    """Runs that are due, and wait for a host or for the run ahead in their conversation."""
     delayed: int
+    """Runs whose `delay` is not over yet."""
     oldest: datetime | None
+    """When the first of the `queued` runs fell due. None if there are none."""
 
 
 @dataclass(frozen=True, slots=True)
 class GroupBacklog:
-    """A durable group's messages: `queued` for a member, `at_work` with one, `retrying` later, or `dead`.
-
-    `oldest` is when the first of those that are not dead was published.
-    """
+    """How many stored messages a durable group has, as `Backlogs.groups` lists it."""
 
     group: str
     patterns: tuple[str, ...]
+    """The patterns that the group subscribes to."""
     queued: int
+    """Messages that wait for a member to take them."""
     at_work: int
+    """Messages that a member has taken and not finished with."""
     retrying: int
+    """Messages that will be tried again after a pause."""
     dead: int
+    """Messages that the group has given up on, which `Backlogs.dead_letters` lists."""
     oldest: datetime | None
+    """When the first message that is not dead was published. None if there is none."""
 
 
 @dataclass(frozen=True, slots=True)
 class StoredDeadLetter:
-    """A message that `group` has given up on. `message` is plain data, and `type` is the name of its class."""
+    """A message that a durable `group` has given up on. It is kept until it is sent again, discarded or pruned."""
 
     id: int
+    """The number that `Backlogs.resend` and `Backlogs.discard` take. It is not the `id` given to `publish`."""
     group: str
     topic: str
     type: str
+    """The name of the message's class."""
     message: Any
+    """The message as plain data, or its bytes if they are damaged."""
     scope: str
     published: datetime
     attempts: int
     error: str
+    """Why the last of its `attempts` failed."""
 
 
 class Backlogs:
-    """The backlogs in a runtime's store, of every scope."""
+    """The work that waits in a runtime's store, in every scope: queued runs, stored messages and dead letters."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._queue, self._messages = runtime.store.queue, runtime.store.messages
 
     async def runs(self) -> list[RunBacklog]:
+        """Count the queued runs of each team, version and scope that has any, in that order."""
         found = sorted(await self._queue.counts(), key=lambda counts: counts[:3])
         return [RunBacklog(*counts[:5], _date(counts.oldest)) for counts in found]
 
     async def groups(self) -> list[GroupBacklog]:
-        """Every durable group, by name, even one that has no messages."""
+        """Count the messages of every durable group, even one that has none, in the order of their names."""
         patterns = defaultdict[str, set[str]](set)
         for subscription in await self._messages.subscriptions():
             patterns[subscription.group].add(subscription.pattern)
@@ -80,7 +92,7 @@ class Backlogs:
     async def dead_letters(
         self, group: str | None = None, *, after: int = 0, limit: int = 100
     ) -> list[StoredDeadLetter]:
-        """The oldest dead letters. For the next page, pass the last `id` as `after`."""
+        """The oldest dead letters of `group`, or of all groups. For the next page, pass the last `id` as `after`."""
         if group is not None:
             check_group(group)
         found = await self._messages.dead_letters(group, _checked(after, "after"), _checked(limit, "limit"))
@@ -97,7 +109,8 @@ class Backlogs:
     async def remove(self, group: str, pattern: str | None = None) -> int:
         """End a durable group, and delete its messages and dead letters. Returns how many there were.
 
-        With a `pattern`, the group only stops getting new messages by that one.
+        With a `pattern`, the group only stops getting new messages by that one, and nothing is deleted. Raises
+        `DefinitionError` if there is no such group or pattern.
         """
         check_group(group)
         if pattern is not None:

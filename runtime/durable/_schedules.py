@@ -20,16 +20,20 @@ _DEFINITION = ("kind", "key", "cron", "timezone", "at")
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
-    """`next` is the firing that is due next, or is being tried. `error` says why its last attempt failed."""
+    """A stored schedule, as `Schedules` returns it. It sends an `Alarm` to the hosted actor at `kind` and `key`."""
 
     name: str
     kind: str
     key: str
     next: datetime
+    """The time of the firing that is due next, or is being tried."""
     cron: str | None
+    """None if it fires only once."""
     timezone: str
     data: Any
+    """What its alarms carry, as plain data."""
     error: str
+    """Why the last attempt at that firing failed. Empty if none has."""
 
 
 class Schedules:
@@ -86,6 +90,7 @@ class Schedules:
         return _schedule(key, record)
 
     async def get(self, name: str) -> Schedule | None:
+        """The schedule with this name. None if there is none, or it was to fire once and has."""
         record = await self._runtime.store.records.get(SPACE, key := f"schedule/{name}")
         return None if record is None else _schedule(key, record)
 
