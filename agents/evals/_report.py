@@ -125,7 +125,10 @@ class Report(BaseModel):
     @staticmethod
     def load(path: File) -> "Report":
         try:
-            return Report.model_validate_json(decode(Path(path).read_bytes()).text)
+            text, doubt = decode(Path(path).read_bytes())
+            if doubt:  # A wrong guess would change tasks, and their cases would drop out of a comparison unnoticed.
+                raise Unreadable("It is not Unicode. Save it as UTF-8.")
+            return Report.model_validate_json(text)
         except Unreadable as error:
             raise DefinitionError(f"The report {path} cannot be read. {error}") from None
         except OSError as error:

@@ -62,6 +62,7 @@ class _Page:
         self._pen = (0.0, 0.0)
         # How far text is lifted off its line, for each saved graphics state. pypdf's positions leave that out.
         self._rises, self._shown_rise = [0.0], 0.0
+        self.has_guessed_encoding = False
         self.has_images = _has_image(page.get_inherited("/Resources"), set())
         self._annotations: list[Any] = [each.get_object() for each in page.annotations or ()]
         page.extract_text(visitor_text=self._on_text, visitor_operand_before=self._on_operator)
@@ -132,10 +133,21 @@ class _Page:
         for annotation in filter(None, self._annotations):
             if annotation.get("/Subtype") == "/FreeText" and "/Contents" in annotation:
                 yield one_line(str(annotation["/Contents"]))
-            elif annotation.get("/Subtype") == "/Widget" and (value := annotation.get_inherited("/V")):
-                kind, name = annotation.get_inherited("/FT"), annotation.get_inherited("/TU")
-                if kind != "/Sig":
-                    yield one_line(f"{name or annotation.get_inherited('/T', '')}: {_shown(value, annotation)}")
+            elif annotation.get("/Subtype") == "/Widget" and annotation.get_inherited("/FT") != "/Sig":
+                value, name = annotation.get_inherited("/V"), annotation.get_inherited("/TU")
+                if value or hasattr(value, "get_data"):  # A stream is a dict, which is empty unless it has a filter.
+                    yield one_line(f"{name or annotation.get_inherited('/T', '')}: {self._shown(value, annotation)}")
+
+    def _shown(self, value: Any, field: Any) -> str:
+        """A field's value as the form shows it. A list stores a code for each of its choices."""
+        if isinstance(value, list):
+            return ", ".join(self._shown(each, field) for each in value)
+        if hasattr(value, "get_data"):
+            text, doubt = decode(value.get_data())
+            self.has_guessed_encoding |= bool(doubt)
+            return text
+        labels = {option[0]: option[1] for option in field.get_inherited("/Opt", ()) if isinstance(option, list)}
+        return str(value).removeprefix("/") if field.get_inherited("/FT") == "/Btn" else str(labels.get(value, value))
 
 
 def _cells(line: str) -> list[range]:
@@ -163,16 +175,6 @@ def _has_image(resources: Any, seen: set[int]) -> bool:
     return False
 
 
-def _shown(value: Any, field: Any) -> str:
-    """A field's value as the form shows it. A list stores a code for each of its choices."""
-    if isinstance(value, list):
-        return ", ".join(_shown(each, field) for each in value)
-    if hasattr(value, "get_data"):
-        return decode(value.get_data()).text
-    labels = {option[0]: option[1] for option in field.get_inherited("/Opt", ()) if isinstance(option, list)}
-    return str(value).removeprefix("/") if field.get_inherited("/FT") == "/Btn" else str(labels.get(value, value))
-
-
 def _placed(x: float, y: float, matrix: Sequence[float]) -> tuple[float, float]:
     return x * matrix[0] + y * matrix[2] + matrix[4], x * matrix[1] + y * matrix[3] + matrix[5]
 
@@ -181,6 +183,7 @@ _WARNINGS: dict[str, Callable[[_Page], bool]] = {
     "Pages with no text, which may be scans that need OCR": _Page.is_scan,
     "Images were not read, on pages": lambda page: page.has_images and not page.is_scan(),
     "Signs in a symbol font were not read, on pages": lambda page: page.symbols > 0,
+    "The encoding of a form's value is a guess, on pages": lambda page: page.has_guessed_encoding,
     "Words that seem struck out were read with the rest, on pages": _Page.has_strike,
     "Tables lose their columns where a cell is empty or merged, on pages": _Page.has_table,
 }

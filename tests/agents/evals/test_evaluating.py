@@ -240,3 +240,12 @@ async def test_a_sweeps_settings_reach_the_provider_and_its_calls_are_recorded_a
         await sweep(team(), CASES[:1], {"model": [server.model("chat")], "temperature": [0, 0.7]}, evaluators=[note])
     assert sorted(request.body["temperature"] for request in server.requests) == [0, 0.7]
     assert providers == {"openai"}
+
+
+async def test_a_baseline_saved_again_is_read_as_unicode_and_never_by_a_guess(tmp_path):
+    report, file = await evaluate(says("a", "Grüß dich"), [Case(task="Grüße für Müller")]), tmp_path / "baseline.json"
+    file.write_text(report.model_dump_json(), encoding="utf-16")
+    assert Report.load(file) == report
+    file.write_text(report.model_dump_json(), encoding="cp1252")
+    with pytest.raises(DefinitionError, match="Save it as UTF-8"):
+        Report.load(file)

@@ -300,6 +300,18 @@ async def test_a_pdf_gives_its_form_values_and_names_its_scans_and_strikes(read,
     assert "need OCR: 2." in report and "struck out were read with the rest, on pages: 3." in report
 
 
+@pytest.mark.parametrize(("encoding", "is_guess"), [("utf-16", False), ("utf-8", False), ("cp1252", True)])
+async def test_a_pdf_names_a_form_value_whose_encoding_is_a_guess(read, tmp_path, encoding, is_guess):
+    write_pdf(tmp_path / "a.pdf", "Order")
+    writer, value = PdfWriter(clone_from=tmp_path / "a.pdf"), DecodedStreamObject()
+    value.set_data("Grüße für Müller".encode(encoding))
+    field = {"/Subtype": NameObject("/Widget"), "/T": TextStringObject("Note"), "/V": value}
+    writer.add_annotation(0, DictionaryObject({NameObject(key): each for key, each in field.items()}))
+    writer.write(tmp_path / "a.pdf")
+    text, report = await read("a.pdf")
+    assert (text, "is a guess, on pages: 1." in report) == ("Order\nNote: Grüße für Müller", is_guess)
+
+
 async def test_warnings_last_and_what_the_first_release_read_is_read_again(tmp_path):
     (folder := tmp_path / "documents").mkdir()
     (folder / "a.html").write_text("<p>Fees<img src=a.png>")
