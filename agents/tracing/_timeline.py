@@ -23,7 +23,7 @@ from covey.agents.core._events import (
     TurnStarted,
 )
 from covey.agents.core._failures import TurnFailed
-from covey.agents.core._questions import Suspended
+from covey.agents.core._stops import stop_of
 from covey.runtime._events import Amounts, Decided, Event, StepFailed, StepFinished, StepStarted
 from covey.runtime.runs._accounts import add
 from covey.runtime.runs._path import BACKGROUND, StepPath, slug
@@ -198,12 +198,8 @@ class Timeline:
             if asking := [id for id, asker in self._questions.items() if span in asker.lineage()]:
                 span.status = "waiting"
                 self._questions |= dict.fromkeys(asking, span.parent or span)
-            elif outcome.error == str(Suspended(())):  # It sleeps, or waits for a signal.
-                span.set_status("waiting")
-            elif outcome.error == "CancelledError":
-                span.set_status("cancelled")
             else:
-                span.set_status("interrupted" if outcome.interrupted else "failed")
+                span.set_status(stop_of(outcome) or ("interrupted" if outcome.interrupted else "failed"))
         elif isinstance(outcome, ToolFinished) and outcome.is_error:
             span.status = "failed"
         self._close(span)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from covey.agents.core._events import ModelFinished, RunEnded, ToolFinished
-from covey.agents.core._questions import Suspended
+from covey.agents.core._stops import stop_of
 from covey.agents.core._usage import dollars
 from covey.agents.watching._figures import FEWEST, fence
 from covey.runtime._events import Amounts, Event, StepFailed, StepFinished
@@ -19,7 +19,6 @@ Kind = Literal["loop", "new_tool", "cost", "errors", "failures"]
 _LEAST_REPEATS = _LEAST_ERRORS = _LEAST_FAILURES = 5
 _USUAL_FROM = 3
 """A tool is usual for a role once this many runs have called it, so that one bad run does not excuse the next."""
-_NO_ERRORS = ("CancelledError", str(Suspended(())))
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +56,7 @@ class Behaviour:
             elif isinstance(event, ToolFinished):
                 self.errors += event.is_error
             elif isinstance(event, StepFailed):
-                self.errors += event.error not in _NO_ERRORS
+                self.errors += not stop_of(event)
         if self.status not in ("running", "waiting"):
             self._calls.clear()
         return self

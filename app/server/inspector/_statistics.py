@@ -11,6 +11,7 @@ from typing import Any
 
 from covey.agents.core._events import ModelFinished, ModelStarted, RunEnded, RunStarted, ToolFinished, TurnStarted
 from covey.agents.core._failures import at_fault
+from covey.agents.core._stops import stop_of
 from covey.agents.core._usage import dollars
 from covey.agents.runs._runs import RunInfo
 from covey.agents.watching._drift import role_drift, roles_in, same_task
@@ -130,7 +131,7 @@ def _tally(events: Sequence[Event], feedback: Sequence[dict[str, Any]], roles: d
             roles[event.agent].counts["model_calls"] += 1
         elif isinstance(event, ModelFinished) and event.path in asked:
             roles[event.agent].latencies.append(event.time - asked.pop(event.path))
-        elif isinstance(event, StepFailed) and event.path in asked and event.error != "CancelledError":
+        elif isinstance(event, StepFailed) and event.path in asked and not stop_of(event):
             roles[event.agent].counts["model_errors"] += 1
         elif isinstance(event, ToolFinished):
             roles[event.agent].counts.update(tool_calls=1, tool_errors=event.is_error)

@@ -26,7 +26,7 @@ from covey.agents.core._events import (
 )
 from covey.agents.core._failures import TurnFailed
 from covey.agents.core._messages import Message
-from covey.agents.core._questions import Suspended
+from covey.agents.core._stops import stop_of
 from covey.agents.core._usage import dollars
 from covey.agents.members._human import printable
 from covey.agents.tracing._timeline import Span
@@ -47,8 +47,8 @@ _DONE = {
 
 _WAIT_ENDS = {"time": "Its time came", "cancelled": "It was cancelled"}
 
-_NOT_ERRORS = {str(Suspended(())): "stopped to wait", "CancelledError": "cancelled"}
-"""The note for each `StepFailed.error` that means that nothing went wrong. pages/chat/steps.js has the same notes."""
+_STOP_NOTES = {"waiting": "stopped to wait", "cancelled": "cancelled"}
+"""pages/chat/steps.js has the same notes."""
 
 
 class Clock:
@@ -147,8 +147,9 @@ def _call(step: Step, span: Span, requested: dict[str, Any]) -> Step:
         case _:
             step.text = shown("".join(delta.text for delta in span.deltas if isinstance(delta, TextDelta)))
             step.reasoning = shown("".join(delta.text for delta in span.deltas if isinstance(delta, ReasoningDelta)))
-            error = outcome.error if isinstance(outcome, StepFailed) else ""
-            step.error, step.notes = ("", [_NOT_ERRORS[error]]) if error in _NOT_ERRORS else (shown(error), [])
+            if isinstance(outcome, StepFailed):
+                stop = stop_of(outcome)
+                step.error, step.notes = ("", [_STOP_NOTES[stop]]) if stop else (shown(outcome.error), [])
     if outcome:
         step.tokens, step.usd = outcome.spent.get("tokens", 0), float(dollars(outcome.spent.get("usd", 0)))
         step.usd = None if is_unpriced(outcome) else step.usd

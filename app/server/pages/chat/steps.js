@@ -89,7 +89,7 @@ function reply({ text, reasoning, calls }) {
   return { text, reasoning, notes: calls.map((call) => `calls ${call.name}`) };
 }
 
-/** A call that stopped to wait, or was cancelled, has not gone wrong. */
+/** A call that stopped to wait, or was cancelled, has not gone wrong. The texts are those of agents/core/_stops.py. */
 function failure({ error }) {
   if (error.startsWith("It stopped to wait,")) return { notes: ["stopped to wait"] };
   return error === "CancelledError" ? { notes: ["cancelled"] } : { error };
