@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
 
 from covey.agents.core._decoding import Unreadable, decode
+from covey.agents.core._saving import replace_text
 from covey.agents.evals._case import Case, identified
 from covey.agents.evals._numbers import ambiguity, readings
 from covey.agents.evals._rows import BadRow, Row, is_json, json_rows, table_rows, unfenced
@@ -71,16 +72,9 @@ def add_cases(path: File, cases: Iterable[Case]) -> None:
 
 
 def write_whole(file: Path, text: str) -> None:
-    """Replace a file atomically, so that a failure leaves the old one."""
-    file = file.resolve()
-    draft = file.with_name(f".{file.name}.{os.getpid()}")
     try:
-        draft.write_text(text, encoding="utf-8")
-        if file.exists():
-            draft.chmod(file.stat().st_mode)
-        draft.replace(file)
+        replace_text(file, text)
     except OSError as error:
-        draft.unlink(missing_ok=True)
         raise DefinitionError(f"{file} cannot be written: {error.strerror}.") from None
 
 

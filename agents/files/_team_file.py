@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from covey.agents.core._saving import replace_text
 from covey.agents.files._errors import TeamFileError
 from covey.agents.members._member import Member
 from covey.runtime._errors import MissingExtra
@@ -30,14 +31,10 @@ def save_team(team: Member[Any], path: str | os.PathLike[str]) -> None:
 
     file = Path(path)
     text = team_text(team, file)
-    draft = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
     try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(file)
+        replace_text(file, text)
     except OSError as error:
         raise TeamFileError(file, 0, f"It cannot be written: {error.strerror}.") from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def check_installed() -> None:

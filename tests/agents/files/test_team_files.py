@@ -313,3 +313,11 @@ def test_without_its_extra_a_team_file_says_what_to_install(monkeypatch, tmp_pat
     for use in (load_team, lambda path: save_team(a, path)):
         with pytest.raises(ImportError, match='needs the "yaml" extra'):
             use(tmp_path / "team.yaml")
+
+
+def test_saving_over_a_file_follows_its_link_and_keeps_its_permissions(tmp_path):
+    (real := tmp_path / "real.yaml").touch(0o600)
+    (link := tmp_path / "link.yaml").symlink_to(real)
+    save_team(a, link)
+    assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o600)
+    assert load_team(real, trust=True).name == "a"
