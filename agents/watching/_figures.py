@@ -3,6 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from covey.runtime._run_record import Status
+
+JUDGED: tuple[Status, ...] = ("completed", "failed", "exhausted")
+"""The statuses of the runs that figures are made from. A cancelled run says nothing of how a team works."""
 FEWEST = 20
 """The number of runs below which nothing counts as usual."""
 

@@ -8,18 +8,17 @@ from typing import Self
 
 from covey.agents.core._durations import Duration, seconds_of
 from covey.agents.watching._behaviour import Behaviour, Finding, Kind, Usual, jump_in_failures
+from covey.agents.watching._figures import JUDGED
 from covey.runtime._errors import CoveyError, DamagedJournal, DefinitionError, NewerJournal, StoreError
 from covey.runtime._labels import inherited_labels
 from covey.runtime._log import get_logger
 from covey.runtime._patterns import as_segment
-from covey.runtime._run_record import OPEN, RunKey, RunRecord, Status, tag
+from covey.runtime._run_record import OPEN, RunKey, RunRecord, tag
 from covey.runtime._runtime import Runtime
 
 log = get_logger("watcher")
 
 REMEMBERED, MOST_FOLLOWED = 200, 10_000
-_ENDED: tuple[Status, ...] = ("completed", "failed", "exhausted")
-"""A cancelled run says nothing of how a team works."""
 _LATE = 5.0
 """Seconds by which a run's commit may follow the time at which it says that it was created."""
 
@@ -115,7 +114,7 @@ class Watcher:
         listed = [
             record for status in OPEN for record in await index.find(team=team, status=status, limit=MOST_FOLLOWED)
         ]
-        listed += await index.find(team=team, status=_ENDED, since=since, limit=MOST_FOLLOWED)
+        listed += await index.find(team=team, status=JUDGED, since=since, limit=MOST_FOLLOWED)
         records = {record.created: replace(record) for record in listed}
         for created, followed in self._followed.items():
             if created not in records and (followed.record.status in OPEN or not followed.behaviour.seq):
@@ -133,7 +132,7 @@ class Watcher:
         run.follow(await self._runtime.store.journal.read(RunKey(record.scope, record.id), run.seq))
         for finding in usual.findings(run):
             await self._report(followed, finding)
-        if run.status in _ENDED:
+        if run.status in JUDGED:
             history.ended.pop(record.created, None)
             history.ended[record.created] = run
             if len(history.ended) > REMEMBERED:
@@ -147,7 +146,7 @@ class Watcher:
         if version not in self._histories:
             store, ended = self._runtime.store, {}
             found = await store.index.find(
-                team=self._team, version=version, status=_ENDED, before=self._began, limit=REMEMBERED
+                team=self._team, version=version, status=JUDGED, before=self._began, limit=REMEMBERED
             )
             for record in reversed(found):
                 with suppress(DamagedJournal, NewerJournal):

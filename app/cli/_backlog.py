@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from covey._json import to_json
+from covey._reading import largest_first
 from covey.cli._options import STORE, Json, Store
 from covey.cli._output import clock, count, one_line, say, say_json, table
 from covey.cli._stored import opened
@@ -39,9 +40,7 @@ async def show(
         )
     _check_limit(limit)
     async with opened(store) as runtime:
-        runs, groups = await Backlogs(runtime).runs(), await Backlogs(runtime).groups()
-    runs.sort(key=lambda each: -each.queued - each.delayed)
-    groups.sort(key=lambda each: -each.queued - each.at_work - each.retrying - each.dead)
+        runs, groups = await largest_first(Backlogs(runtime))
     if json:
         return say_json({"runs": [*map(asdict, runs[:limit])], "groups": [*map(asdict, groups[:limit])]})
     more = ["There are more: raise --limit."] if max(len(runs), len(groups)) > limit else []

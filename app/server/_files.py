@@ -4,6 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
+from covey._reading import workspace_of
 from covey.agents.core._file_history import FileHistory
 from covey.agents.core._file_names import RESULTS
 from covey.server._access import caller_of
@@ -30,9 +31,8 @@ class FileRoutes:
 
     async def _files(self, request: Request) -> tuple[FileHistory, dict[str, int]]:
         """The workspace, and the sizes of the files that this caller may see. Tools' results are for trusted ones."""
-        caller = caller_of(request)
+        caller, manager = caller_of(request), self._service.manager
         run = await self._service.find(caller, request.path_params["id"])
-        snapshot = await self._service.manager.snapshot(key_of(run))
-        files = FileHistory(snapshot.events, (await self._service.manager.before(snapshot)).files)
+        files = await workspace_of(manager, await manager.snapshot(key_of(run)))
         sizes = files.listing("").sizes
         return files, {path: size for path, size in sizes.items() if caller.trusted or not path.startswith(RESULTS)}

@@ -214,10 +214,8 @@ class RunRoutes:
             return reply(set_aside_view(info, caller), status)
         snapshot = await manager.snapshot(key)
         is_owned = bool(snapshot.ended and snapshot.ended.waits) and (await manager.record(key)).status == "running"
-        view = run_view(snapshot, await unanswered(manager.store, snapshot), caller, is_owned) | {
-            "version": info.version
-        }
-        return reply(view | {"status": "queued"} if info.status == "queued" and not snapshot.ended else view, status)
+        pending = await unanswered(manager.store, snapshot)
+        return reply(run_view(info, snapshot, pending, caller, is_owned=is_owned), status)
 
 
 async def _frames(run: Run[Any], after: int, caller: Caller) -> AsyncGenerator[str, None]:

@@ -66,16 +66,19 @@ def error_view(ended: RunEnded, caller: Caller) -> dict[str, Any] | None:
     return view | {"type": error["type"], "message": error["message"]} if caller.trusted else view
 
 
-def run_view(snapshot: RunSnapshot, pending: Sequence[Question], caller: Caller, is_owned: bool) -> dict[str, Any]:
+def run_view(
+    info: RunInfo, snapshot: RunSnapshot, pending: Sequence[Question], caller: Caller, *, is_owned: bool = False
+) -> dict[str, Any]:
     """A run is running from when an answer is stored or a node takes it up, before the journal shows it going on."""
     started, ended = snapshot.started, snapshot.ended
     if ended and (is_owned or len(pending) < len(ended.pending)):
         ended = None
+    is_queued = info.status == "queued" and not snapshot.ended
     view = {
         "id": started.run_id,
         "team": started.agent,
-        "version": started.version,
-        "status": ended.status if ended else "running",
+        "version": info.version,
+        "status": ended.status if ended else "queued" if is_queued else "running",
         "created": datetime.fromtimestamp(started.time, UTC),
         "updated": datetime.fromtimestamp(snapshot.events[-1].time, UTC),
         "conversation": started.conversation,

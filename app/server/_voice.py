@@ -196,7 +196,7 @@ class _Call:
                     return True
             while (await self._service.manager.record(key_of(run))).status == "waiting":
                 await asyncio.sleep(POLL)
-                if await self._service.runtime.store.journal.read(key_of(run), after):
+                if await self._service.has_news(run, after):
                     break
 
     async def _conclude(self, ended: RunEnded) -> bool:

@@ -86,9 +86,7 @@ class TaskView:
             return Reading(_described(task, set_aside_view(info, caller), None), 0, draft, None)
         snapshot = await manager.snapshot(self._key)
         pending = await unanswered(manager.store, snapshot)
-        view = run_view(snapshot, pending, caller, is_owned=False)
-        if info.status == "queued" and not snapshot.ended:
-            view["status"] = "queued"
+        view = run_view(info, snapshot, pending, caller)
         question = min(pending, key=lambda each: not may_answer(caller, each), default=None)
         for event in snapshot.events if self._has_drafts else ():
             draft.follow(event)

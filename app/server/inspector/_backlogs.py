@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
+from covey._reading import largest_first
 from covey.runtime._errors import DefinitionError
 from covey.runtime._runtime import Runtime
 from covey.runtime.durable._backlogs import Backlogs, StoredDeadLetter
@@ -46,8 +47,7 @@ class BacklogRoutes:
             letters = await backlogs.dead_letters(query.group, after=query.after, limit=LETTERS + 1)
         except DefinitionError as error:
             raise Refused(400, "invalid_request", str(error)) from None
-        runs = sorted(await backlogs.runs(), key=lambda each: -each.queued - each.delayed)
-        groups = sorted(await backlogs.groups(), key=lambda it: -it.queued - it.at_work - it.retrying - it.dead)
+        runs, groups = await largest_first(backlogs)
         return reply(
             {
                 "runs": {"rows": [asdict(each) for each in runs[:MOST_ROWS]], "total": len(runs)},

@@ -10,13 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from covey._reading import newest
-from covey.agents.core._file_history import FileHistory
+from covey._reading import newest, workspace_of
 from covey.agents.runs._manager import RunManager, check_not_set_aside
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import RunInfo, Runs, run_info
 from covey.agents.runs._signals import CANCEL
-from covey.agents.runs._snapshot import RunSnapshot
 from covey.agents.runs._whole_updates import WholeUpdates
 from covey.runtime._errors import DamagedJournal, NewerJournal, RunConflict
 from covey.runtime._run_record import RunKey, RunRecord
@@ -175,7 +173,7 @@ class Inspector(Site):
             return reply(None)
         snapshot = await self._manager.snapshot(query.key)
         feedback = [letter for key, letter in letters.items() if key.startswith((FEEDBACK, REMARK))]
-        sizes = (await self._workspace(snapshot)).listing("").sizes
+        sizes = (await workspace_of(self._manager, snapshot)).listing("").sizes
         seen = {"seq": len(snapshot.events), "letters": len(letters), "abandoned": abandoned}
         about: dict[str, Any] = {
             "scope": record.scope,
@@ -192,13 +190,9 @@ class Inspector(Site):
         events = (await self._manager.snapshot(read_query(request, OneRun).key)).events
         return reply([event.to_dict() for event in map(WholeUpdates().of, events)])
 
-    async def _workspace(self, snapshot: RunSnapshot) -> FileHistory:
-        inherits = snapshot.joined and snapshot.joined.has_files
-        return FileHistory(snapshot.events, (await self._manager.before(snapshot)).files if inherits else ())
-
     async def _file(self, request: Request) -> Response:
         query = read_query(request, OneFile)
-        workspace = await self._workspace(await self._manager.snapshot(query.key))
+        workspace = await workspace_of(self._manager, await self._manager.snapshot(query.key))
         if query.path not in workspace.listing("").sizes:
             raise Refused(404, "unknown_file", "The run has no such file.")
         return download(workspace.read(query.path).data or b"")

@@ -15,7 +15,7 @@ from covey.agents.core._stops import stop_of
 from covey.agents.core._usage import dollars
 from covey.agents.runs._runs import RunInfo
 from covey.agents.watching._drift import role_drift, roles_in, same_task
-from covey.agents.watching._figures import fence, percentile
+from covey.agents.watching._figures import JUDGED, fence, percentile
 from covey.runtime._errors import DamagedJournal, NewerJournal
 from covey.runtime._events import Event, StepFailed
 from covey.runtime._run_record import RunKey
@@ -29,8 +29,6 @@ JOURNALS = 1_000
 GROUP_LABEL = "group"
 """Runs with the same value of this label were given equivalent tasks."""
 
-_ENDED = ("completed", "failed", "exhausted")
-"""A cancelled run says nothing of how well or how fast a team works."""
 _COLUMNS, _MOST_OUTLIERS, _MOST_DRIFTS = 60, 5000, 50
 
 
@@ -48,7 +46,7 @@ def _summary(runs: Sequence[RunInfo]) -> dict[str, Any]:
         fences = teams[run.team]["fences"]
         return max((float(getattr(run, name)) / most for name, most in fences.items() if most), default=0.0)
 
-    outliers = [run for run in runs if run.status in _ENDED and excess(run) > 1]
+    outliers = [run for run in runs if run.status in JUDGED and excess(run) > 1]
     return _figures(runs) | {
         "since": runs[-1].created if runs else None,
         "until": runs[0].created if runs else None,
@@ -61,7 +59,7 @@ def _summary(runs: Sequence[RunInfo]) -> dict[str, Any]:
 
 
 def _figures(runs: Sequence[RunInfo]) -> dict[str, Any]:
-    ended = [run for run in runs if run.status in _ENDED]
+    ended = [run for run in runs if run.status in JUDGED]
     seconds, usd = sorted(run.seconds for run in ended), sorted(float(run.usd) for run in ended)
     return {
         "runs": len(runs),
@@ -99,7 +97,7 @@ async def role_figures(runtime: Runtime, window: AsyncIterator[RunInfo]) -> dict
     async for run in window:
         covered += 1
         with suppress(DamagedJournal, NewerJournal):
-            if run.status in _ENDED and (events := await runtime.store.journal.read(RunKey(run.scope, run.id))):
+            if run.status in JUDGED and (events := await runtime.store.journal.read(RunKey(run.scope, run.id))):
                 _tally(events, await read_feedback(runtime.store, RunKey(run.scope, run.id)), teams[run.team])
                 if run.status == "completed" and isinstance(started := events[0], RunStarted):
                     group = started.labels.get(GROUP_LABEL) or same_task(started.task.text)
