@@ -2,17 +2,16 @@
 
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Annotated
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
 from covey._json import to_json
 from covey._reading import largest_first
-from covey.cli._options import STORE, Json, Store
+from covey.cli._options import STORE, Json, Store, Stray, check_limit, refuse_stray
 from covey.cli._output import clock, count, one_line, say, say_json, table
 from covey.cli._stored import opened
 from covey.cli._views import team_label
-from covey.runtime._errors import DefinitionError, did_you_mean
+from covey.runtime._errors import DefinitionError
 from covey.runtime.durable._backlogs import Backlogs, GroupBacklog, RunBacklog
 
 app = App(
@@ -24,21 +23,14 @@ _SHOWN = 200
 
 
 @app.default
-async def show(
-    *stray: Annotated[str, Parameter(show=False)], limit: int = 50, store: Store = STORE, json: Json = False
-) -> None:
+async def show(*stray: Stray, limit: int = 50, store: Store = STORE, json: Json = False) -> None:
     """Show the queued runs of each team and tenant, and the messages of each durable group, the most first.
 
     Args:
         limit: The most rows of each table.
     """
-    if stray:
-        commands = ("dead", "resend", "discard", "remove")
-        raise DefinitionError(
-            f'Did not expect "{stray[0]}". Write covey backlog COMMAND, then its options. The commands are: '
-            f"{', '.join(commands)}.{did_you_mean(stray[0], set(commands) - {stray[0]})}"
-        )
-    _check_limit(limit)
+    refuse_stray(stray, "backlog", ("dead", "resend", "discard", "remove"))
+    check_limit(limit)
     async with opened(store) as runtime:
         runs, groups = await largest_first(Backlogs(runtime))
     if json:
@@ -58,7 +50,7 @@ async def dead(
         after: Only those with a higher id than this.
         limit: The most to list.
     """
-    _check_limit(limit)
+    check_limit(limit)
     async with opened(store) as runtime:
         found = await Backlogs(runtime).dead_letters(group, after=after, limit=limit + 1)
     if json:
@@ -109,11 +101,6 @@ async def remove(group: str, /, *, pattern: str | None = None, store: Store = ST
     if not json:
         say(one_line(f"Group {group} no longer subscribes{'' if pattern is None else f' to {pattern}'}."))
     _report("deleted", deleted, "message", json)
-
-
-def _check_limit(limit: int) -> None:
-    if not 1 <= limit <= 1_000_000:
-        raise DefinitionError(f"--limit takes 1 to 1,000,000, not {limit}.")
 
 
 def _runs_table(runs: list[RunBacklog]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from covey.agents.members._member import Member
 from covey.agents.runs._survey import Finding, survey
-from covey.cli._load import load_deps, load_target
+from covey.cli._load import load_all, load_deps
 from covey.cli._options import STORE, Deps, Flag, Json, Store, Trust
 from covey.cli._output import block, count, one_line, prints_aside, say, say_json
 from covey.cli._stored import opened_to_read
@@ -46,8 +46,7 @@ async def check(
 
 
 def _members(target: str, trust: bool) -> list[Member[object]]:
-    found = load_target(target, trust)
-    listed = list(found) if isinstance(found, list | tuple) else [found]
+    listed = load_all(target, trust)
     for each in listed:
         if not isinstance(each, Member):
             raise DefinitionError(f'"{target}" gives a {type(each).__name__}, not an agent, a team or a list of them.')

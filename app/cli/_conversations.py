@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from covey.agents.core._messages import Message
 from covey.agents.runs._runs import Runs
-from covey.cli._options import COMMON, Common, Flag
+from covey.cli._options import COMMON, Common, Flag, check_limit
 from covey.cli._output import clock, say, say_json, table
 from covey.cli._stored import opened
 from covey.cli._views import transcript_text
@@ -23,8 +23,7 @@ async def conversations(
         limit: The most to list.
         all_scopes: The conversations of every tenant.
     """
-    if not 1 <= limit <= 1_000_000:
-        raise DefinitionError(f"--limit takes 1 to 1,000,000, not {limit}.")
+    check_limit(limit)
     if conversation is not None and all_scopes:
         raise DefinitionError("A conversation is in one scope. Give --scope NAME in place of --all-scopes.")
     async with opened(common.store) as runtime:

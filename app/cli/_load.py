@@ -47,6 +47,12 @@ def load_target(target: str, trust: bool) -> Any:
     return load(target)
 
 
+def load_all(target: str, trust: bool) -> list[Any]:
+    """As `load_target`, for a name that may stand for a list of several things."""
+    found = load_target(target, trust)
+    return list(found) if isinstance(found, list | tuple) else [found]
+
+
 def load_member(target: str, trust: bool) -> Member[Any]:
     if not isinstance(member := load_target(target, trust), Member):
         raise DefinitionError(f'"{target}" is a {type(member).__name__}, not an agent or a team.')

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
 from covey._reading import newest
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._runs import RunInfo, Runs
 from covey.agents.runs._whole_updates import WholeUpdates
-from covey.cli._options import COMMON, Common, Flag, Many
+from covey.cli._options import COMMON, Common, Flag, Many, Stray, check_limit, refuse_stray
 from covey.cli._output import clock, complain, count, money, one_line, say, say_json, table
 from covey.cli._stored import opened, user_name
 from covey.cli._views import read_view, team_label
-from covey.runtime._errors import DamagedJournal, DefinitionError, NewerJournal, RunConflict, did_you_mean
+from covey.runtime._errors import DamagedJournal, DefinitionError, NewerJournal, RunConflict
 from covey.runtime._labels import read_labels
 from covey.runtime._run_record import OPEN, RunKey, Status
 
@@ -30,7 +30,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 @app.default
 @app.command(name="list")
 async def list_runs(
-    *stray: Annotated[str, Parameter(show=False)],
+    *stray: Stray,
     status: Status | None = None,
     team: str | None = None,
     version: str | None = None,
@@ -55,14 +55,8 @@ async def list_runs(
         limit: The most to list.
         all_scopes: The runs of every tenant.
     """
-    if stray:
-        commands = ("list", "show", "cancel", "retry", "export", "delete", "prune")
-        raise DefinitionError(
-            f'Did not expect "{stray[0]}". Write covey runs COMMAND, then its options. The commands are: '
-            f"{', '.join(commands)}.{did_you_mean(stray[0], set(commands) - {stray[0]})}"
-        )
-    if not 1 <= limit <= 1_000_000:
-        raise DefinitionError(f"--limit takes 1 to 1,000,000, not {limit}.")
+    refuse_stray(stray, "runs", ("list", "show", "cancel", "retry", "export", "delete", "prune"))
+    check_limit(limit)
     filters: dict[str, Any] = {"conversation": conversation, "labels": read_labels(label)}
     filters |= {"since": _time(since, "--since"), "before": _time(before, "--before")}
     async with opened(common.store) as runtime:

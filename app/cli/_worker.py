@@ -17,7 +17,7 @@ from covey.agents.hosting._sweeper import Sweeper
 from covey.agents.members._human import printable
 from covey.agents.members._member import Member
 from covey.agents.runs._manager import RunManager
-from covey.cli._load import load_deps, load_target
+from covey.cli._load import load_all, load_deps
 from covey.cli._node import ANY_PORT, NODE, NodeOptions
 from covey.runtime._errors import CoveyError, DefinitionError
 from covey.runtime._runtime import Runtime
@@ -129,8 +129,7 @@ def _run_node(
 
 
 def _hostable(target: str, trust: bool) -> list[Any]:
-    found = load_target(target, trust)
-    listed = list(found) if isinstance(found, list | tuple) else [found]
+    listed = load_all(target, trust)
     for each in listed:
         if inspect.iscoroutinefunction(each):
             try:
