@@ -72,14 +72,14 @@ class Gate:
         self.origins = [_checked_origin(origin) for origin in _listed(origins)]
 
     @property
-    def asks_who(self) -> bool:
+    def needs_credentials(self) -> bool:
         """Whether callers must say who they are, as they must beyond loopback."""
         return self._token is not None or self._identify is not None
 
     def check_source(self, connection: HTTPConnection) -> None:
         """The checks that need no credentials: where a request comes from, and by which name."""
         self._check_site(connection)
-        if not self.asks_who and connection.client and not is_loopback(connection.client.host):
+        if not self.needs_credentials and connection.client and not is_loopback(connection.client.host):
             raise Refused(403, "loopback_only", "This server has no token, so it answers only its own machine.")
 
     async def admit(self, connection: HTTPConnection) -> Caller:

@@ -27,7 +27,7 @@ _FIELDS = {
 _DETAILS = set[str]().union(*_FIELDS.values())
 
 
-class Answering(BaseModel):
+class AnswerBody(BaseModel):
     """An answer in the form that the journal gives it, with the question that it is for."""
 
     model_config = ConfigDict(extra="forbid")
@@ -59,13 +59,13 @@ async def give_answer(run: Run[Any], question_id: str, answer: Answer, by: str) 
         raise Refused(400, "invalid_answer", str(error)) from None
 
 
-class Saying(BaseModel):
+class SayBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     text: Annotated[str, Field(min_length=1)]
 
 
-class Signalling(BaseModel):
+class SignalBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
     name: str
     value: Annotated[Any, AfterValidator(storable)] = None

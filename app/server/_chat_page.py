@@ -14,7 +14,7 @@ from covey.server._http import reply
 from covey.server._markdown import parse_markdown
 from covey.server._page_text import question_view
 from covey.server._service import Service, key_of
-from covey.server.inspector._questions import REMARK, views
+from covey.server.inspector._questions import REMARK, question_views
 
 
 class ChatPageRoutes:
@@ -43,7 +43,7 @@ class ChatPageRoutes:
         caller, manager, id = caller_of(request), self._service.manager, request.path_params["question"]
         key = key_of(await self._service.find(caller, request.path_params["id"]))
         letters = {name: letter for name, letter in await manager.store.inbox.letters(key) if name != REMARK + id}
-        found = views((await manager.snapshot(key)).events, letters, [id])
+        found = question_views((await manager.snapshot(key)).events, letters, [id])
         if not found:
             raise UnknownQuestion(f'Run "{key.id}" has no question "{id}".')
         if (outcome := found[0]["outcome"]) is None:

@@ -58,7 +58,7 @@ def _bind(site: Site, host: str, port: int) -> socket.socket:
         raise DefinitionError(f"A port is a number from 0 to 65535, not {port}.")
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        if not (is_loopback(str(address[0])) or site._gate.asks_who):
+        if not (is_loopback(str(address[0])) or site._gate.needs_credentials):
             raise DefinitionError(
                 f"Other machines can reach {host}, so it needs a token. Set COVEY_TOKEN; `covey keygen` makes one."
             )

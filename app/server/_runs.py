@@ -22,7 +22,7 @@ from covey.runtime._errors import CoveyError
 from covey.runtime._labels import FROM_CONVERSATION, checked_labels
 from covey.runtime._names import LONGEST_ID
 from covey.server._access import Caller, caller_of
-from covey.server._answers import Answering, Feedback, Saying, Signalling, read_feedback
+from covey.server._answers import AnswerBody, Feedback, SayBody, SignalBody, read_feedback
 from covey.server._filters import RunFilter, read_filter
 from covey.server._http import Refused, read_body, read_query, refusal_for, reply, storable
 from covey.server._service import Service, check_may_delete, key_of
@@ -35,7 +35,7 @@ MOST_SAID = 1000
 _LISTED = ("id", "team", "version", "status", "created", "updated", "conversation", "task", "seconds", "usd", "tokens")
 
 
-class Starting(BaseModel):
+class StartBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     task: Annotated[str, Field(min_length=1)] | Data
@@ -95,7 +95,7 @@ class RunRoutes:
         ]
 
     async def start(self, request: Request) -> ASGIApp:
-        service, caller, body = self._service, caller_of(request), await read_body(request, Starting, self._most)
+        service, caller, body = self._service, caller_of(request), await read_body(request, StartBody, self._most)
         if FROM_CONVERSATION in (body.labels or ()):
             raise Refused(400, "invalid_request", f'The label "{FROM_CONVERSATION}" is Covey\'s own.')
         if body.context is not None and not caller.trusted:
@@ -153,7 +153,7 @@ class RunRoutes:
 
     async def answer(self, request: Request) -> Response:
         caller, run = caller_of(request), await self._find(request)
-        body = await read_body(request, Answering, self._most)
+        body = await read_body(request, AnswerBody, self._most)
         await self._service.answer(caller, run, body.question_id, body.answer)
         return await self._reply(run, caller, 202)
 
@@ -161,11 +161,11 @@ class RunRoutes:
         caller, run = caller_of(request), await self._find(request)
         if not caller.can_signal:
             raise Refused(403, "forbidden", "A signal needs a caller with can_signal.")
-        await (await read_body(request, Signalling, self._most)).send(run, caller.name)
+        await (await read_body(request, SignalBody, self._most)).send(run, caller.name)
         return await self._reply(run, caller, 202)
 
     async def say(self, request: Request) -> Response:
-        run, body = await self._find(request), await read_body(request, Saying, self._most)
+        run, body = await self._find(request), await read_body(request, SayBody, self._most)
         letters = await self._service.runtime.store.inbox.letters(key_of(run))
         if sum(key.startswith(NOTE) for key, _ in letters) >= MOST_SAID:
             raise Refused(409, "too_many_messages", f"A run takes {MOST_SAID:,} messages. Start another.")

@@ -16,8 +16,8 @@ from covey.runtime._errors import DefinitionError, MissingExtra, StoreError
 from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
 from covey.server._access import Gate, Identify
-from covey.server._chat import ChatRoutes
 from covey.server._chat_page import ChatPageRoutes
+from covey.server._completions import CompletionRoutes
 from covey.server._conversations import ConversationRoutes
 from covey.server._files import FileRoutes
 from covey.server._http import Refused, reply
@@ -60,7 +60,7 @@ class Server(Site):
         self.team, self._deps, self._models, self._voice = team, deps, models, voice
         self._service = service = Service(team, runtime, limits or Limits())
         # Whatever is listed here is served under /v1, and only to callers that have passed the gate.
-        groups = RunRoutes(service), FileRoutes(service), ConversationRoutes(service), ChatRoutes(service)
+        groups = RunRoutes(service), FileRoutes(service), ConversationRoutes(service), CompletionRoutes(service)
         gated = [route for group in groups for route in group.routes()]
         gated += _ag_ui_routes(service)
         gated += ChatPageRoutes(service).routes()

@@ -18,7 +18,7 @@ from covey.runtime._names import LONGEST_ID
 from covey.runtime._run_record import RunKey
 from covey.runtime._store import Store
 from covey.server._access import Caller
-from covey.server._answers import Answering
+from covey.server._answers import AnswerBody
 from covey.server._http import Refused
 from covey.server._service import Service, check_may_answer, key_of, run_id_for
 from covey.server.a2a._card import INPUT_MODES
@@ -106,7 +106,7 @@ def _answer(message: types.Message, question: Question) -> Answer:
     text, is_open = _text(message), question.kind in ("input", "paused")
     fields = _fields(message) or ({"action": "reply", "text": text} if is_open else {"action": text.strip().lower()})
     try:
-        answer = Answering.model_validate(fields | {"question_id": question.id}).answer
+        answer = AnswerBody.model_validate(fields | {"question_id": question.id}).answer
         check_answer(question, answer)
     except ValidationError as error:
         example = '{"action": "reply", "text": "..."}' if is_open else '{"action": "reject", "reason": "..."}'

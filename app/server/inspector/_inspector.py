@@ -20,7 +20,7 @@ from covey.runtime._errors import DamagedJournal, NewerJournal, RunConflict
 from covey.runtime._run_record import RunKey, RunRecord
 from covey.runtime._runtime import Runtime
 from covey.server._access import Gate
-from covey.server._answers import FEEDBACK, Answering, give_answer
+from covey.server._answers import FEEDBACK, AnswerBody, give_answer
 from covey.server._filters import RunFilter, read_filter
 from covey.server._http import Query, Refused, download, read_body, read_query, reply
 from covey.server._markdown import parse_markdown
@@ -29,7 +29,7 @@ from covey.server._service import Limits
 from covey.server._site import Site
 from covey.server.inspector._backlogs import BacklogRoutes
 from covey.server.inspector._detail import describe
-from covey.server.inspector._questions import REMARK, Inbox, open_view, views
+from covey.server.inspector._questions import REMARK, Inbox, open_view, question_views
 from covey.server.inspector._search import Scan
 from covey.server.inspector._spending import Spending
 from covey.server.inspector._statistics import role_figures, run_figures
@@ -88,7 +88,7 @@ class OneMedia(OneRun):
     index: Annotated[int, Field(ge=0)] = 0
 
 
-class NotedAnswer(Answering):
+class NotedAnswer(AnswerBody):
     """`note` is for other operators, and goes with an answer that has no text of its own."""
 
     note: Annotated[str, Field(max_length=10_000)] = ""
@@ -184,7 +184,9 @@ class Inspector(Site):
         }
         about["is_cancelling"] = CANCEL in letters and not (snapshot.ended and snapshot.ended.error)
         about |= {"status": "queued"} if record.status == "queued" and not snapshot.ended else {}
-        return reply(await describe(snapshot, self.runtime) | about | {"questions": views(snapshot.events, letters)})
+        return reply(
+            await describe(snapshot, self.runtime) | about | {"questions": question_views(snapshot.events, letters)}
+        )
 
     async def _events(self, request: Request) -> Response:
         events = (await self._manager.snapshot(read_query(request, OneRun).key)).events
@@ -221,7 +223,7 @@ class Inspector(Site):
     async def _views_of(self, run: RunKey, question: str) -> list[dict[str, Any]]:
         """A list of one, or of none if the run has no such question."""
         events = (await self._manager.snapshot(run)).events
-        return views(events, dict(await self.runtime.store.inbox.letters(run)), [question])
+        return question_views(events, dict(await self.runtime.store.inbox.letters(run)), [question])
 
     async def _statistics(self, request: Request) -> Response:
         return reply(await run_figures(await self._window(request)))

@@ -75,7 +75,7 @@ def open_view(asked: QuestionAsked) -> dict[str, Any]:
     return question_view(asked.question) | {"asked": asked.time, "default": default}
 
 
-def views(
+def question_views(
     events: Sequence[Event], letters: Mapping[str, Any], ids: Sequence[str] | None = None
 ) -> list[dict[str, Any]]:
     """The questions with these `ids`, or else those that the journal has open. A settled one has an `outcome`."""

@@ -4,13 +4,13 @@ import { get, link, poll } from "../shared/api.js";
 import { h, put, sync } from "../shared/dom.js";
 import { moment } from "../shared/format.js";
 import { QuestionCards } from "../shared/question.js";
-import { desk } from "./desk.js";
+import { backend } from "./actions.js";
 import { runLink } from "./runs.js";
 
 export function showInbox(main, values, signal) {
   const [list, footer] = [h("div.stack"), h("div")];
   put(main, h("div.narrow", h("h1", "Inbox"), list, footer));
-  const cards = new QuestionCards(list, { ...desk(signal), heading: origin });
+  const cards = new QuestionCards(list, { ...backend(signal), heading: origin });
   poll(signal, 1, async () => {
     const { entries, next } = await get("inbox", values, signal);
     await cards.show(entries);

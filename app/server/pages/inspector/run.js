@@ -7,7 +7,7 @@ import { count, dollars, duration, moment, plural } from "../shared/format.js";
 import { drawGraph } from "../shared/graph.js";
 import { QuestionCards } from "../shared/question.js";
 import { drawTodos, latestTodos } from "../shared/step.js";
-import { act, desk } from "./desk.js";
+import { act, backend } from "./actions.js";
 import { LEGEND, drawTimeline } from "./timeline.js";
 import { Transcript } from "./transcript.js";
 
@@ -22,7 +22,7 @@ export function showRun(main, { scope, id }, signal) {
     context: h("div"),
     feedback: h("div"),
   };
-  const cards = new QuestionCards(questions, desk(signal));
+  const cards = new QuestionCards(questions, backend(signal));
   let run = null;
   poll(signal, 0.4, async () => {
     let news;

@@ -9,12 +9,12 @@ export class QuestionCards {
   #cards = new Map();
 
   /**
-   * `desk` is how the page reaches the server. `answer(run, question, body)` sends JSON text and gives
+   * `backend` is how the page reaches the server. `answer(run, question, body)` sends JSON text and gives
    * {outcome, is_taken}, and `outcome(run, question)` gives what came of a question. It may also have
    * `heading(run, question)` and `mayAnswer(question)`, and `takesNotes` if an answer can carry a note.
    */
-  constructor(parent, desk) {
-    Object.assign(this, { parent, desk });
+  constructor(parent, backend) {
+    Object.assign(this, { parent, backend });
   }
 
   /** `entries` are {run, question}. A card that is not among them is asked about, since it need not be settled. */
@@ -23,7 +23,7 @@ export class QuestionCards {
     for (const { run, question } of entries) {
       const key = JSON.stringify([run.scope ?? "", run.id, question.id, question.asked]);
       if (!this.#cards.has(key)) {
-        this.#cards.set(key, new QuestionCard(key, run, question, this.desk));
+        this.#cards.set(key, new QuestionCard(key, run, question, this.backend));
         this.parent.append(this.#cards.get(key).element);
       }
       unlisted.delete(this.#cards.get(key));
@@ -38,8 +38,8 @@ class QuestionCard {
   #isAnswering = false;
   #isLate = false;
 
-  constructor(key, run, question, desk) {
-    Object.assign(this, { run, question, desk, draft: new Draft(key) });
+  constructor(key, run, question, backend) {
+    Object.assign(this, { run, question, backend, draft: new Draft(key) });
     const { kind, agent, tool, prompt, deadline } = question;
     const titles = {
       approval: tool ? [agent, " asks to call ", h("code", tool)] : [agent, " asks for approval"],
@@ -53,7 +53,7 @@ class QuestionCard {
     this.body = h("div", this.#form());
     this.element = h(
       "section.card.question",
-      desk.heading?.(run, question),
+      backend.heading?.(run, question),
       h("h3", titles[kind]),
       text && h("p.text", text),
       deadline &&
@@ -71,7 +71,7 @@ class QuestionCard {
   }
 
   async refresh() {
-    this.settle(await this.desk.outcome(this.run, this.question));
+    this.settle(await this.backend.outcome(this.run, this.question));
   }
 
   /** An answer is for good, so an older report cannot undo it. A question that was withdrawn can be open again. */
@@ -102,19 +102,19 @@ class QuestionCard {
 
   #form() {
     const { kind, arguments: given } = this.question;
-    if (this.desk.mayAnswer?.(this.question) === false) {
+    if (this.backend.mayAnswer?.(this.question) === false) {
       const rows = given.map((argument) => argumentEditor(argument).row);
       return [h("div.arguments", rows), h("div.row.answered", "It waits for somebody who may approve it.")];
     }
     const editors = given.map((argument) => argumentEditor(argument, kind === "approval" && this.draft));
     const labels = { approval: "Reason", interrupted: "The result or a reason", input: "Your answer" };
     const noted =
-      this.desk.takesNotes && { approval: "Reason or note", interrupted: "The result, a reason or a note" }[kind];
+      this.backend.takesNotes && { approval: "Reason or note", interrupted: "The result, a reason or a note" }[kind];
     const label = noted || (labels[kind] ?? "A message, or your reply in its place");
     const note = this.draft.keep("", h("textarea", { rows: 1, placeholder: label, "aria-label": label }));
     const problem = h("p.error.text", { role: "alert" });
     const said = (name) => () => `,"${name}":${JSON.stringify(note.value)}`;
-    const remark = this.desk.takesNotes ? said("note") : () => "";
+    const remark = this.backend.takesNotes ? said("note") : () => "";
     const written = () =>
       note.value.trim() || confirm("Your answer is empty. Send it all the same?") ? said("text")() : null;
     const edits = () => {
@@ -157,7 +157,7 @@ class QuestionCard {
       if (members === null) return;
       form.disabled = this.#isAnswering = true;
       const body = `{"question_id":${JSON.stringify(this.question.id)},"action":"${action}"${members}}`;
-      reply = await this.desk.answer(this.run, this.question, body);
+      reply = await this.backend.answer(this.run, this.question, body);
     } catch (error) {
       if (error instanceof SyntaxError) put(problem, error.message);
       else showFailure(problem, error);

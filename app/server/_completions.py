@@ -46,7 +46,7 @@ class Part(BaseModel):
     image_url: Image | None = None
 
 
-class Said(BaseModel):
+class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[Part] | None = None
 
@@ -69,10 +69,10 @@ class StreamOptions(BaseModel):
     include_usage: bool = False
 
 
-class Chat(BaseModel):
+class CompletionBody(BaseModel):
     """Fields that it lacks are ignored: the team's own models, settings and output type decide."""
 
-    messages: Annotated[list[Said], Field(min_length=1, max_length=10_000)]
+    messages: Annotated[list[ChatMessage], Field(min_length=1, max_length=10_000)]
     stream: bool | None = False
     stream_options: StreamOptions | None = None
     n: Literal[1] | None = 1
@@ -80,7 +80,7 @@ class Chat(BaseModel):
     """A client's own tools are never called, so a request that insists on one cannot be met."""
 
 
-class ChatRoutes:
+class CompletionRoutes:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._model = {"id": service.team.name, "object": "model", "created": int(time()), "owned_by": "covey"}
@@ -102,7 +102,7 @@ class ChatRoutes:
 
     async def complete(self, request: Request) -> ASGIApp:
         service, caller = self._service, caller_of(request)
-        chat = await read_body(request, Chat, service.limits.body_bytes)
+        chat = await read_body(request, CompletionBody, service.limits.body_bytes)
         if chat.tool_choice not in (None, "auto", "none"):
             raise Refused(400, "invalid_request", 'The team calls only its own tools. Leave "tool_choice" out.')
         if chat.messages[-1].role != "user":

@@ -7,7 +7,7 @@ export function act(path, run, body = "{}") {
 }
 
 /** How the inspector's question cards reach the store. */
-export function desk(signal) {
+export function backend(signal) {
   return {
     takesNotes: true,
     answer: async (run, question, body) => (await act("answer", run, body)).json(),
