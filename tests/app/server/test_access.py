@@ -220,6 +220,16 @@ async def test_it_mounts_in_fastapi_and_shares_its_runtime():
     assert closed
 
 
+async def test_the_chat_page_takes_no_route_from_an_app_that_mounts_the_server():
+    app = FastAPI()
+    app.get("/")(lambda: "own page")
+    app.mount("/support", Server(support, Runtime()))
+    app.mount("/", Server(support, Runtime()))
+    async with served(app) as client:
+        assert (await client.get("/")).json() == "own page"
+        assert (await client.get("/support/")).headers["content-type"].startswith("text/html")
+
+
 @pytest.mark.parametrize("options", [{"token": ""}, {"token": "short"}, {"origins": ["*"]}, {"hosts": ["http://a/"]}])
 def test_a_setting_that_would_not_protect_is_refused(options):
     with pytest.raises(DefinitionError):
