@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Self
 
@@ -23,7 +23,7 @@ _LATE = 5.0
 """Seconds by which a run's commit may follow the time at which it says that it was created."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Alert:
     """What a `Watcher` publishes to `covey.alerts.TEAM.KIND`. `id` is the same if it is delivered twice."""
 
@@ -160,22 +160,17 @@ class Watcher:
         record = followed.record
         if (id := tag(str(record.created), finding.kind, finding.agent, finding.tool)) in followed.reported:
             return
-        labels, now = record.summary.get("labels", {}), datetime.fromtimestamp(self._runtime.store.link.now(), UTC)
+        labels = record.summary.get("labels", {})
         alert = Alert(
-            id,
-            finding.kind,
-            finding.message,
-            record.id,
-            record.scope,
-            record.team,
-            now,
-            finding.agent,
-            finding.tool,
-            labels,
+            id=id,
+            run_id=record.id,
+            scope=record.scope,
+            team=record.team,
+            time=datetime.fromtimestamp(self._runtime.store.link.now(), UTC),
+            labels=labels,
+            **asdict(finding),
         )
-        topic, whose = (
-            f"covey.alerts.{as_segment(record.team)}.{finding.kind}",
-            inherited_labels(record.summary.get("conversation"), labels),
-        )
+        topic = f"covey.alerts.{as_segment(record.team)}.{finding.kind}"
+        whose = inherited_labels(record.summary.get("conversation"), labels)
         await self._runtime.publish(topic, alert, id=id, scope=record.scope, labels=whose)
         followed.reported.add(id)

@@ -86,6 +86,7 @@ HANDED_OUT = """
     AgentRef Execution Findings GroupBacklog Hit RunBacklog RunNotice StoredDeadLetter
     Instrumentation Member Metric Node Outcome Passage Question Relation Report Request Result Run RunInfo Sandbox
     Schedule Schema Shelf StepResult Subscription Sweep SyncReport Timer Tool Trial Variant Verdict Wait Workflow
+    Alert Community RoleDrift
 """
 """Covey builds these, as it does events and errors, so their constructors are free to change."""
 RAISED_BY_USERS = {"ModelError"}
