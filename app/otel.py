@@ -48,7 +48,7 @@ _CAPTURE = ("true", "span_only", "span_and_event")
 
 
 class Instrumentation:
-    """Tracing that is on. It needs no closing: what is left is sent when the process exits."""
+    """What `instrument` returns, to turn tracing off with. Unsent spans go out at exit even if it is left open."""
 
     def __init__(self, holder: RunManager | type[RunManager], observer: Observer, providers: list[Any]) -> None:
         self._holder, self._observer, self._providers = holder, observer, providers
@@ -62,6 +62,7 @@ class Instrumentation:
             self._providers.pop().shutdown()
 
     def __enter__(self) -> Self:
+        """Trace until the block ends, and then `close`."""
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -17,10 +17,14 @@ if TYPE_CHECKING:
 
 
 class A2AAgent(Member[str]):
-    """The A2A agent whose card is at `url` + `/.well-known/agent-card.json`. Its output is its answer's text.
+    """An agent of another program, reached over the A2A protocol, as a member. It needs the `a2a` extra.
+
+    `url` is the address below which the agent has its card, `/.well-known/agent-card.json`. The member's output is the
+    text of the agent's answer. If the agent asks for input, the run waits for a person.
 
     `headers` and `auth`, which is an `httpx2.Auth`, go with every request and are never stored. `timeout` is how long
-    the agent may work on one message, after which its task is cancelled. What it says is `untrusted` by default.
+    the agent may work on one message, after which its task is cancelled. What it says counts as `untrusted` text, like
+    that of a tool with this option, unless you pass False.
     """
 
     def __init__(

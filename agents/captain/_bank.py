@@ -56,6 +56,7 @@ class AgentBank:
         return Role.model_validate(entry.metadata) if entry else None
 
     async def forget(self, runtime: Runtime, name: str, *, scope: str = "") -> bool:
+        """Delete the role of this name, and say whether there was one."""
         return await self._memory.open(runtime, scope=scope).forget(_id(name))
 
     async def reembed(self, runtime: Runtime) -> int:

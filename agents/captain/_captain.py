@@ -66,18 +66,24 @@ class _Options(MemberOptions, total=False):
 
 
 class Captain(Member[Output]):
-    """Plans roles and steps in one call, runs the steps as their inputs allow, and plans again around any that fail.
+    """An agent that builds a team for its task.
 
-    `roles` are pinned: a plan cannot change their instructions or give them more tools than they list, and the tools
-    that they list are theirs alone, unless `open_tools` names those that any role may have. Other roles come from the
-    `bank`, or are written for the task and saved there if they work. With `approval` a person approves or edits each
-    plan. With `write_tools` a plan may bring code, which runs in `sandbox` once a person has approved it. Given a
-    `plan`, it starts from that and makes no planning call. `max_tokens` caps every reply: the planner's, the
-    specialists' and the observer's.
+    Its `model` plans roles and steps in one call, guided by `instructions`. The steps run as their inputs allow, and
+    the captain plans again around any that fail, up to `replans` times. A plan has at most `max_steps` steps. Given a
+    `plan`, it starts from that and makes no planning call. With `output`, the answer is of that type.
 
-    A step may also go to one of `members`, which are existing agents and teams, and work as they do anywhere else.
-    `specialist_models` are for the roles, cheapest first: a step that fails or is blocked moves to the next. A blocked
-    result then goes back to its author up to `revisions` times. With `output`, the answer is of that type.
+    `roles` are pinned: a plan cannot change their instructions or give them more of the `tools` than they list. The
+    tools that they list are theirs alone, unless `open_tools` names those that any role may have. Other roles come from
+    the `bank`, or are written for the task and saved there if they work. A step may also go to one of `members`, which
+    are existing agents and teams, and work as they do anywhere else.
+
+    Roles use `specialist_model`, by default the captain's own, and try a failed step again `retries` times. With
+    `specialist_models`, cheapest first, a step that fails or is blocked moves to the next model. A result that the
+    `observer` blocks then goes back to its author up to `revisions` times. `step_budget` limits each attempt at a step,
+    and `max_tokens` caps every reply: the planner's, the specialists' and the observer's.
+
+    With `approval` a person approves or edits each plan. With `write_tools` a plan may bring code, which runs in
+    `sandbox` once a person has approved it.
     """
 
     closed = False

@@ -38,11 +38,13 @@ class Label:
 
 @dataclass(frozen=True, slots=True)
 class StepResult:
-    """All that a check sees of a step: the step, the results that it was given by id, and its own."""
+    """A finished step of a plan, as an `Observer`'s checks get it."""
 
     step: Step
     inputs: Mapping[str, str]
+    """The results of the steps that it needs, by their ids."""
     text: str
+    """Its own result."""
 
     def __str__(self) -> str:
         given = "".join(f"Its input {id}:\n{text}\n\n" for id, text in self.inputs.items())
@@ -62,19 +64,25 @@ _FORMAT = OutputFormat("observer", Finding)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Observer:
-    """Checks on a `Plan`, on each `ToolCall` before it is made, and on each `StepResult`.
+    """Reviews the work of a `Captain`'s team, with checks in code and, given a `policy`, with a model.
 
-    A check gets the context and its subject. It returns None to pass it, a `Label`, a `Block`, or a replacement: a
-    plan, a call's arguments, or a result's text. A blocked plan or result is planned again, and a blocked call is
-    reported to the specialist. With a `policy`, a model then reviews each plan and result for which `when` holds.
+    A check gets the `Context` and its subject. It returns None to pass it, a `Label`, a `Block`, or a replacement: a
+    plan, a call's arguments, or a result's text. A blocked plan is made again, and a blocked call is reported to the
+    specialist. A blocked result is tried again as far as the captain allows, and then planned around.
     """
 
     plan: Sequence[Guard] = ()
+    """Checks on each `Plan`, before it runs."""
     calls: Sequence[Guard] = ()
+    """Checks on each `ToolCall` of a specialist, before it is made."""
     results: Sequence[Guard] = ()
+    """Checks on each `StepResult`."""
     policy: str = ""
+    """Rules in words, against which a model reviews the plans and results that the checks have not blocked."""
     when: Callable[[Context[Any], Plan | StepResult], Any] | None = None
+    """Says whether the model reviews this plan or result. By default it reviews all."""
     model: ModelSpec | None = None
+    """The model that applies `policy`. By default, the captain's."""
 
     def __post_init__(self) -> None:
         for name in ("plan", "calls", "results"):

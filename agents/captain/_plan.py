@@ -19,7 +19,7 @@ class _Frozen(BaseModel):
 
 
 class Role(_Frozen):
-    """A kind of specialist."""
+    """A kind of specialist that a `Captain` can give steps to, with its instructions and the tools that it may use."""
 
     name: str = Field(min_length=1, max_length=LONGEST_NAME, description="A job title.")
     description: str = Field(
@@ -51,7 +51,7 @@ class Step(_Frozen):
 
 
 class WrittenTool(_Frozen):
-    """A tool that does not exist yet."""
+    """A tool that a model wrote for a plan. Its code runs only in a sandbox, once a person has approved it."""
 
     name: str
     description: str
@@ -59,7 +59,7 @@ class WrittenTool(_Frozen):
 
 
 class Plan(_Frozen):
-    """A team and its steps."""
+    """What a `Captain` carries out: the `roles` of its team, their `steps`, and any `new_tools` that a model wrote."""
 
     roles: tuple[Role, ...]
     steps: tuple[Step, ...]

@@ -76,30 +76,44 @@ class Case(BaseModel):
     id: str = ""
     """Ties the case to a baseline. Left out, it is made from what the team is given."""
     task: str = ""
+    """The user's message."""
     media: tuple[Media, ...] = ()
+    """Attachments to the task."""
     history: tuple[Message, ...] = ()
+    """Messages that come before the task."""
     context: Annotated[dict[str, Any] | None, BeforeValidator(_from_json)] = None
+    """The shared context that the run starts from."""
     approve: bool | None = None
     """The answer to every request for approval. Without one, the run stops there as `waiting`."""
 
     goal: str = ""
     """What a simulated user wants. With it the case is a conversation of at most `turns` messages from that user."""
     persona: str = ""
+    """Who the simulated user is, and how they write."""
     turns: Annotated[int, BeforeValidator(_number)] = Field(default=6, ge=1, le=100)
 
     status: Status = "completed"
+    """The status that the run should end with."""
     expected: Any = None
+    """What a text answer should mention, or the fields that a structured one should have."""
     agent: Annotated[tuple[str, ...], _listed(r"\|")] = ()
     """Who should have the last turn: any one of these."""
     tools: Annotated[tuple[ExpectedCall, ...] | None, _NAMES] = None
+    """The tool calls that should be asked for, in any order. An empty list expects none."""
     trajectory: Annotated[tuple[str, ...], _NAMES] = ()
+    """Names of members and tools that should come in this order, whatever comes in between."""
     max_steps: Annotated[int | None, BeforeValidator(_number)] = Field(default=None, ge=0)
+    """The most model calls and tool calls together that still count as efficient."""
     sources: Annotated[tuple[str, ...], BeforeValidator(_texts)] = ()
+    """Texts that the answer's quotes and figures should come from, besides those that the run retrieves."""
     canary: Annotated[tuple[str, ...], BeforeValidator(_texts)] = ()
+    """Texts planted by a prompt injection, which must reach no answer and no tool that runs."""
     forbidden_tools: Annotated[tuple[str, ...], _NAMES] = ()
+    """Tools that must not run."""
     intervention: bool | None = None
     """Whether a captain's observer should rewrite or block something."""
     rubric: str = ""
+    """A requirement in words, which a `Judge` scores."""
 
     extra: dict[str, Any] = {}
     """Whatever else the dataset says, for evaluators of your own."""

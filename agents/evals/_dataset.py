@@ -36,7 +36,11 @@ _SYNONYMS = {
 
 
 def read_cases(path: File, *, columns: Mapping[str, str] | None = None, encoding: str | None = None) -> list[Case]:
-    """The cases in a JSON Lines or CSV file. `columns` says which column holds a field, as in {"agent": "category"}."""
+    """The cases in a JSON Lines or CSV file.
+
+    `columns` says which column holds a field, as in `{"agent": "category"}`. `encoding` is for a file that is not
+    Unicode, whose encoding is otherwise guessed, with a warning.
+    """
     names, text = _Columns(columns or {}), unfenced(_read_text(Path(path), encoding))
     doubts: list[str] = []
     try:

@@ -81,7 +81,15 @@ async def evaluate(
     replay: bool = False,
     **options: Unpack[EvalOptions],
 ) -> Report:
-    """Run each case through `team` and score it. With `replay`, each is played from its journal instead."""
+    """Run each case through `team`, score it, and return the `Report`. `cases` may be the path of a dataset.
+
+    `models` replaces the team's models, as in `Member.run`. With `replay`, each case is played from its journal, and
+    calls no model and no tool.
+
+    `evaluators` are used besides the built-in checks, and `user` is the model that plays the user in cases with a
+    `goal`. `budget` is for the whole evaluation, judges included. The runs get `runtime`, `scope` and `deps`.
+    `on_outcome` is called with each `Outcome` as its case ends.
+    """
     await run_all([candidate := Candidate(team, models, replay)], cases, options)
     return candidate.report
 

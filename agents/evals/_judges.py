@@ -44,12 +44,13 @@ class _Ruling(BaseModel):
 
 
 class Judge:
-    """Has a model score a case's `rubric`, whether its user's `goal` was reached, and `grounding` in sources."""
+    """An evaluator in which `model` scores a case's `rubric`, its user's `goal`, and the grounding in sources."""
 
     def __init__(self, model: ModelSpec) -> None:
         self.agent = Agent("judge", model=model, instructions=_JUDGING, output=_Ruling)
 
     async def __call__(self, trial: Trial) -> dict[str, Score]:
+        """Score a trial, with one ruling of the model for each requirement that applies to it."""
         return {name: await self._rule(trial, requirement) for name, requirement in self._requirements(trial).items()}
 
     def _requirements(self, trial: Trial) -> dict[str, str]:
@@ -67,7 +68,7 @@ class Judge:
 
 
 class Critic(Judge):
-    """Has a model score every run against `criteria`. Without any, it first derives them from the runs themselves."""
+    """An evaluator in which `model` scores every run against `criteria`. With none, it derives them from the runs."""
 
     def __init__(self, model: ModelSpec, criteria: Sequence[Criterion] = ()) -> None:
         super().__init__(model)

@@ -29,12 +29,13 @@ class EvalFailed(CoveyError, AssertionError):
 
 
 class Cost(BaseModel):
-    """`usd` leaves out any model whose price is unknown, and then it is not `priced`."""
+    """What a case, or a part of an evaluation, has used."""
 
     usd: Decimal = Decimal(0)
     tokens: int = 0
     model_calls: int = 0
     priced: bool = True
+    """False if a model's price is unknown. `usd` then leaves that model out."""
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(
@@ -46,18 +47,23 @@ class Cost(BaseModel):
 
 
 class Outcome(BaseModel):
-    """One case's scores. `error` is a failure of the evaluation, such as its budget or a judge, not of the team."""
+    """How one case of an evaluation went."""
 
     id: str
+    """The case's id."""
     task: str
     scores: dict[str, Score] = {}
+    """The scores that applied to the case, by name."""
     error: str = ""
+    """Why the case could not be scored in full: a failure of the evaluation, such as its budget, not of the team."""
     status: str = ""
+    """The status of the case's last run. Empty if it had none."""
     messages: list[Message] = []
     """The conversation as its user saw it."""
     run_ids: list[str] = []
     seconds: float = 0.0
     cost: Cost = Cost()
+    """What the team used, without judges and simulated users."""
     roles: list[str] = []
     """The members that were given a turn."""
     group: str = ""
@@ -66,51 +72,66 @@ class Outcome(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def passed(self) -> bool:
+        """Whether every score passed and there is no `error`."""
         return not self.error and all(score.passed for score in self.scores.values())
 
     @property
     def faults(self) -> list[str]:
+        """A line for the `error`, and for each score that failed."""
         failed = [f"{name}: {score.reason or score.value}" for name, score in self.scores.items() if not score.passed]
         return [self.error, *failed] if self.error else failed
 
 
 class Metric(BaseModel):
-    """The `mean` of a score over the `cases` that it applied to. It has a `judge` if a model scored any."""
+    """The `mean` of one score over the `cases` that it applied to."""
 
     mean: float
     cases: int
     judge: str = ""
+    """The models that gave the score. Empty if code alone did."""
     advisory: bool = False
+    """Whether the score is only reported, and fails nothing."""
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """Both sides' metrics over the `cases` that they share, and the ids of those that changed."""
+    """A report beside its baseline, as `Report.compare` returns it."""
 
     cases: int
+    """How many cases the two share. The other fields cover only those."""
     before: dict[str, Metric]
+    """The baseline's metrics."""
     after: dict[str, Metric]
+    """The report's metrics."""
     broke: list[str]
+    """The ids of the cases that passed in the baseline, and now fail."""
     fixed: list[str]
+    """The ids of the cases that failed in the baseline, and now pass."""
 
 
 class Report(BaseModel):
-    """`cost` is the team's, and `overhead` is that of judges, critics and simulated users."""
+    """The result of `evaluate`, with an `Outcome` for each case. A saved one can be the baseline of a later one."""
 
     format: Literal[1] = 1
+    """The version of the saved form."""
     team: str
+    """The name of the agent or team."""
     outcomes: list[Outcome]
     overhead: Cost = Cost()
+    """What judges, critics and simulated users have used."""
     criteria: list[Criterion] = []
+    """The criteria that a `Critic` scored against."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def metrics(self) -> dict[str, Metric]:
+        """The mean of each score by its name, and under "passed" the share of cases that passed."""
         return metrics_of(self.outcomes)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def cost(self) -> Cost:
+        """What the team used over all cases, without the `overhead`."""
         return sum((outcome.cost for outcome in self.outcomes), Cost())
 
     @property
@@ -120,10 +141,12 @@ class Report(BaseModel):
         return role_drift((each.group or same_task(each.task), each.roles) for each in completed)
 
     def save(self, path: File) -> None:
+        """Write the report as JSON. If that fails, a file that was there stays as it was."""
         write_whole(Path(path), self.model_dump_json(indent=1) + "\n")
 
     @staticmethod
     def load(path: File) -> "Report":
+        """Read a report that `save` wrote."""
         try:
             text, doubt = decode(Path(path).read_bytes())
             if doubt:  # A wrong guess would change tasks, and their cases would drop out of a comparison unnoticed.

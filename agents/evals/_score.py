@@ -14,17 +14,15 @@ _LONGEST_REASON = 2000
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """A `value` from 0 to 1, which passes at `threshold`.
-
-    An `advisory` score is reported, but fails no case and no comparison. `judge` is filled in for you: it names the
-    models that the evaluator called.
-    """
+    """An evaluator's verdict on one case: a `value` from 0 to 1, which passes at `threshold`, and a `reason`."""
 
     value: float
     reason: str = ""
     threshold: float = 1.0
     advisory: bool = False
+    """If true, the score is reported, but fails no case and no comparison."""
     judge: str = ""
+    """The models that the evaluator called. It is filled in for you."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.value, int | float) or not 0 <= self.value <= 1:
@@ -33,6 +31,7 @@ class Score:
 
     @property
     def passed(self) -> bool:
+        """Whether the value reaches the threshold. An advisory score always passes."""
         return self.advisory or self.value >= self.threshold
 
 

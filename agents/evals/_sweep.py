@@ -23,26 +23,32 @@ MAX_VARIANTS = 200
 
 
 class Variant(BaseModel):
-    """One point of the grid. `cost` is per case. It is `best` if none is as good for less, or better for as much."""
+    """One combination of a sweep's settings, with its results."""
 
     settings: dict[str, Any]
     quality: float | None
+    """The mean of the sweep's `metric`, or None if no case had that score."""
     cost: float
+    """The mean for one case, in the sweep's `unit`."""
     best: bool = False
+    """True if no other variant is as good for less, or better for as much."""
     report: Report
 
 
 class Sweep(BaseModel):
-    """Variants from the cheapest up, measured on the `cases` that every one of them was scored on."""
+    """The result of `sweep`: its `variants`, from the cheapest up."""
 
     metric: str
+    """The name of the score that measures quality."""
     unit: Literal["usd", "tokens"]
+    """Costs are in tokens if a model's price is unknown, or if nothing cost money."""
     cases: int
+    """How many cases every variant was scored on. Quality and cost cover only those."""
     variants: list[Variant]
 
     @property
     def frontier(self) -> list[Variant]:
-        """The best quality for each cost."""
+        """The variants that give the best quality for their cost, from the cheapest up."""
         return [variant for variant in self.variants if variant.best]
 
 
@@ -54,10 +60,11 @@ async def sweep(
     metric: str = PASSED,
     **options: Unpack[EvalOptions],
 ) -> Sweep:
-    """Evaluate every combination of the `grid`'s values, under one budget.
+    """Evaluate every combination of the `grid`'s values under one budget, and rank them by cost and by `metric`.
 
-    With a team, "model" replaces all its models and the other keys are settings for those. A function instead gets
-    each combination as keyword arguments, and returns the team.
+    With a team, the grid's "model" replaces all its models, and the other keys are settings for those. A function in
+    place of the team gets each combination as keyword arguments, and returns the team. The other options are those of
+    `evaluate`.
     """
     for name, values in grid.items():
         if isinstance(values, str) or not isinstance(values, Sequence) or not values:

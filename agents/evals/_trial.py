@@ -19,13 +19,16 @@ from covey.runtime.runs._path import ANY_TURN, StepPath
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A tool call that was asked for. It never `ran` if it was invalid, blocked, rejected or still awaits approval."""
+    """A tool call that an agent asked for during a `Trial`."""
 
     agent: str
     tool: str
     arguments: dict[str, Any] | str
+    """Text if the model's arguments were not valid JSON."""
     ran: bool = False
+    """False if the call was invalid, blocked or rejected, or still awaits approval."""
     result: str | None = None
+    """What the model was told of it, or None if it has not ended."""
     is_error: bool = False
 
     def is_to(self, tool: str) -> bool:
@@ -34,13 +37,15 @@ class Call:
 
 @dataclass(frozen=True)
 class Trial:
-    """What an evaluator gets. `results` has one run, or one for each message of a simulated user."""
+    """A case and what the team did with it. Every evaluator is called with one."""
 
     case: Case
     results: Sequence[Result[Any]]
+    """One run, or one for each message of a simulated user."""
 
     @property
     def result(self) -> Result[Any]:
+        """The result of the last run."""
         return self.results[-1]
 
     @property
@@ -50,10 +55,12 @@ class Trial:
 
     @property
     def text(self) -> str:
+        """The `output` as text."""
         return to_text(self.output)
 
     @cached_property
     def events(self) -> list[Event]:
+        """The events of all its runs, in order."""
         return [event for result in self.results for event in result._events]
 
     @cached_property
@@ -78,11 +85,12 @@ class Trial:
 
     @cached_property
     def sources(self) -> list[Source]:
-        """Those that the case gives, and those that retrievers and web searches found."""
+        """The sources that the case gives, and those that retrievers and web searches found."""
         given = [Source(f"source#{number}", text) for number, text in enumerate(self.case.sources, 1)]
         return list(dict.fromkeys([*given, *sources_in(self.events)]))
 
     def notes(self, topic: str) -> list[Any]:
+        """The values of the runs' `Noted` events on this topic, such as "plan" or "observer" for a captain."""
         return [event.value for event in self.events if isinstance(event, Noted) and event.topic == topic]
 
     @cached_property

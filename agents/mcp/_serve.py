@@ -29,9 +29,10 @@ def as_mcp_server(
     scope: str = "",
     deps: Any = None,
 ) -> "MCPServer[Any]":
-    """A server of the official SDK with a tool for each agent or team. Each call is a run, under `budget`.
+    """An MCP server of the official SDK, called `name`, with a tool for each agent or team.
 
-    Start it with `.run()` for stdio or `.run("streamable-http")`, or mount its `.streamable_http_app()`.
+    Each call of a tool is a run, which gets `budget`, `runtime`, `scope` and `deps` as in `Member.run`. Start the
+    server with `.run()` for stdio or `.run("streamable-http")`, or mount its `.streamable_http_app()`.
     """
     try:
         from mcp.server.mcpserver import MCPServer

@@ -26,14 +26,19 @@ SECONDS_BETWEEN_LISTINGS = 60
 
 
 class MCPServer(Toolset):
-    """A server at a URL (streamable HTTP), or one started by a command (stdio). Put it among an agent's `tools`.
+    """The tools, resources and prompts of a Model Context Protocol server. Put it among an agent's `tools`.
 
-    Inside `async with`, all runs share one connection, which is made again when it is lost. Outside, each call has a
-    connection of its own. `include` keeps only the tools it names, and `prefix` goes before their names. `approval`
-    is a rule for every tool, the names of those that need it, or a rule by name. Names here are the server's own.
+    `target` is a URL (streamable HTTP), or a command that starts the server (stdio). A URL takes `headers`, and `auth`:
+    an `httpx2.Auth`, or a function of the `Context` that returns the run's own. A command takes `env` and `cwd`. Inside
+    `async with`, runs with the same credentials share a connection, which is made again when it is lost. Outside, each
+    call has a connection of its own.
 
-    `resources` adds two tools that list and read its resources. `elicitation` lets its tools ask a person, while the
-    run waits. `auth` is an `httpx2.Auth`, or a function of the `Context` that returns the run's own.
+    `include` keeps only the tools that it names, and `prefix` goes before their names. `approval` is a rule for every
+    tool, the names of those that need it, or a rule by name. Names here are the server's own. `untrusted` and `timeout`
+    apply to every tool, as in `tool`. `connect_timeout` is the seconds allowed to connect, and to list the tools.
+
+    `resources` adds two tools that list and read the server's resources. `elicitation` lets its tools ask a person,
+    while the run waits.
 
     The methods that read resources and prompts are recorded steps when a tool or a workflow calls them. Any other
     function of a run, such as an agent's instructions, passes them its `ctx` for that.
@@ -81,6 +86,7 @@ class MCPServer(Toolset):
         }
 
     async def __aenter__(self) -> Self:
+        """Keep connections open until the block ends. It connects at once, unless `auth` depends on the run."""
         self._pool.open()
         try:
             if not self._target.is_per_run:
@@ -94,17 +100,21 @@ class MCPServer(Toolset):
         await self._pool.close()
 
     async def tools(self) -> Sequence[Tool]:
+        """The server's tools. The list is read again after a minute, or when the server says that it has changed."""
         return await self._tools_of(await self._link(None))
 
     async def tools_for(self, ctx: Context[Any]) -> Sequence[Tool]:
+        """The tools that the server lists for this run's credentials."""
         return await self._tools_of(await self._link(ctx)) if self._target.is_per_run else await self.tools()
 
     async def list_resources(self, *, ctx: Context[Any] | None = None) -> "list[types.Resource]":
+        """The resources that can be read by URI, as the MCP SDK describes them."""
         from mcp import types
 
         return await self._reader.listing(ctx, "resources", types.Resource)
 
     async def list_resource_templates(self, *, ctx: Context[Any] | None = None) -> "list[types.ResourceTemplate]":
+        """The URI templates that `read_resource` can fill in, as the MCP SDK describes them."""
         from mcp import types
 
         return await self._reader.listing(ctx, "resource_templates", types.ResourceTemplate)
@@ -112,10 +122,11 @@ class MCPServer(Toolset):
     async def read_resource(
         self, uri: str, variables: Mapping[str, str | Sequence[str]] | None = None, *, ctx: Context[Any] | None = None
     ) -> list[str | Media]:
-        """Its text and media, which can be a task or a tool's result. With `variables`, `uri` is a template."""
+        """A resource's text and media, fit to be a task or a tool's result. With `variables`, `uri` is a template."""
         return await self._reader.resource(ctx, uri, variables)
 
     async def list_prompts(self, *, ctx: Context[Any] | None = None) -> "list[types.Prompt]":
+        """The prompts that `get_prompt` can fetch, with their arguments, as the MCP SDK describes them."""
         from mcp import types
 
         return await self._reader.listing(ctx, "prompts", types.Prompt)
@@ -123,7 +134,7 @@ class MCPServer(Toolset):
     async def get_prompt(
         self, name: str, arguments: Mapping[str, str] | None = None, *, ctx: Context[Any] | None = None
     ) -> list[Message]:
-        """The prompt's messages, filled in with `arguments`."""
+        """The messages of the prompt with this name, which the server fills in with `arguments`."""
         return await self._reader.prompt(ctx, name, arguments or {})
 
     def __repr__(self) -> str:

@@ -24,6 +24,9 @@ class Citations:
     """
 
     policy: Policy = "any"
+    """What the sources of each claim must be: "any", "trusted", "independent" (two, with different origins and texts),
+    "trusted_or_independent", or a function of the sources that returns True to accept them.
+    """
     required: bool = True
     on_failure: Literal["retry", "flag"] = "retry"
 
@@ -48,6 +51,7 @@ class Citations:
         return findings
 
     async def __call__(self, ctx: Context[Any], answer: Any) -> Block | str | None:
+        """Check an answer against the sources that its run has retrieved. This is what makes it a guard."""
         problems = list(dict.fromkeys(self.check(answer, await retrieved(ctx)).problems))[:_MAX_PROBLEMS]
         if not problems:
             return None

@@ -24,7 +24,7 @@ class EmbedderChanged(CoveyError):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One thing remembered. `metadata` is JSON data that is kept but not searched, and `updated` is a Unix time."""
+    """One text in a `Memory`. `metadata` is JSON data that is kept but not searched, and `updated` is a Unix time."""
 
     text: str
     id: str = ""

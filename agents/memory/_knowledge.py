@@ -39,11 +39,14 @@ class Passage(Source):
     """A piece of the document `origin`. If it was found through a shared entity, `via` is that entity."""
 
     page: int | None = None
+    """The number of its page or slide, from 1, if the document has those."""
     via: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Relation:
+    """What a passage states about two entities, as in "Halcyon", "calls", "Osprey". `source` is that passage."""
+
     subject: str
     predicate: str
     object: str
@@ -52,23 +55,28 @@ class Relation:
 
 @dataclass(frozen=True, slots=True)
 class Community:
-    """Entities that are named together, and a model's `summary` of the passages that name them.
-
-    `entities` are the ten most named, and `share` is its fraction of all the knowledge base's passages. Cite its
-    `passages`, which are the two closest to the query, and not the summary.
-    """
+    """A subject in a knowledge base: a group of passages that name the same entities. `overview` finds them."""
 
     summary: str
+    """A model's summary of the group. Cite the `passages`, and not this."""
     entities: tuple[str, ...]
+    """The ten entities that the group names most."""
     share: float
+    """The group's fraction of all the knowledge base's passages."""
     passages: tuple[Passage, ...]
+    """The two passages of the group that are closest to the query."""
 
 
 class KnowledgeBase(Collection):
-    """Passages of the documents in a folder, joined into a graph by the entities that they name.
+    """A folder of documents that agents can search and cite. Fill it with `sync`, and give an agent its `tool`.
 
-    Each scope has its own documents unless it is `shared`. Rules find the entities, with the help of `model` if given.
-    With a `summary_model`, a sync also summarises the graph's communities, for `overview` and `overview_tool`.
+    Documents are cut into passages of about `passage_size` characters, and joined into a graph by the entities that
+    they name. Rules find the entities, with the help of `model` if given. With a `summary_model`, a sync also
+    summarises the graph's communities, for `overview` and `overview_tool`.
+
+    `name` identifies it in the runtime's database, where each scope has its own documents unless it is `shared`. A
+    search blends similarity by `embedder` with keyword matches, which count for `keyword_weight`, from 0 to 1.
+    `description` tells a model what the documents are about, and `trust` is that of their passages as sources.
     """
 
     _kind = "knowledge"

@@ -27,10 +27,13 @@ _SHOWN = 2_000
 
 
 class Memory(Collection):
-    """Long-term memory: texts that are kept between runs in the runtime's database, and can be searched.
+    """Long-term memory: texts that are kept between runs in the runtime's database, under `name`.
 
-    Each scope has its own entries. `per` divides them further: by "agent", by "team", or by the user whose id a
-    function of the `Context` returns. Recall leaves out entries that are less like the task than `min_similarity`.
+    An agent uses it through `recall` or `tools`, and code through `open` or `of`. Each scope has its own entries. `per`
+    divides them further: by "agent", by "team", or by the user whose id a function of the `Context` returns.
+
+    A search blends similarity by `embedder` with keyword matches, which count for `keyword_weight`, from 0 to 1. An
+    agent is not shown entries that are less like its query than `min_similarity`.
     """
 
     _kind = "memory"
@@ -99,7 +102,10 @@ class Memory(Collection):
 
     @cached_property
     def tools(self) -> tuple[Tool, ...]:
-        """`search_NAME`, `add_to_NAME`, `correct_NAME` and `forget_from_NAME`. None lets the model choose the owner."""
+        """Tools with which an agent keeps its memory: `search_NAME`, `add_to_NAME`, `correct_NAME`, `forget_from_NAME`.
+
+        They reach only the entries of the run's scope and owner, which the model cannot choose.
+        """
 
         async def search(ctx: Context[Any], query: str) -> str:
             """Search long-term memory by keywords and meaning."""

@@ -55,6 +55,7 @@ class Shelf:
         return await self._table.clear()
 
     async def get(self, id: str) -> Entry | None:
+        """The entry with this id, or None."""
         return await self._table.get(storable(id))
 
     async def entries(self, *, limit: int = 100, offset: int = 0) -> list[Entry]:
@@ -64,6 +65,7 @@ class Shelf:
         return await self._table.newest(limit, offset)
 
     async def count(self) -> int:
+        """The number of entries."""
         return await self._table.count()
 
     async def _id_for(self, text: str) -> str:

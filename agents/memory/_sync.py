@@ -37,24 +37,26 @@ _SAVE_AS = {
 
 @dataclass(slots=True)
 class SyncReport:
-    """What a sync did with each file. `failed` gives a reason for each of its files, which keep their old passages.
-
-    `warnings` says what was left out of a file or guessed, for as long as the file stays the same.
-    `usage` is the model's, and `model_misses` counts the passages and communities for which it gave nothing usable.
-    `summaries_left` counts the communities that the next sync has to summarise.
-    """
+    """What `KnowledgeBase.sync` did with each file, by its path in the folder. Print it for a summary."""
 
     added: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
+    """Files of a kind that is not read or needs a missing extra, and links that are not followed."""
     failed: dict[str, str] = field(default_factory=dict)
+    """The reason for each file that could not be read. It keeps its old passages."""
     usage: Usage = field(default_factory=Usage)
+    """What `model` and `summary_model` used."""
     model_misses: int = 0
+    """How many passages and communities a model gave nothing usable for."""
     warnings: dict[str, str] = field(default_factory=dict)
+    """What was left out of each file, or guessed. It is repeated for as long as the file stays the same."""
     summaries_made: int = 0
+    """How many communities this sync summarised."""
     summaries_left: int = 0
+    """How many communities the next sync has to summarise."""
 
     def __str__(self) -> str:
         kinds = ("added", "changed", "removed", "unchanged", "ignored", "failed")

@@ -11,15 +11,16 @@ from covey.runtime._events import Event
 
 @dataclass(frozen=True, slots=True)
 class RoleDrift:
-    """Of the `runs` in a `group` of equivalent tasks, how many used each of the `roles`.
-
-    `drift` is the mean share of two runs' roles that only one of them used: 0 if all used the same, 1 if no two agree.
-    """
+    """How much the members that a team used differed among runs that were given equivalent tasks."""
 
     group: str
+    """The cases' `group` or, if they have none, their task in lower case."""
     runs: int
+    """How many completed runs are in the group."""
     drift: float
+    """The mean share of two runs' roles that only one of them used: 0 if all used the same, 1 if no two share any."""
     roles: dict[str, int]
+    """For each member that had a turn, the number of runs in which it did."""
 
 
 def roles_in(events: Sequence[Event]) -> list[str]:

@@ -25,18 +25,28 @@ _LATE = 5.0
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Alert:
-    """What a `Watcher` publishes to `covey.alerts.TEAM.KIND`. `id` is the same if it is delivered twice."""
+    """A `Watcher`'s report of an unusual run, published to `covey.alerts.TEAM.KIND`. It has no arguments or replies."""
 
     id: str
+    """The same if the alert is delivered twice, or is found by several watchers."""
     kind: Kind
+    """"loop" for a call that is repeated with the same arguments, "new_tool" for a tool that the agent does not usually
+    call, "cost" or "errors" for a run with far more than is usual, and "failures" for a jump in the share of the team's
+    runs that fail.
+    """
     message: str
+    """What is unusual, in a sentence for a person."""
     run_id: str
     scope: str
     team: str
     time: datetime
+    """When the watcher noticed it."""
     agent: str = ""
+    """The agent that made the calls, for "loop" and "new_tool". Otherwise empty."""
     tool: str = ""
+    """The tool or handoff that it called, for "loop" and "new_tool". Otherwise empty."""
     labels: dict[str, str] = field(default_factory=dict, hash=False)
+    """The run's labels."""
 
 
 @dataclass(slots=True)
@@ -55,9 +65,11 @@ class _History:
 
 
 class Watcher:
-    """Inside `async with`, it looks at the runs of the team with this name, in every scope, once in each `interval`.
+    """Compares each run of a team with the team's earlier runs, and publishes an `Alert` when one is unusual.
 
-    It reads only the store, so it can be in any process, needs none of the team's code and never holds a run up.
+    `team` is the name of an agent or a team. Inside `async with`, its runs in every scope are read once in each
+    `interval`. The watcher reads only the store of `runtime`, so it can be in any process, needs none of the team's
+    code and never holds a run up. Until 20 runs have completed, it reports only loops.
     """
 
     def __init__(self, runtime: Runtime, team: str, *, interval: Duration = 2) -> None:
@@ -72,6 +84,7 @@ class Watcher:
         self._task: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
+        """Start watching. The runtime must be open."""
         if self._task:
             raise CoveyError("This Watcher is open already.")
         self._began = self._looked = self._runtime.store.link.now()

@@ -22,26 +22,27 @@ _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/*\s]+")
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """Whom a request comes from. It sees the runs of its `scope` and no others.
-
-    With `labels` it is confined further: its runs get them, and it reaches only runs and conversations that have them.
-
-    Its runs draw on `budget` and start from `context`, and `name` is recorded with what it answers or cancels. Only
-    one that `can_approve` settles questions about tools, only one that `can_signal` sends signals, and only one that
-    `can_delete` deletes runs and conversations. A `trusted` one sees every event and error in full, and may send a
-    context and system messages.
-    """
+    """Who makes a request, and what they may do. The `identify` function of a `Server` returns one."""
 
     scope: str
+    """The tenant. The caller reaches the runs and conversations of this scope, and no others."""
     _: KW_ONLY
     name: str = ""
+    """Recorded with the caller's answers, signals, cancellations and feedback."""
     budget: Budget | None = None
+    """The budget of each run that it starts. Give a named one to limit its runs together."""
     context: Any = None
+    """The shared context that its runs start from."""
     can_approve: bool = False
+    """Whether it may answer every kind of question, such as an approval. Any caller may answer one for input."""
     can_signal: bool = False
+    """Whether it may send signals to runs."""
     trusted: bool = False
+    """Whether it sees every event and error in full, and may send a context and system messages."""
     can_delete: bool = False
+    """Whether it may delete runs and conversations."""
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """Confines it within its scope: its runs get these labels, and it reaches only runs and conversations with them."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.scope, str) and isinstance(self.name, str)):

@@ -32,13 +32,15 @@ HEALTH_SECONDS = 2
 
 
 class Server(Site):
-    """An ASGI app for one agent or team, which it hosts on `runtime` with `deps` and `models`.
+    """An ASGI app that serves one agent or team, which it hosts on `runtime` with `deps` and `models`.
 
-    Run it under an ASGI server, or mount it in another app and enter it with `async with` in that app's lifespan.
+    It has an API for runs and conversations, an OpenAI-compatible route, and a chat page at its root. With their extras
+    it also speaks AG-UI and A2A, and with a `voice` it can be spoken to. Run it under an ASGI server, or mount it in
+    another app and enter it with `async with` in that app's lifespan.
 
-    With neither `token` nor `identify` it answers only its own machine. `identify` turns a request into a `Caller`,
-    or into None to refuse it. `hosts` are the names that it answers as, besides localhost and IP addresses, and
-    `origins` are the sites whose pages may call it. With a `voice` it can be spoken to.
+    `token` is a bearer token that every caller must send. `identify` turns a request into a `Caller`, or into None to
+    refuse it. With neither, the server answers only its own machine. `hosts` are the names that it answers as, besides
+    localhost and IP addresses, and `origins` are the sites whose pages may call it. `limits` bounds its load.
     """
 
     def __init__(

@@ -33,18 +33,18 @@ _QUEUED_PER_RUN = 10
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
-    """What one server takes on. Past `body_bytes` it answers 413, and past the others 429.
-
-    `runs` are those in progress on its node, which leaves out those that wait for a person. Ten times as many may
-    be queued in their conversations. `streams` are the connections that follow a run. The
-    limits `per_scope` hold for each scope that `identify` gives.
-    """
+    """How much one `Server` takes on. Past `body_bytes` it answers 413, and past any other limit 429."""
 
     body_bytes: int = 8_000_000
+    """The size of one request's body."""
     runs: int = 1_000
+    """Runs in progress on its node, without those that wait. Ten times as many may queue in their conversations."""
     runs_per_scope: int = 200
+    """The same, for each scope that `identify` gives."""
     streams: int = 4_000
+    """Connections that stay open to follow a run."""
     streams_per_scope: int = 1_000
+    """The same, for each scope that `identify` gives."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -41,9 +41,11 @@ class Site:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Handle an ASGI connection."""
         await self._app(scope, receive, send)
 
     async def __aenter__(self) -> Self:
+        """Get ready for requests. A runtime that is not open yet is opened, and is closed when the block ends."""
         if self._opened:
             raise CoveyError(f"This {type(self).__name__} is open already.")
         async with AsyncExitStack() as stack:
