@@ -79,7 +79,7 @@ class ToolRun(ABC):
         await execution.run(self.invoke, timeout=tool.timeout, must_finish=not tool.idempotent)
         self._cancelled, error = execution.cancelled, execution.error
         paid = {"usd": bill.total} if bill else {}
-        if ctx._may_restart and (isinstance(error, Suspended) or self._cancelled):
+        if ctx._can_wait_safely and (isinstance(error, Suspended) or self._cancelled):
             attempt.interrupted, attempt.cost = False, paid
             raise error if isinstance(error, Suspended) and not self._cancelled else asyncio.CancelledError
         attempt.cost = paid if isinstance(error, Suspended) and tool.idempotent else ONE_CALL | paid

@@ -49,7 +49,7 @@ class Context(Generic[State, Deps]):
     function, which runs in a thread, make the calls without `await`.
     """
 
-    __slots__ = ("_bill", "_calls", "_emitter", "_may_restart", "_reader", "_turn")
+    __slots__ = ("_bill", "_calls", "_can_wait_safely", "_emitter", "_reader", "_turn")
 
     def __init__(
         self, turn: Turn, key: str, code: CodeType | None = None, strict: bool = False, retrying: bool = False
@@ -58,7 +58,7 @@ class Context(Generic[State, Deps]):
         self._reader: StateReader | None = None
         self._emitter: Emitter | None = None
         self._bill: Bill | None = None
-        self._may_restart = False
+        self._can_wait_safely = False
         """True while all that its tool has done is recorded. It can then be stopped to wait, even if not idempotent."""
 
     @property

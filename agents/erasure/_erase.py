@@ -13,8 +13,8 @@ from covey.agents.engine._context import calling_tool
 from covey.agents.erasure._sqlite_files import clear_files
 from covey.agents.memory._erasing import drop_deleted_words, erase_entries
 from covey.agents.runs._conversation import mark, states
+from covey.agents.runs._conversation_queue import clear_head
 from covey.agents.runs._manager import RunManager
-from covey.agents.runs._queueing import clear_head
 from covey.runtime._errors import CoveyError, DefinitionError, RunConflict, UnknownRun
 from covey.runtime._labels import FROM_CONVERSATION, checked_labels, tags_for
 from covey.runtime._run_record import OPEN, RunRecord

@@ -62,12 +62,12 @@ class ElicitingCall:
         for number in range(MOST_ROUNDS):
             key = f"{ctx._calls.key}/elicitation/{number}"
             if (recorded := ctx._turn.recorded(key, Decided)) is None:
-                ctx._may_restart = False
+                ctx._can_wait_safely = False
                 outcome = await self._link.request(self._advance, repeatable=self._tool.idempotent)
                 if isinstance(outcome, types.CallToolResult):
                     return read_result(outcome)
                 recorded = ctx._turn.settle(key, vars(outcome))
-            ctx._may_restart = True
+            ctx._can_wait_safely = True
             pause = _Pause(**recorded.value)
             answers = {
                 name: await self._ask(question, f"elicitation {number}.{at}")

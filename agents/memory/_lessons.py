@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunStarted
-from covey.agents.core._questions import Approve, Question, Reject, read_answer
+from covey.agents.core._questions import BY_DEADLINE, Approve, Question, Reject, read_answer
 from covey.agents.core._values import to_text
 from covey.agents.engine._context import Context
 from covey.agents.memory._entry import Entry
@@ -74,7 +74,7 @@ def _corrections(journal: Sequence[Event]) -> Iterator[tuple[str, Entry]]:
     questions = {event.question.id: event.question for event in journal if isinstance(event, QuestionAsked)}
     for event in journal:
         # An answer given by a deadline is not a person's correction.
-        if isinstance(event, QuestionAnswered) and event.by != "deadline":
+        if isinstance(event, QuestionAnswered) and event.by != BY_DEADLINE:
             question = questions[event.question_id]
             if question.kind == "approval" and (text := _overruling(question, read_answer(event.answer))):
                 yield question.agent, _lesson(task, text, by=event.by, run=event.run_id)

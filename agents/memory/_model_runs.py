@@ -11,7 +11,6 @@ from covey.agents.core._usage import Usage
 from covey.agents.members._agent import Agent
 from covey.agents.runs._map import pooled
 from covey.agents.runs._result import Result
-from covey.runtime._run_record import RunKey
 from covey.runtime._runtime import Runtime
 from covey.runtime.runs._shared import SharedBudgets
 
@@ -58,5 +57,5 @@ class ModelRuns:
         index = self._runtime.store.index
         with CancelScope(shield=True):
             while records := await index.find(scope=self._scope, team=agent.name, limit=_PAGE):
-                if not any([await index.delete(RunKey(record.scope, record.id)) for record in records]):
+                if not any([await index.delete(record.key) for record in records]):
                     return

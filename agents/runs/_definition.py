@@ -65,7 +65,9 @@ class Definition(ABC, Generic[Output]):
     def __init__(self, name: str, **options: Unpack[MemberOptions]) -> None:
         kind = type(self).__name__
         if not isinstance(name, str) or not name.strip() or len(name) > LONGEST_NAME or name == "*":
-            raise DefinitionError(f"The name of a {kind} is text of 1 to {LONGEST_NAME} characters, not {name!r:.80}.")
+            raise DefinitionError(
+                f"{kind} takes as its name a text of 1 to {LONGEST_NAME} characters, not {name!r:.80}."
+            )
         if unknown := options.keys() - MemberOptions.__optional_keys__:
             raise TypeError(f"{kind}() got an unexpected keyword argument {min(unknown)!r}")
         self.name, self.description = name, options.get("description", "")

@@ -16,6 +16,7 @@ from covey.agents.engine._concurrency import gather, raise_first, resolved
 from covey.agents.engine._context import calling_tool
 from covey.agents.engine._request import TurnRequest
 from covey.agents.runs._conversation import Past
+from covey.agents.runs._conversation_queue import join, leave
 from covey.agents.runs._ending import CLEAN_UPS, Ending, summary
 from covey.agents.runs._hand_back import hand_back
 from covey.agents.runs._initial_state import default_context
@@ -23,7 +24,6 @@ from covey.agents.runs._main_turn import first_request, next_request
 from covey.agents.runs._notices import Announcement
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._owner_log import OwnerLog
-from covey.agents.runs._queueing import join, leave
 from covey.agents.runs._result import Result
 from covey.agents.runs._signals import CANCEL, answer_letters, post_together
 from covey.agents.runs._snapshot import RunSnapshot, abridge, read_snapshot

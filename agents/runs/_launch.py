@@ -20,6 +20,7 @@ from covey.agents.engine._context import calling_tool
 from covey.agents.engine._handoff import no_swarm
 from covey.agents.engine._versions import highest
 from covey.agents.models._pool import ModelSpec
+from covey.agents.runs._conversation_queue import enter
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._driver import Driver
 from covey.agents.runs._fit import check_models
@@ -28,7 +29,6 @@ from covey.agents.runs._initial_state import first_context, read_history
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._nested import ALONE, enclosing, run_inside
 from covey.agents.runs._options import IfBusy, RunConfig, RunOptions, check_options
-from covey.agents.runs._queueing import enter
 from covey.agents.runs._result import Result
 from covey.agents.runs._run import Run
 from covey.agents.runs._snapshot import read_snapshot

@@ -1,5 +1,7 @@
 """Finding runs later, from any process."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,9 +14,9 @@ from covey.agents.core._errors import ConversationBusy
 from covey.agents.core._events import RunEnded
 from covey.agents.core._messages import Message
 from covey.agents.runs._conversation import states
+from covey.agents.runs._conversation_queue import clear_head
 from covey.agents.runs._ending import opening_summary
 from covey.agents.runs._manager import RunManager
-from covey.agents.runs._queueing import clear_head
 from covey.agents.runs._run import Run
 from covey.agents.runs._snapshot import read_snapshot
 from covey.runtime._errors import DefinitionError, RunConflict

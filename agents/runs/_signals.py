@@ -7,7 +7,7 @@ from typing import Any
 from covey.agents.core._errors import ToolError
 from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunEnded, WaitEnded, WaitStarted
 from covey.agents.core._inputs import signal_data
-from covey.agents.core._questions import Answer, Approve, Question, check_answer, write_answer
+from covey.agents.core._questions import BY_DEADLINE, Answer, Approve, Question, check_answer, write_answer
 from covey.agents.engine._calls import checked_name
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._snapshot import RunSnapshot
@@ -73,7 +73,9 @@ def _misfit(schema: dict[str, Any] | None, data: Any) -> str:
 
 async def post_default(store: Store, run: RunKey, asked: QuestionAsked) -> Any:
     return await store.inbox.post(
-        run, answer_key(asked.question.id), {"answer": asked.default, "by": "deadline", "sent": asked.question.deadline}
+        run,
+        answer_key(asked.question.id),
+        {"answer": asked.default, "by": BY_DEADLINE, "sent": asked.question.deadline},
     )
 
 
@@ -103,7 +105,7 @@ async def post_together(
     while True:
         for question_id, letter in answers.items():
             if (first := earlier.get(answer_key(question_id))) and first["answer"] != letter["answer"]:
-                who = {"deadline": " by its default, at the deadline", "": ""}.get(first["by"], f" by {first['by']}")
+                who = {BY_DEADLINE: " by its default, at the deadline", "": ""}.get(first["by"], f" by {first['by']}")
                 raise RunConflict(f'Question "{question_id}" was already answered{who}: {first["answer"]}.')
         letters = {key: letter for key, letter in letters.items() if key not in earlier}
         if not (letters and (earlier := await store.inbox.post_all(run, letters))):

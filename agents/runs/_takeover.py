@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 from covey.agents.core._budget import Budget, renewed, write_budget
 from covey.agents.core._events import Checkpoint, RunResumed
+from covey.agents.runs._conversation_queue import clear_head, enter_again, wake_orphans
 from covey.agents.runs._driver import Driver
 from covey.agents.runs._fit import check_fit, check_models
 from covey.agents.runs._initial_state import context_type
 from covey.agents.runs._losses import attempts_left, backoff, given_up, has_lost_its_owner, seconds_at_work
 from covey.agents.runs._notices import Announcement
 from covey.agents.runs._options import RunConfig
-from covey.agents.runs._queueing import clear_head, enter_again, wake_orphans
 from covey.agents.runs._snapshot import RunSnapshot, read_snapshot
 from covey.runtime._errors import CoveyError, RunConflict
 from covey.runtime._leases import is_gone

@@ -13,7 +13,7 @@ from covey.runtime._errors import CoveyError, DamagedJournal, DefinitionError, N
 from covey.runtime._labels import inherited_labels
 from covey.runtime._log import get_logger
 from covey.runtime._patterns import as_segment
-from covey.runtime._run_record import OPEN, RunKey, RunRecord, tag
+from covey.runtime._run_record import OPEN, RunRecord, tag
 from covey.runtime._runtime import Runtime
 
 log = get_logger("watcher")
@@ -131,7 +131,7 @@ class Watcher:
         records = {record.created: replace(record) for record in listed}
         for created, followed in self._followed.items():
             if created not in records and (followed.record.status in OPEN or not followed.behaviour.seq):
-                last = await index.get(RunKey(followed.record.scope, followed.record.id))
+                last = await index.get(followed.record.key)
                 if last and last.created == created:
                     records[created] = replace(last)
         return records
@@ -142,7 +142,7 @@ class Watcher:
         if record.status == "queued" or (is_unchanged and record.status != "running"):
             return
         run, history = followed.behaviour, self._histories[record.version]
-        run.follow(await self._runtime.store.journal.read(RunKey(record.scope, record.id), run.seq))
+        run.follow(await self._runtime.store.journal.read(record.key, run.seq))
         for finding in usual.findings(run):
             await self._report(followed, finding)
         if run.status in JUDGED:
@@ -163,9 +163,7 @@ class Watcher:
             )
             for record in reversed(found):
                 with suppress(DamagedJournal, NewerJournal):
-                    ended[record.created] = Behaviour().follow(
-                        await store.journal.read(RunKey(record.scope, record.id))
-                    )
+                    ended[record.created] = Behaviour().follow(await store.journal.read(record.key))
             self._histories[version] = _History(ended)
         return Usual(self._histories[version].ended.values())
 

@@ -32,7 +32,7 @@ class Shared:
     column: Many = ()
     """FIELD=NAME: the column that holds a field of the cases, as in agent=category."""
     encoding: str | None = None
-    """The dataset's encoding, if it is not Unicode or Windows-1252."""
+    """The dataset's encoding, if it is not Unicode. Without this it is guessed."""
     sample: int | None = None
     """Take this many cases at random, the same ones each time."""
     evaluator: Many = ()

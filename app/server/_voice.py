@@ -17,7 +17,7 @@ from covey.agents.core._events import ModelFinished, RunEnded, TextDelta, TextRe
 from covey.agents.core._questions import Question
 from covey.agents.engine._concurrency import gather, raise_first
 from covey.agents.models._model import ModelError
-from covey.agents.runs._queueing import clear_head
+from covey.agents.runs._conversation_queue import clear_head
 from covey.agents.runs._run import Run
 from covey.agents.speech._audio import HIGHEST_RATE, LOWEST_RATE, Audio
 from covey.agents.speech._sentences import SentenceSplitter

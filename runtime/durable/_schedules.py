@@ -1,5 +1,7 @@
 """Named schedules in the store, which wake a hosted actor once or by cron."""
 
+from __future__ import annotations
+
 import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
