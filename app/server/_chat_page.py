@@ -13,6 +13,7 @@ from covey.server._access import caller_of
 from covey.server._http import reply
 from covey.server._markdown import parse_markdown
 from covey.server._page_text import question_view
+from covey.server._run_paths import run_id_of
 from covey.server._service import Service, key_of
 from covey.server.inspector._questions import REMARK, question_views
 
@@ -34,14 +35,14 @@ class ChatPageRoutes:
 
     async def questions(self, request: Request) -> Response:
         """A run's `pending`, with each argument as exact text."""
-        manager, run = self._service.manager, await self._service.find(caller_of(request), request.path_params["id"])
+        manager, run = self._service.manager, await self._service.find(caller_of(request), run_id_of(request))
         pending = await unanswered(manager.store, await manager.snapshot(key_of(run)))
         return reply([question_view(question) for question in pending])
 
     async def outcome(self, request: Request) -> Response:
         """What came of a question, or null while it is open. Only a trusted caller learns who answered, and how."""
         caller, manager, id = caller_of(request), self._service.manager, request.path_params["question"]
-        key = key_of(await self._service.find(caller, request.path_params["id"]))
+        key = key_of(await self._service.find(caller, run_id_of(request)))
         letters = {name: letter for name, letter in await manager.store.inbox.letters(key) if name != REMARK + id}
         found = question_views((await manager.snapshot(key)).events, letters, [id])
         if not found:

@@ -9,6 +9,7 @@ from covey.agents.core._file_history import FileHistory
 from covey.agents.core._file_names import RESULTS
 from covey.server._access import caller_of
 from covey.server._http import Refused, download, reply
+from covey.server._run_paths import run_id_of
 from covey.server._service import Service, key_of
 
 
@@ -32,7 +33,7 @@ class FileRoutes:
     async def _files(self, request: Request) -> tuple[FileHistory, dict[str, int]]:
         """The workspace, and the sizes of the files that this caller may see. Tools' results are for trusted ones."""
         caller, manager = caller_of(request), self._service.manager
-        run = await self._service.find(caller, request.path_params["id"])
+        run = await self._service.find(caller, run_id_of(request))
         files = await workspace_of(manager, await manager.snapshot(key_of(run)))
         sizes = files.listing("").sizes
         return files, {path: size for path, size in sizes.items() if caller.trusted or not path.startswith(RESULTS)}

@@ -25,6 +25,7 @@ from covey.server._access import Caller, caller_of
 from covey.server._answers import AnswerBody, Feedback, SayBody, SignalBody, read_feedback
 from covey.server._filters import RunFilter, read_filter
 from covey.server._http import Refused, read_body, read_query, refusal_for, reply, storable
+from covey.server._run_paths import run_id_of
 from covey.server._service import Service, check_may_delete, key_of
 from covey.server._streams import frame, send_events, while_connected
 from covey.server._views import event_view, run_view, set_aside_view
@@ -200,7 +201,7 @@ class RunRoutes:
         return reply({"feedback": [each for each in feedback if not is_customer or each["by"] == caller.name]})
 
     async def _find(self, connection: HTTPConnection) -> Run[Any]:
-        return await self._service.find(caller_of(connection), connection.path_params["id"])
+        return await self._service.find(caller_of(connection), run_id_of(connection))
 
     async def _find_to_follow(self, connection: HTTPConnection) -> Run[Any]:
         """A run that was set aside is refused before its stream opens, so that a browser does not keep coming back."""

@@ -15,6 +15,7 @@ from covey.runtime._errors import CoveyError
 from covey.runtime._runtime import Runtime
 from covey.server._access import Gate
 from covey.server._http import ERROR_HANDLERS, Refused
+from covey.server._run_paths import keep_run_id_encoded
 
 
 class Site:
@@ -33,8 +34,9 @@ class Site:
             allow_credentials=True,
             expose_headers=("Covey-Run-Id", "Retry-After"),
         )
+        before_gated = [Middleware(self._behind_gate), Middleware(keep_run_id_encoded)]
         self._app = Starlette(
-            routes=[Mount(prefix, routes=gated, middleware=[Middleware(self._behind_gate)]), *public],
+            routes=[Mount(prefix, routes=gated, middleware=before_gated), *public],
             middleware=[cors] if gate.origins else [],
             exception_handlers=ERROR_HANDLERS,
             lifespan=self._lifespan,
