@@ -37,6 +37,13 @@ _NEVER_STORED = {
 }
 
 
+def check_subscription(subscription: StoredSubscription) -> None:
+    check_topic(pattern := subscription.pattern, wildcards=True)
+    check_group(subscription.group)
+    if pattern in _NEVER_STORED:
+        raise DefinitionError(f'"{pattern}" is never stored. {_NEVER_STORED[pattern]}')
+
+
 class Publisher:
     def __init__(
         self, store: Store, bus: Bus, start_task: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
@@ -72,10 +79,7 @@ class Publisher:
     async def subscribe(self, *subscriptions: StoredSubscription) -> None:
         """Store them, and wait until every node publishes to them."""
         for each in subscriptions:
-            check_topic(each.pattern, wildcards=True)
-            check_group(each.group)
-            if each.pattern in _NEVER_STORED:
-                raise DefinitionError(f'"{each.pattern}" is never stored. {_NEVER_STORED[each.pattern]}')
+            check_subscription(each)
         ages = [await self._store.messages.subscribe(each) for each in subscriptions]
         self._learn([each.pattern for each in subscriptions])
         if self._store.shared and min(ages, default=inf) < _SETTLED:

@@ -8,7 +8,7 @@ from typing import Any
 from covey.agents.engine._actor import AgentActor, turns_topic
 from covey.agents.engine._versions import described
 from covey.agents.hosting._sweeper import Sweeper
-from covey.agents.hosting._triggers import OnSchedule, OnTopic, Triggers
+from covey.agents.hosting._triggers import OnSchedule, OnTopic, Triggers, check_triggers
 from covey.agents.messaging._starter import HostedMail
 from covey.agents.models._pool import ModelPool, ModelSpec
 from covey.agents.remote._worker import Worker
@@ -41,6 +41,7 @@ async def host(
             f'This runtime already hosts an agent or team named "{member.name}", with '
             f"{described(member._run_version)}. To host both, give the new one another version."
         )
+    check_triggers(member, triggers)
     concurrency = manager.hosted.concurrency if concurrency is None else concurrency
     durable = sum(each.concurrency for each in triggers if isinstance(each, OnTopic) and each.durable)
     room = checked_count(concurrency, "concurrency", durable or DEFAULT_ROOM)

@@ -21,6 +21,8 @@ from covey.agents.runs._options import RunOptions
 from covey.runtime._errors import DefinitionError, RunFailed, StoreError, UnhandledMessage
 from covey.runtime._log import get_logger
 from covey.runtime._message_store import Delivery, StoredSubscription, may_hear
+from covey.runtime._patterns import check_topic
+from covey.runtime._publisher import check_subscription
 from covey.runtime._queue_store import QueuedRun
 from covey.runtime._runtime import Runtime
 from covey.runtime.actors._actor import Actor, handler
@@ -30,7 +32,7 @@ from covey.runtime.actors._topics import Subscription
 from covey.runtime.cluster._codec import read_message
 from covey.runtime.durable._alarm import Alarm
 from covey.runtime.durable._deliveries import Deliveries
-from covey.runtime.durable._schedules import Schedules
+from covey.runtime.durable._schedules import Schedules, check_schedule
 
 log = get_logger("triggers")
 
@@ -148,6 +150,19 @@ class Triggers:
             RunStarter(runtime, name, partial(_queued_run, member, it, runtime, _watcher(member, it).__behaviour__))
             for name, it in groups.items()
         ]
+
+
+def check_triggers(member: Definition[Any], triggers: Sequence[OnTopic | OnSchedule]) -> None:
+    """Raise what arming them would, before anything is hosted, subscribed or stored."""
+    for name, schedule in _schedules(member, triggers).items():
+        if not isinstance(schedule.name, str):
+            raise DefinitionError(f"A schedule's name is text, not {schedule.name!r:.60}.")
+        check_schedule(name, schedule.at, None, schedule.cron, schedule.timezone)
+    for trigger in (each for each in triggers if isinstance(each, OnTopic)):
+        check_topic(trigger.pattern, wildcards=True)
+        if trigger.durable:
+            check_subscription(StoredSubscription(group := _group(member, trigger, 0), trigger.pattern, group))
+        _watcher(member, trigger).__behaviour__.check()
 
 
 def _schedules(member: Definition[Any], triggers: Sequence[OnTopic | OnSchedule]) -> dict[str, OnSchedule]:

@@ -60,7 +60,8 @@ class Schedules:
         This replaces the schedule of that name. If only `data` differs its next firing stays, so a program may set
         its schedules each time it starts and still get the firing that it missed.
         """
-        _check(name, ref, at, after, cron, timezone)
+        check_schedule(name, at, after, cron, timezone)
+        _check_receiver(ref)
         fresh: Documents = {
             "kind": ref.kind,
             "key": ref.key,
@@ -81,8 +82,6 @@ class Schedules:
                 record: Documents = old | {"data": fresh["data"]}
             else:
                 time = next_firing(fresh, now) if cron else fresh["at"] if after is None else now + after
-                if time is None:
-                    raise DefinitionError(f'The cron expression "{cron}" never fires.')
                 record = fresh | {"time": time, "due": time}
             documents[key], documents[VERSION] = record, fresh["id"]
             return record
@@ -120,15 +119,16 @@ def _schedule(key: str, record: Documents) -> Schedule:
     )
 
 
-def _check(
-    name: str, ref: ActorRef[Any], at: datetime | None, after: float | None, cron: str | None, timezone: str
-) -> None:
-    if not 0 < len(name) <= MAX_NAME or not name.isprintable():
-        raise DefinitionError(f"A schedule's name must be 1 to {MAX_NAME} printable characters, not {name!r:.60}.")
+def _check_receiver(ref: ActorRef[Any]) -> None:
     if not ref.kind or ref.node is not None:
         raise DefinitionError(f"{ref} is tied to one process. Schedule a hosted actor: runtime.ref(MyActor, key).")
     if Alarm not in ref._cls.__behaviour__.declared:
         raise ref._cls.__behaviour__.unhandled("Alarm")
+
+
+def check_schedule(name: str, at: datetime | None, after: float | None, cron: str | None, timezone: str) -> None:
+    if not 0 < len(name) <= MAX_NAME or not name.isprintable():
+        raise DefinitionError(f"A schedule's name must be 1 to {MAX_NAME} printable characters, not {name!r:.60}.")
     if sum(each is not None for each in (at, after, cron)) != 1:
         raise DefinitionError("A schedule takes exactly one of at=, after= and cron=.")
     if at is not None and at.utcoffset() is None:
@@ -139,8 +139,10 @@ def _check(
         from cronsim import CronSim, CronSimError
 
         try:
-            CronSim(cron, datetime.now(UTC if timezone == "UTC" else ZoneInfo(timezone)))
+            times = CronSim(cron, datetime.now(UTC if timezone == "UTC" else ZoneInfo(timezone)))
         except CronSimError as error:
             raise DefinitionError(f'"{cron}" is not a cron expression: {error}. An example is "0 9 * * 1-5".') from None
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise DefinitionError(f'"{timezone}" is not a time zone. An example is "Europe/Paris".') from None
+        if next(times, None) is None:
+            raise DefinitionError(f'The cron expression "{cron}" never fires.')

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pydantic import BaseModel
 
-from covey import Agent, Approve, Budget, DefinitionError, OnSchedule, OnTopic, Runs, Runtime, tool
+from covey import Agent, Approve, Budget, DefinitionError, OnSchedule, OnTopic, Runs, Runtime, Schedules, tool
 from covey.testing import ToolCall
 from support.scripts import calls_then_reports, says, settled
 
@@ -50,6 +50,33 @@ async def test_a_watcher_starts_one_run_a_message_under_its_named_budget_and_ask
 def test_a_watcher_needs_a_named_budget():
     with pytest.raises(DefinitionError, match="name="):
         OnTopic("alerts.>", Alert, budget=Budget(usd=1))
+
+
+DAILY = Budget(name="daily", usd=1)
+
+
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        ("alerts.>", "OnTopic or an OnSchedule"),
+        (OnSchedule("report", "Again.", cron="0 8 * * *"), "two schedules"),
+        (OnSchedule("other", "Go.", cron="at nine"), "not a cron expression"),
+        (OnSchedule("other", "Go.", cron="0 9 */31 * MON#2"), "never fires"),
+        (OnSchedule("other", "Go.", cron="0 9 * * *", timezone="Paris"), "not a time zone"),
+        (OnSchedule("other", "Go."), "exactly one"),
+        (OnTopic("alerts..disk", Alert, budget=DAILY), "empty segment"),
+        (OnTopic("alerts.>", Alert, budget=DAILY, concurrency=0), "concurrency"),
+        (OnTopic("covey.handoffs", Alert, budget=DAILY, durable=True), "never stored"),
+    ],
+)
+async def test_a_bad_trigger_leaves_nothing_hosted_or_stored_so_a_second_try_works(bad, reason):
+    writer, good = says("writer", "done"), OnSchedule("report", "Write the report.", cron="0 9 * * *")
+    async with Runtime() as runtime:
+        with pytest.raises(DefinitionError, match=reason):
+            await runtime.host(writer, triggers=[good, bad])
+        assert await Schedules(runtime).list() == []
+        await runtime.host(writer, triggers=[good])
+        assert [each.name for each in await Schedules(runtime).list()] == ["writer/report"]
 
 
 async def test_a_schedule_starts_its_run_once_across_restarts(sqlite_url):
