@@ -5,19 +5,16 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
-import anyio
-
 from covey.agents.core._budget import Budget
 from covey.agents.core._messages import Message
 from covey.agents.engine._context import Context
 from covey.agents.evals._report import Cost
 from covey.agents.members._custom import CustomAgent
 from covey.agents.members._member import Member
-from covey.agents.runs._map import pooled
+from covey.agents.runs._map import temporary_pool
 from covey.agents.runs._result import Result
 from covey.runtime._errors import BudgetExceeded
 from covey.runtime._runtime import Runtime
-from covey.runtime.runs._shared import SharedBudgets
 from covey.runtime.runs._steps import charges
 
 Job = TypeVar("Job")
@@ -67,13 +64,8 @@ async def open_runner(
     id = f"eval-{os.urandom(5).hex()}"
     async with AsyncExitStack() as stack:
         runtime = runtime or await stack.enter_async_context(Runtime())
-        pool = await pooled(runtime, budget or Budget(), id)
-        try:
-            yield JobRunner(id, runtime, pool, scope, helpers)
-        finally:
-            if pool.name == id:
-                with anyio.CancelScope(shield=True):
-                    await runtime.service(SharedBudgets).delete(id)
+        pool = await stack.enter_async_context(temporary_pool(runtime, budget or Budget(), id))
+        yield JobRunner(id, runtime, pool, scope, helpers)
 
 
 def cost_of(result: Result[Any]) -> Cost:

@@ -1,6 +1,7 @@
 """The runs in which a sync asks a model, all under one budget."""
 
 import os
+from contextlib import AsyncExitStack
 from dataclasses import fields
 from typing import Self, TypeVar
 
@@ -9,10 +10,9 @@ from anyio import CancelScope
 from covey.agents.core._budget import Budget
 from covey.agents.core._usage import Usage
 from covey.agents.members._agent import Agent
-from covey.agents.runs._map import pooled
+from covey.agents.runs._map import temporary_pool
 from covey.agents.runs._result import Result
 from covey.runtime._runtime import Runtime
-from covey.runtime.runs._shared import SharedBudgets
 
 T = TypeVar("T")
 
@@ -27,18 +27,17 @@ class ModelRuns:
         self.misses = 0
         self._usages: list[Usage] = []
         self._runtime, self._scope, self._budget = runtime, scope, budget
-        self._pool = f"sync-{os.urandom(8).hex()}"
+        self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         """Make the budget a shared one, because each passage and each summary has a separate run."""
         if self._budget:
-            self._budget = await pooled(self._runtime, self._budget, self._pool)
+            pool = temporary_pool(self._runtime, self._budget, f"sync-{os.urandom(8).hex()}")
+            self._budget = await self._stack.enter_async_context(pool)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        if self._budget and self._budget.name == self._pool:
-            with CancelScope(shield=True):
-                await self._runtime.service(SharedBudgets).delete(self._pool)
+        await self._stack.aclose()
 
     @property
     def usage(self) -> Usage:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from hashlib import blake2b
 from itertools import count
 from time import monotonic
@@ -119,6 +119,18 @@ async def pooled(runtime: Runtime, budget: Budget, name: str) -> Budget:
         return budget
     await Budgets(runtime).set(pool := Budget(name=name, within=budget.within, **budget.given))
     return pool
+
+
+@asynccontextmanager
+async def temporary_pool(runtime: Runtime, budget: Budget, name: str) -> AsyncIterator[Budget]:
+    """`pooled` for runs that are never resumed. A named budget that it had to make is deleted when the block ends."""
+    pool = await pooled(runtime, budget, name)
+    try:
+        yield pool
+    finally:
+        if pool is not budget:
+            with anyio.CancelScope(shield=True):
+                await runtime.service(SharedBudgets).delete(name)
 
 
 async def _run_item(member: Definition[Any], item: Any, runtime: Runtime, options: RunOptions) -> Result[Any]:
