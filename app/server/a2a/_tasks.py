@@ -4,8 +4,6 @@ import json
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import asdict, dataclass
-from mimetypes import guess_type
-from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
@@ -20,6 +18,7 @@ from covey._reading import unanswered
 from covey.agents.a2a._parts import parts_of, text_part
 from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunEnded, RunStarted
 from covey.agents.core._file_names import RESULTS
+from covey.agents.core._messages import media_type_of
 from covey.agents.core._questions import Question
 from covey.agents.core._stored_files import FileChanged
 from covey.agents.runs._run import Run
@@ -131,8 +130,7 @@ class TaskView:
         latest = {event.name: event for event in snapshot.events if isinstance(event, FileChanged)}
         for name in sorted(name for name, change in latest.items() if not (change.deleted or name.startswith(RESULTS))):
             url = f"{self._api}/runs/{quote(self.run.id, safe='')}/files/{quote(name)}"
-            kind = guess_type(f"file{PurePosixPath(name).suffix}")[0] or "application/octet-stream"
-            part = types.Part(url=url, filename=name, media_type=kind)
+            part = types.Part(url=url, filename=name, media_type=media_type_of(name))
             yield types.Artifact(artifact_id=f"file:{name}", name=name, parts=[part])
 
     async def _history(self, task: types.Task, snapshot: RunSnapshot) -> list[types.Message]:
