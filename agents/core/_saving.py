@@ -1,17 +1,25 @@
-"""Saving a file that the user names."""
+"""Writing a file atomically, so that a failure leaves the old one."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
-def replace_text(file: Path, text: str) -> None:
-    """Write `file` atomically, so that a failure leaves the old one. A link is followed, and permissions are kept."""
-    file = file.resolve()
+@contextmanager
+def replacing(file: Path) -> Iterator[Path]:
+    """The path of a draft to write, which takes the place of `file` if the block ends without an error."""
     draft = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
     try:
-        draft.write_text(text, encoding="utf-8")
-        if file.exists():
-            draft.chmod(file.stat().st_mode)
+        yield draft
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def replace_text(file: Path, text: str) -> None:
+    """Save a file that the user names. A link is followed, and permissions are kept."""
+    with replacing(file := file.resolve()) as draft:
+        draft.write_text(text, encoding="utf-8")
+        if file.exists():
+            draft.chmod(file.stat().st_mode)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 import threading
 from collections import OrderedDict
 from dataclasses import asdict
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import anyio.to_thread
 
 from covey.agents.core._messages import Message, ToolCall
+from covey.agents.core._saving import replacing
 from covey.agents.core._source import Source
 from covey.agents.core._usage import Usage
 from covey.runtime._errors import DefinitionError
@@ -102,6 +102,6 @@ def _content(message: Message) -> list[Any]:
 
 def _write(file: Path, entry: bytes) -> None:
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=file.parent, suffix=".part", delete=False) as draft:
-        draft.write(entry)
-    Path(draft.name).replace(file)
+    with replacing(file) as draft:
+        draft.touch(mode=0o600, exist_ok=False)
+        draft.write_bytes(entry)
