@@ -1,6 +1,5 @@
 """A model call that middleware wraps. That is a user's function, whose uses of `proceed` are steps below it."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,7 +15,7 @@ from covey.agents.engine._call import Call
 from covey.agents.engine._context import Context
 from covey.agents.engine._execution import Execution
 from covey.agents.engine._turn import Turn
-from covey.runtime._errors import DefinitionError, RunFailed
+from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Decided
 
 Send = Callable[[str, ModelCall], Awaitable[ModelFinished]]
@@ -59,12 +58,7 @@ async def wrapped_reply(
     execution = Execution(turn.context(key))
     with turn.unstreamed():
         await execution.run(lambda ctx: through(0, ctx, call), timeout=None, must_finish=False)
-    if execution.cancelled:
-        raise asyncio.CancelledError
-    if isinstance(execution.error, asyncio.CancelledError):
-        raise RunFailed(f'The middleware of "{turn.member.name}" let a cancellation of its own escape.')
-    if execution.error is not None:
-        raise execution.error
+    execution.raise_if_failed(f'The middleware of "{turn.member.name}"')
     turn.settle(key, _as_data(turn, key, execution.value, replies))
     reply = recorded_reply(turn, key)
     assert reply is not None

@@ -9,6 +9,7 @@ from covey.agents.core._questions import Suspended
 from covey.agents.engine._context import Context, calling_tool
 from covey.agents.engine._pace import NEVER, OutOfStep
 from covey.agents.engine._payer import RunPayer
+from covey.runtime._errors import RunFailed
 from covey.runtime.actors._envelope import detached, outlast
 
 
@@ -43,6 +44,15 @@ class Execution:
             if ctx._calls.key == "reply":
                 ctx._turn.history = history  # without what its members have said so far
             await self._run_once(function, timeout, must_finish)
+
+    def raise_if_failed(self, who: str) -> None:
+        """Raise the caller's cancellation, or else the function's error. `who` names the function in a message."""
+        if self.cancelled:
+            raise asyncio.CancelledError
+        if isinstance(self.error, asyncio.CancelledError):
+            raise RunFailed(f"{who} let a cancellation of its own escape, such as that of a task it awaited.")
+        if self.error is not None:
+            raise self.error
 
     async def _run_once(
         self, function: Callable[[Context[Any]], Awaitable[Any]], timeout: float | None, must_finish: bool

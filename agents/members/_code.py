@@ -1,6 +1,5 @@
 """What the members that are a user's function have in common: `CustomAgent` and workflows."""
 
-import asyncio
 from abc import abstractmethod
 from collections.abc import Callable
 from types import CodeType
@@ -20,7 +19,6 @@ from covey.agents.engine._turn import Turn
 from covey.agents.members._member import Member
 from covey.agents.runs._result import Output
 from covey.agents.tools._signature import return_type
-from covey.runtime._errors import RunFailed
 from covey.runtime._log import get_logger
 
 log = get_logger("runs")
@@ -61,12 +59,7 @@ class CodeMember(Member[Output]):
             replied = self._as_event(execution.value)
             replied.said, replied.is_workflow = tuple(turn.history[start:]), self.is_workflow
             turn.finish("reply", replied)
-        if execution.cancelled:
-            raise asyncio.CancelledError
-        if isinstance(execution.error, asyncio.CancelledError):
-            raise RunFailed(f'"{self.name}" let a cancellation of its own escape, such as that of a task it awaited.')
-        if execution.error is not None:
-            raise execution.error
+        execution.raise_if_failed(f'"{self.name}"')
         return replied
 
     def _as_event(self, value: Any) -> Replied:
