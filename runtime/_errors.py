@@ -67,6 +67,13 @@ class BudgetExceeded(CoveyError):
     and `agent` is who was refused. A budget with a period has `resets`.
     """
 
+    budget: str
+    limit: str
+    amount: int | float | Decimal
+    spent: int | float | Decimal
+    agent: str
+    resets: datetime | None
+
     def __init__(
         self,
         message: str,
@@ -121,6 +128,11 @@ class RemoteError(CoveyError):
     `node` is that node's id, `type` the name of the error's class, `text` its message, and `traceback` where it was
     raised. If it was a common built-in error, such as `ValueError`, it can be caught as that too.
     """
+
+    node: str
+    type: str
+    text: str
+    traceback: str
 
     def __init__(self, message: str, *, type: str = "", text: str = "", traceback: str = "", node: str = "") -> None:
         super().__init__(message)

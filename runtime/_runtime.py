@@ -82,7 +82,7 @@ class Runtime:
     ) -> None:
         if not (grace >= 0 and host_wait >= 0 and node_timeout > 0 and lease > 0):
             raise DefinitionError("grace and host_wait must be 0 or more seconds, and node_timeout and lease above 0.")
-        self.node = os.urandom(6).hex()
+        self.node: str = os.urandom(6).hex()
         self.lease = lease
         self._peers = (peers,) if isinstance(peers, str) else tuple(peers)
         self._transport: Transport | None = None

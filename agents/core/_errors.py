@@ -20,7 +20,10 @@ class RunWaiting(CoveyError):
 
 
 class RunCancelled(CoveyError):
-    """The run was cancelled."""
+    """The run was cancelled, which is why its result has no `output`.
+
+    It is the `error` of that result, and reading `output` raises it.
+    """
 
 
 class RunInterrupted(CoveyError):

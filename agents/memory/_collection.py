@@ -36,6 +36,7 @@ class MemoryService:
 class Collection:
     """The base of `Memory` and `KnowledgeBase`. It holds no connection, so one object works with any runtime."""
 
+    name: str
     _kind: ClassVar[str]
 
     def __init__(self, name: str, embedder: str | Embedder, keyword_weight: float) -> None:

@@ -58,6 +58,9 @@ class AgentRef(Generic[Output]):
     to each of those runs as they do for `enqueue`. Here `while_waiting` is `"continue"` by default.
     """
 
+    key: str
+    scope: str
+
     def __init__(
         self, runtime: Runtime, member: Definition[Output], key: str, /, **options: Unpack[RefOptions]
     ) -> None:

@@ -91,13 +91,16 @@ class Reply:
 
 
 class ModelError(CoveyError):
-    """A call failed.
+    """A call to a model failed. It reaches the caller only after any retries and fallback models have failed too.
 
     It is charged the `usage` that the provider reported. Without one it is charged its whole reservation, unless
     `billed` is false, which means it was never sent or the provider refused it. A `retryable` one is tried again,
     after `retry_after` seconds if the provider named a time.
     """
 
+    retryable: bool
+    billed: bool
+    retry_after: float | None
     usage: Usage | None = None
 
     def __init__(
@@ -114,9 +117,10 @@ class Model(ABC):
     lets a budget in dollars cover it. `rate_limit` and `cache` apply to all its calls.
     """
 
-    provider = ""
+    name: str
+    provider: str = ""
     """Who serves it, as traces and price lists name them."""
-    min_tokens = 1
+    min_tokens: int = 1
     """The lowest `max_tokens` with which a call is made."""
     default_max_tokens = 2048
     """The `max_tokens` of a call whose agent gives none."""

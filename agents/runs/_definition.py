@@ -41,6 +41,9 @@ class MemberOptions(TypedDict, total=False):
 class Definition(ABC, Generic[Output]):
     """The part of a `Member` by which Covey's own kinds of agent and team plug in. It may change between releases."""
 
+    name: str
+    description: str
+    version: str
     members: tuple[Definition[Any], ...] = ()
     tools: tuple[Tool, ...] = ()
     model_specs: Sequence[ModelSpec | None] = ()

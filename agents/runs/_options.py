@@ -34,6 +34,7 @@ class RunOptions(TypedDict, Generic[Given], total=False):
     runtime: Runtime | None
     """Without one, the run has a temporary one, and cannot be resumed."""
     budget: Budget | None
+    """The limits of the whole run, for all its members together. Without one, the defaults of `Budget` apply."""
     context: Given | Mapping[Any, Any] | None
     """The first value of the shared context. It is copied."""
     deps: Any
@@ -41,8 +42,14 @@ class RunOptions(TypedDict, Generic[Given], total=False):
     scope: str
     """The tenant: a namespace for run ids, conversations and memory."""
     run_id: str | None
+    """Makes the call safe to repeat: the same id finds the same run, or with another task raises `RunConflict`."""
     conversation: str | None
+    """The id of a stored conversation, which this run continues or begins. It needs a `runtime`."""
     if_busy: IfBusy
+    """What to do if the conversation has an active run. With "queue", the default, this run waits its turn.
+
+    "reject" raises `ConversationBusy`, and "cancel" cancels the runs ahead of it.
+    """
     while_waiting: WhileWaiting
     """With "continue", the conversation takes its next message while this run waits, and does not hold it back."""
     max_hops: int
@@ -50,6 +57,11 @@ class RunOptions(TypedDict, Generic[Given], total=False):
     labels: Mapping[str, str] | None
     """Names and values to find the run by, and to erase it by. Its children have them too."""
     history: Sequence[Message | Mapping[str, Any]]
+    """Earlier messages, which come before the task.
+
+    A dict needs a "role" of "system", "user" or "assistant", and text as its "content". It cannot have tool calls or
+    be a tool's result, so give those as `Message`s.
+    """
     models: Mapping[str, ModelSpec] | None
     """Replacements by agent name, or for all under "*"."""
     on_question: Callable[[Question], Any] | None

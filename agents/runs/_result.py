@@ -36,6 +36,13 @@ class Result(Generic[Output, State]):
     the name of the member that had the last turn. `pending` has the questions that a waiting run needs answers to.
     """
 
+    id: str
+    status: Status
+    error: Exception | None
+    messages: list[Message]
+    last_agent: str
+    pending: list[Question]
+
     def __init__(
         self,
         id: str,

@@ -29,6 +29,9 @@ class Run(Generic[Output, State]):
     `start`, `enqueue` and `Runs.get` return one. Iterating over it gives the run's events.
     """
 
+    id: str
+    scope: str
+
     def __init__(
         self,
         manager: RunManager,

@@ -21,6 +21,8 @@ class NoQuorum(CoveyError):
 class Branches(dict[str, Any]):
     """The outputs of the branches that succeeded, by name, and the `errors` of those that failed."""
 
+    errors: dict[str, Exception]
+
     def __init__(self, outputs: dict[str, Any], errors: dict[str, Exception], authors: dict[str, str]) -> None:
         super().__init__(outputs)
         self.errors, self._authors = errors, authors

@@ -155,6 +155,7 @@ class Tool(Generic[P, R]):
         return await result if inspect.isawaitable(result) else result
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call the plain function, with no validation, approval, timeout, retries or record in a run."""
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":

@@ -28,6 +28,10 @@ class ActorRef(Generic[A]):
 
     __slots__ = ("_cell", "_cls", "_system", "key", "kind", "node")
 
+    kind: str
+    key: str
+    node: str | None
+
     def __init__(self, system: System, cls: type[Actor], kind: str, key: str, node: str | None) -> None:
         self._system, self._cls = system, cls
         self._cell: Cell | None = None
