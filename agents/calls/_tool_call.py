@@ -14,7 +14,7 @@ from covey.agents.core._events import ToolFinished
 from covey.agents.core._messages import Message, ToolCall
 from covey.agents.core._values import to_data
 from covey.agents.engine._context import Context
-from covey.agents.engine._execution import Execution
+from covey.agents.engine._execution import Invocation
 from covey.agents.engine._handoff import Handoff, transferred
 from covey.agents.engine._turn import Turn
 from covey.agents.tools._results import cut, render
@@ -115,7 +115,7 @@ class _ModelsCall(ToolRun):
                 raise DefinitionError(f"{type(layer).__name__}.after_tool must return text, not {text!r:.80}.")
         return text
 
-    def failed(self, error: BaseException, execution: Execution, attempt: Attempt) -> ToolFinished:
+    def failed(self, error: BaseException, execution: Invocation, attempt: Attempt) -> ToolFinished:
         turn, tool, call = self.turn, self.tool, self._call
         if isinstance(error, ToolError):
             return _error(turn, tool.name, call, str(error), tool.untrusted)

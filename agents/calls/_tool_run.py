@@ -11,7 +11,7 @@ from covey.agents.core._events import ToolFinished, ToolStarted
 from covey.agents.core._questions import Suspended
 from covey.agents.engine._bill import Bill
 from covey.agents.engine._context import Context
-from covey.agents.engine._execution import Execution
+from covey.agents.engine._execution import Invocation
 from covey.agents.engine._threads import thread_permit
 from covey.agents.engine._turn import Turn
 from covey.agents.models._breaker import backoff
@@ -44,7 +44,7 @@ class ToolRun(ABC):
         """Call the tool's function, and make the outcome from its result."""
 
     @abstractmethod
-    def failed(self, error: BaseException, execution: Execution, attempt: Attempt) -> ToolFinished:
+    def failed(self, error: BaseException, execution: Invocation, attempt: Attempt) -> ToolFinished:
         """The outcome of a call whose last attempt ended with `error`, or else raise. A timeout is a cancellation."""
 
     async def run(self, *, retrying: bool = False) -> ToolFinished:
@@ -75,7 +75,7 @@ class ToolRun(ABC):
         attempt.interrupted = not tool.idempotent
         ctx: Context[Any] = Context(turn, self.key, tool._code, False, self._retrying or self._attempt > 0)
         ctx._bill = bill = None if tool._most is None else Bill(tool.name, tool._most)
-        execution = Execution(ctx)
+        execution = Invocation(ctx)
         await execution.run(self.invoke, timeout=tool.timeout, must_finish=not tool.idempotent)
         self._cancelled, error = execution.cancelled, execution.error
         paid = {"usd": bill.total} if bill else {}
@@ -88,7 +88,7 @@ class ToolRun(ABC):
             finished.spent = attempt.cost
         return finished
 
-    def _after_error(self, error: BaseException, execution: Execution, attempt: Attempt) -> ToolFinished:
+    def _after_error(self, error: BaseException, execution: Invocation, attempt: Attempt) -> ToolFinished:
         turn, tool = self.turn, self.tool
         if self._cancelled and execution.was_stopped and tool.idempotent:
             raise asyncio.CancelledError  # An error that it raised as it unwound is not its result.
