@@ -18,7 +18,7 @@ class Question:
     """Something that only a person can settle. After `deadline`, a Unix time, its default answer applies."""
 
     id: str
-    """The key for its answer in `answers=`."""
+    """The key for its answer in `answers=`. It is unique only within its run."""
     kind: Kind
     """Decides which answers it takes.
 

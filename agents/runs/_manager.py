@@ -20,6 +20,7 @@ from covey.agents.runs._ending import opening_summary
 from covey.agents.runs._hosted import Hosted
 from covey.agents.runs._initial_state import context_type
 from covey.agents.runs._lease_keeper import keep_leases
+from covey.agents.runs._open_questions import unanswered
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._queue_watch import QueueWatch
 from covey.agents.runs._result import Result
@@ -240,7 +241,7 @@ class RunManager:
             error=rebuild_error(ended.error) if ended.error else None,
             messages=[*earlier.messages, *snapshot.messages],
             last_agent=ended.agent,
-            pending=ended.pending,
+            pending=await unanswered(self.store, snapshot),
             context=(member and context_type(member, snapshot.started), snapshot.context),
             events=snapshot.events,
             earlier=len(earlier.messages) + len(snapshot.started.history),

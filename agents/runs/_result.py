@@ -33,7 +33,7 @@ class Result(Generic[Output, State]):
 
     `id` is the run's, and `status` is `completed`, `waiting`, `exhausted`, `failed` or `cancelled`. With one of the
     last three, `error` is the reason. `messages` is the whole conversation, partial work included, and `last_agent` is
-    the name of the member that had the last turn. `pending` has the questions that a waiting run needs answers to.
+    the name of the member that had the last turn. `pending` has the questions of a waiting run that have no answer yet.
     """
 
     id: str
@@ -75,12 +75,18 @@ class Result(Generic[Output, State]):
             return cast("Output", self._output)
         if self.error is not None:
             raise self.error
+        if not self.pending and self._was_asking:
+            raise RunWaiting(f'Run "{self.id}" has its answers. A host goes on with it, and so does resume(run_id).')
         if self._waits and not self.pending:
             raise RunWaiting(f'Run "{self.id}" {self._waits[0]}. A host wakes it, and so does resume(run_id).')
         asked = " ".join(f"[{question.id}] {question.prompt}" for question in self.pending)
         raise RunWaiting(
             f'Run "{self.id}" waits for a person: {asked} Answer with resume(run_id, answers={{id: ...}}).'
         )
+
+    @property
+    def _was_asking(self) -> bool:
+        return bool(self._events and isinstance(last := self._events[-1], RunEnded) and last.pending)
 
     @property
     def _waits(self) -> Sequence[Wait]:

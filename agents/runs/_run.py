@@ -57,6 +57,7 @@ class Run(Generic[Output, State]):
     async def wait(self) -> Result[Output, State]:
         """Return the result when the run ends, or waits for a person, a signal or a time.
 
+        A run whose questions have been answered is `waiting`, with nothing `pending`, until a node goes on with it.
         Cancelling this call leaves the run alone.
         """
         result = await driver.outcome() if (driver := self._current()) else None

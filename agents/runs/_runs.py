@@ -17,13 +17,15 @@ from covey.agents.runs._conversation import states
 from covey.agents.runs._conversation_queue import clear_head
 from covey.agents.runs._ending import opening_summary
 from covey.agents.runs._manager import RunManager
+from covey.agents.runs._open_questions import unanswered
 from covey.agents.runs._run import Run
 from covey.agents.runs._snapshot import read_snapshot
-from covey.runtime._errors import DefinitionError, RunConflict
+from covey.runtime._errors import DamagedJournal, DefinitionError, NewerJournal, RunConflict, UnknownRun
 from covey.runtime._events import Event, StepStarted
 from covey.runtime._labels import checked_labels, inherited_labels, tags_for
 from covey.runtime._run_record import OPEN, RunKey, RunRecord, Status
 from covey.runtime._runtime import Runtime
+from covey.runtime._store_link import SLOW_POLL
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +47,7 @@ class RunInfo:
     error: str | None = None
     """The start of the error's message, if it ended with one."""
     pending: int = 0
-    """How many questions it waits on."""
+    """How many of the questions that it stopped for are still open. One that has been answered is not."""
     seconds: float = 0.0
     """The time that it has been at work, without its waits."""
     usd: Decimal = Decimal(0)
@@ -79,6 +81,7 @@ class Runs:
     """Finds, reads and deletes the runs and conversations in a runtime's store, whichever process made them.
 
     Each method sees only one `scope`. Those that list or prune also take `scope=None`, for all of them.
+    The runtime must be open already, so in a web app make this in the lifespan or in a handler, not on import.
     """
 
     def __init__(self, runtime: Runtime) -> None:
@@ -124,7 +127,7 @@ class Runs:
             ),
             limit=_checked_limit(limit),
         )
-        return [run_info(record) for record in records]
+        return [await current_info(self._manager, record) for record in records]
 
     async def conversations(
         self, *, scope: str | None = "", after: ConversationInfo | None = None, limit: int = 100
@@ -229,6 +232,21 @@ def _checked_limit(limit: object) -> int:
     if not isinstance(limit, int):
         raise DefinitionError(f"limit is a whole number, not {limit!r:.80}.")
     return min(max(0, limit), 2**62)
+
+
+async def current_info(manager: RunManager, record: RunRecord) -> RunInfo:
+    """`run_info`, with the questions counted again if one may have been answered since the run stopped for them."""
+    info = run_info(record)
+    # An answer makes a waiting run due, so most need no reading. The margin allows for a clock that lags.
+    is_due = record.due is not None and record.due <= manager.store.link.now() + SLOW_POLL
+    if not info.pending or (record.status == "waiting" and not is_due):
+        return info
+    if record.status not in OPEN:
+        return replace(info, pending=0)
+    try:
+        return replace(info, pending=len(await unanswered(manager.store, await manager.snapshot(record.key))))
+    except (DamagedJournal, NewerJournal, UnknownRun):  # One such run must not hide the others.
+        return info
 
 
 def run_info(record: RunRecord) -> RunInfo:

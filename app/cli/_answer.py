@@ -5,9 +5,10 @@ import sys
 from dataclasses import asdict
 from typing import Any, Literal
 
-from covey._reading import newest, unanswered
+from covey._reading import newest
 from covey.agents.core._questions import Answer, Approve, Done, Question, Reject, Retry, TakeOver, write_answer
 from covey.agents.runs._manager import RunManager
+from covey.agents.runs._open_questions import unanswered
 from covey.agents.runs._runs import Runs
 from covey.cli._load import load_member
 from covey.cli._node import JOINING, Joining

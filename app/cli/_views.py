@@ -12,13 +12,13 @@ from typing import Any, Self
 from pydantic import TypeAdapter
 
 from covey._json import indexed_view, usage_view, waits_view
-from covey._reading import unanswered
 from covey.agents.core._contexts import shown_context
 from covey.agents.core._events import ModelFinished, QuestionAnswered, RunEnded, ToolFinished
 from covey.agents.core._messages import Message
 from covey.agents.core._questions import Question
 from covey.agents.core._values import to_text
 from covey.agents.runs._manager import RunManager
+from covey.agents.runs._open_questions import unanswered
 from covey.agents.runs._result import usage_in
 from covey.agents.runs._runs import RunInfo, run_info
 from covey.agents.runs._snapshot import RunSnapshot

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from covey._reading import unanswered
+from covey.agents.runs._open_questions import unanswered
 from covey.runtime._errors import UnknownQuestion
 from covey.server._access import caller_of
 from covey.server._http import reply

@@ -12,8 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from covey._json import to_json
-from covey._reading import unanswered
 from covey.agents.runs._manager import check_not_set_aside
+from covey.agents.runs._open_questions import unanswered
 from covey.agents.runs._options import RunOptions
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import Runs, run_info

@@ -14,13 +14,13 @@ from a2a.utils.constants import TERMINAL_TASK_STATES
 from pydantic.alias_generators import to_camel
 
 from covey._json import to_json
-from covey._reading import unanswered
 from covey.agents.a2a._parts import parts_of, text_part
 from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunEnded, RunStarted
 from covey.agents.core._file_names import RESULTS
 from covey.agents.core._messages import media_type_of
 from covey.agents.core._questions import Question
 from covey.agents.core._stored_files import FileChanged
+from covey.agents.runs._open_questions import unanswered
 from covey.agents.runs._run import Run
 from covey.agents.runs._runs import run_info
 from covey.agents.runs._snapshot import RunSnapshot

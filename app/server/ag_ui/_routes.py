@@ -11,11 +11,11 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from covey._json import waits_view
-from covey._reading import unanswered
 from covey.agents.core._events import RunEnded
 from covey.agents.core._questions import Answer, Question
 from covey.agents.runs._conversation import Conversation
 from covey.agents.runs._conversation_queue import clear_head
+from covey.agents.runs._open_questions import unanswered
 from covey.agents.runs._result import usage_in
 from covey.agents.runs._run import Run
 from covey.runtime._errors import CoveyError, UnknownRun

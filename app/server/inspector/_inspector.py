@@ -13,7 +13,7 @@ from starlette.routing import Route
 from covey._reading import newest, workspace_of
 from covey.agents.runs._manager import RunManager, check_not_set_aside
 from covey.agents.runs._run import Run
-from covey.agents.runs._runs import RunInfo, Runs, run_info
+from covey.agents.runs._runs import RunInfo, Runs, current_info, run_info
 from covey.agents.runs._signals import CANCEL
 from covey.agents.runs._whole_updates import WholeUpdates
 from covey.runtime._errors import DamagedJournal, NewerJournal, RunConflict
@@ -151,7 +151,7 @@ class Inspector(Site):
         """A whole id finds its run however old it is."""
         if (record := await self.runtime.store.index.get(RunKey(query.scope or "", query.text.strip()))) is None:
             return []
-        run, exact = run_info(record), ("status", "team", "version", "conversation")
+        run, exact = await current_info(self._manager, record), ("status", "team", "version", "conversation")
         is_alike = all(getattr(query, name) in (None, getattr(run, name)) for name in exact)
         is_in_time = query.since is None or run.created >= query.since
         return [run] if is_alike and is_in_time and query.labels.items() <= run.labels.items() else []

@@ -6,9 +6,10 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
-from covey._reading import newest, still_open
+from covey._reading import newest
 from covey.agents.core._events import QuestionAnswered, QuestionAsked, RunEnded
 from covey.agents.members._human import printable
+from covey.agents.runs._open_questions import still_open
 from covey.agents.runs._runs import RunInfo, Runs
 from covey.agents.runs._signals import answer_key
 from covey.runtime._errors import DamagedJournal, NewerJournal, UnknownRun

@@ -183,3 +183,36 @@ async def test_a_message_that_comes_during_the_last_reply_is_still_answered():
     await run.say("two")
     model.open.set()
     assert [message.text for message in (await run.wait()).messages] == ["one", "re: one", "two", "re: two"]
+
+
+@pytest.mark.parametrize("approval", [True, Approval(deadline=3600, default=Reject("late"))])
+async def test_an_answered_question_is_not_pending_though_no_host_has_read_the_answer(store_url, approval):
+    async with Runtime(store=store_url) as runtime:
+        left = (await clerk([], 200, 300, approval=approval).run("go", runtime=runtime, run_id="r")).pending
+        run = await Runs(runtime).get("r")
+        while left:
+            assert (await Runs(runtime).list())[0].pending == len(left)
+            await run.answer(left.pop().id, Approve())
+            assert (await run.wait()).pending == left
+        assert [event async for event in run] and run.result.pending == []
+        assert [(info.status, info.pending) for info in await Runs(runtime).list()] == [("waiting", 0)]
+        with pytest.raises(RunWaiting, match="has its answers"):
+            _ = run.result.output
+
+
+async def test_a_run_that_works_on_its_answer_is_listed_with_no_question(store_url):
+    began, may_end = asyncio.Event(), asyncio.Event()
+
+    @tool(approval=True)
+    async def refund() -> None:
+        began.set()
+        await may_end.wait()
+
+    agent = Agent("clerk", model=calls_then_reports(ToolCall("refund", {})), tools=[refund])
+    async with Runtime(store=store_url) as runtime:
+        run = await agent.start("go", runtime=runtime)
+        await run.answer((await run.wait()).pending[0].id, Approve())
+        await began.wait()
+        listed = await Runs(runtime).list()
+        may_end.set()
+    assert [(info.status, info.pending) for info in listed] == [("running", 0)]
