@@ -2,7 +2,7 @@
 
 import json
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, Literal
 
 from covey._reading import newest
@@ -12,7 +12,7 @@ from covey.agents.runs._open_questions import unanswered
 from covey.agents.runs._runs import Runs
 from covey.cli._load import load_member
 from covey.cli._node import JOINING, Joining
-from covey.cli._options import COMMON, Common
+from covey.cli._options import COMMON, Common, Flag
 from covey.cli._output import complain, one_line, prints_aside, say, say_json
 from covey.cli._run import SETUP, Setup, conclude
 from covey.cli._stored import check_store, opened, user_name
@@ -34,6 +34,7 @@ async def answer(
     arguments: str | None = None,
     by: str | None = None,
     resume: str | None = None,
+    all_scopes: Flag = False,
     setup: Setup = SETUP,
     common: Common = COMMON,
     joining: Joining = JOINING,
@@ -48,13 +49,16 @@ async def answer(
         arguments: With approve, a JSON object of the tool's arguments to change.
         by: Who answers. By default, your user name.
         resume: The team, to go on with the run here. Otherwise a node that hosts it does.
+        all_scopes: List the questions of every tenant.
     """
+    if run_id is not None and all_scopes:
+        raise DefinitionError("A run is in one scope. Give --scope NAME in place of --all-scopes.")
     if resume is None and setup != SETUP:
         raise DefinitionError("--trust, --deps and --model go only with --resume TEAM.")
     if run_id is None or question_id is None:
         if resume is not None:
             raise DefinitionError(f"--resume goes with an answer. With none, write: covey run {resume} --run-id ID")
-        await _list_questions(run_id, common)
+        await _list_questions(run_id, all_scopes, common)
         return 0
     check_store(common.store)
     with prints_aside(common.json):
@@ -80,23 +84,41 @@ async def answer(
     return 0
 
 
-async def _list_questions(run_id: str | None, common: Common) -> None:
-    found: list[tuple[str, Question]] = []
+async def _list_questions(run_id: str | None, all_scopes: bool, common: Common) -> None:
+    found: list[tuple[RunKey, Question]] = []
     async with opened(common.store) as runtime:
-        waiting = newest(Runs(runtime), sys.maxsize, status="waiting", scope=common.scope)
-        for each in [run.id async for run in waiting] if run_id is None else [run_id]:
+        if run_id is None:
+            keys = await _may_be_asking(Runs(runtime), None if all_scopes else common.scope)
+        else:
+            keys = [RunKey(common.scope, run_id)]
+        for key in keys:
             try:
-                snapshot = await runtime.service(RunManager).snapshot(RunKey(common.scope, each))
+                snapshot = await runtime.service(RunManager).snapshot(key)
             except (DamagedJournal, NewerJournal, UnknownRun) as error:
                 if run_id is not None:
                     raise
                 complain(error)  # One run must not hide the questions of all the others.
                 continue
-            found += [(each, question) for question in await unanswered(runtime.store, snapshot)]
+            found += [(key, question) for question in await unanswered(runtime.store, snapshot)]
     if common.json:
-        say_json([{"run_id": each, **asdict(question)} for each, question in found])
+        say_json([{"run_id": key.id, "scope": key.scope, **asdict(question)} for key, question in found])
+    elif found:
+        say("\n\n".join(question_text(key.id, question, replace(common, scope=key.scope)) for key, question in found))
+    elif all_scopes:
+        say("No open questions in any scope.")
     else:
-        say("\n\n".join(question_text(*each, common) for each in found) or "No open questions.")
+        scope = f'scope "{one_line(common.scope)}"' if common.scope else "the default scope"
+        if run_id is None:
+            say(f"No open questions in {scope}. --all-scopes lists those of every tenant.")
+        else:
+            say(f"No open questions in run {one_line(run_id)} of {scope}.")
+
+
+async def _may_be_asking(runs: Runs, scope: str | None) -> list[RunKey]:
+    """A running run can have a question too. Those are read first, so one that stops meanwhile is not missed."""
+    found = [run async for run in newest(runs, sys.maxsize, status="running", scope=scope)]
+    found += [run async for run in newest(runs, sys.maxsize, status="waiting", scope=scope)]
+    return list(dict.fromkeys(RunKey(run.scope, run.id) for run in found))
 
 
 def _read_answer(question: Question | None, action: Action | None, text: str | None, arguments: str | None) -> Answer:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from covey import Agent, Human, Media, Message, Runs, Runtime, workflow
+from covey import Agent, Context, Human, Media, Message, QuestionAsked, Runs, Runtime, workflow
 from covey.testing import ScriptedModel
 from support.commands import Printed, invoke
 from support.databases import damage
@@ -288,3 +288,36 @@ async def test_a_run_that_cannot_be_read_keeps_no_other_from_being_exported_or_a
     assert (exported.code, [each["id"] for each in asked.json]) == (1, [question])
     for text in (exported.err, asked.err, (await covey("runs", "show", "broken")).out):
         assert 'run "broken" is damaged' in text
+
+
+async def test_questions_are_listed_by_scope_and_an_empty_list_names_it(covey: Covey, sqlite_url: str) -> None:
+    async with Runtime(store=sqlite_url) as runtime:
+        for scope in ("acme", "globex"):
+            await support.run("a refund", runtime=runtime, run_id="asks", scope=scope, context={})
+    assert "in the default scope. --all-scopes" in (await covey("answer")).out
+    assert 'in scope "nobody"' in (await covey("answer", "--scope", "nobody")).out
+    assert "A run is in one scope" in (await covey("answer", "asks", "--all-scopes")).err
+    assert [each["scope"] for each in (await covey("answer", "--all-scopes", "--json")).json] == ["globex", "acme"]
+    for line in (await covey("answer", "--all-scopes")).out.splitlines():
+        if line.endswith(" approve"):
+            assert (await covey(*shlex.split(line)[1:])).code == 0
+    assert (await covey("answer", "--all-scopes")).out == "No open questions in any scope.\n"
+    assert [run["pending"] for run in (await covey("runs", "--all-scopes", "--json")).json] == [0, 0]
+
+
+async def test_the_question_of_a_run_that_is_still_working_is_listed(covey: Covey, sqlite_url: str) -> None:
+    may_end = asyncio.Event()
+
+    async def work() -> None:
+        await may_end.wait()
+
+    @workflow
+    async def both(ctx: Context, task: str) -> None:
+        await asyncio.gather(ctx.step(work), ctx.ask("Which colour?"))
+
+    async with Runtime(store=sqlite_url) as runtime:
+        async for event in await both.start("go", runtime=runtime):
+            if isinstance(event, QuestionAsked):
+                listed = (await covey("answer", "--json")).json
+                may_end.set()
+    assert [each["prompt"] for each in listed] == ["Which colour?"]
