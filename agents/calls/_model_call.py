@@ -16,7 +16,7 @@ from covey.agents.core._messages import Message
 from covey.agents.core._tool_arguments import read_calls
 from covey.agents.core._transcript import Transcript
 from covey.agents.engine._turn import Turn
-from covey.agents.models._breaker import backoff, breaker_for
+from covey.agents.models._breaker import ProbeUnderWay, backoff, breaker_for
 from covey.agents.models._failures import MediaRefused, Throttled
 from covey.agents.models._media import is_pdf
 from covey.agents.models._media_notes import with_notes
@@ -89,12 +89,15 @@ async def call_model(
     models = run.runtime.service(ModelPool).for_agent(turn.member.name, model, run.models)
     candidates: list[tuple[Model, Request | None]] = [(each, None) for each in models]
     errors: dict[Model, ModelError] = {}
-    for candidate, request in candidates:  # which grows by those to try again
+    for number, (candidate, request) in enumerate(candidates, 1):  # which grows by those to try again
         if request is None:
             cap = max_tokens or max(candidate.default_max_tokens, at_least)
             request = Request(messages, tools, cap, output, settings or {})
         try:
-            return await call.retrying(candidate, request)
+            return await call.retrying(candidate, request, may_wait=number >= len(models))
+        except ProbeUnderWay:
+            candidates.append((candidate, request))
+            continue
         except ModelError as error:
             errors[candidate] = last = error
         if request.messages.media:
@@ -139,7 +142,7 @@ class _Call:
         self._least_cap, self._began = least_cap, monotonic()
         self._stream = ReplyStream(turn, path, for_user) if turn.request.streaming else None
 
-    async def retrying(self, model: Model, request: Request) -> ModelFinished:
+    async def retrying(self, model: Model, request: Request, *, may_wait: bool) -> ModelFinished:
         run, self._request = self._turn.run, request
         if request.tools and request.search and (reason := model._why_no_search()):
             raise ModelError(f'Model "{model.name}" cannot use WebSearch: {reason}.', billed=False)
@@ -153,29 +156,31 @@ class _Call:
         if request.messages.media and any(map(is_pdf, request.messages.media)):
             await asyncio.to_thread(model.input_bound, request)  # Measuring one is slow, and is then remembered.
         breaker, attempt = breaker_for(model), 0
-        if not breaker.allows():
-            raise ModelError(
-                f'Model "{model.name}" keeps failing, so it is left alone for a few seconds. Last: {breaker.reason}',
-                billed=False,
-            )
-        while True:
-            try:
-                finished = await self._attempt(model)
-            except ModelError as error:
-                if not error.retryable:
-                    raise
-                wait = backoff(attempt, error.retry_after)
-                if attempt >= model.retries or breaker.is_open or wait > _LONGEST_WAIT:
-                    if not isinstance(error, Throttled):  # Or one busy minute would fail a whole batch at once.
-                        breaker.failed(str(error))
-                    raise
-                if wait >= self._most_time_left():
-                    raise
-                await asyncio.sleep(wait)
-                attempt += 1
-            else:
-                breaker.succeeded()
-                return finished
+        probe = await breaker.admit(model.name, may_wait=may_wait) if breaker.is_open else None
+        try:
+            while True:
+                try:
+                    finished = await self._attempt(model)
+                except ModelError as error:
+                    if not error.retryable:
+                        raise
+                    wait, is_throttled = backoff(attempt, error.retry_after), isinstance(error, Throttled)
+                    # A probe that is throttled waits as it was told to, or the next one would be sent at once.
+                    is_down = breaker.is_open and not (probe and is_throttled and may_wait)
+                    if attempt >= model.retries or is_down or wait > _LONGEST_WAIT:
+                        if not is_throttled:  # Or one busy minute would fail a whole batch at once.
+                            breaker.failed(str(error), probe)
+                        raise
+                    if wait >= self._most_time_left():
+                        raise
+                    await asyncio.sleep(wait)
+                    attempt += 1
+                else:
+                    breaker.succeeded()
+                    return finished
+        finally:
+            if probe:
+                breaker.end_probe(probe)
 
     def _most_time_left(self) -> float:
         limits = [account.limits["seconds"] / 1000 for account in self._turn.accounts if "seconds" in account.limits]
