@@ -123,7 +123,7 @@ class Run(Generic[Output, State]):
 
         It keeps its finished steps, as with `resume`. Raises `RunConflict` if it has another status, or its
         conversation has moved on without it. The run is `running` from now on, even while no host is up, and hosts take
-        it up before any queued run.
+        it up ahead of queued runs.
         """
         await retry(self._manager, record := await self._manager.record(self._key))
         self._result = self._driver = None
