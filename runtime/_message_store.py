@@ -41,8 +41,9 @@ class Notice(NamedTuple):
 class StoredSubscription:
     """A `group`'s interest in a pattern. Its messages go into `queue`, from which nodes take them.
 
-    Several groups may share a queue. Each then names its `member`, and a delivery carries that one's `target`. The
-    subscription is erased by its `scope` and `tags`. With a scope, it gets no message of another.
+    Several groups may share a queue. Each then names its `member`, and a delivery carries that one's `target`. A
+    member's subscription is erased by its `scope` and `tags`. One with no member belongs to the code that made it, and
+    stays. With a scope, a subscription gets no message of another.
     """
 
     group: str
@@ -91,6 +92,9 @@ class MessageStore(Protocol):
 
     async def subscriptions(self, group: str | None = None) -> list[StoredSubscription]: ...
 
+    async def groups(self, prefix: str) -> list[str]:
+        """The names that start with `prefix`, of the groups that have a subscription."""
+
     async def patterns(self, after: int) -> list[tuple[int, str]]:
         """Those of the subscriptions whose number is above `after`. Numbers rise in the order of commits."""
 
@@ -130,7 +134,7 @@ class MessageStore(Protocol):
     async def discard(self, group: str | None, ids: Collection[int] | None, *, dead_only: bool = True) -> int: ...
 
     async def erase(self, scope: str, tag: str | None) -> int:
-        """Remove the subscriptions and deliveries with a tag, or all of a scope. Returns how many deliveries."""
+        """Remove members' subscriptions and the deliveries with a tag, or of a scope. Returns how many deliveries."""
 
     async def prune(self, scope: str | None, before: float) -> int:
         """Remove the dead letters that were published before a time, and the ids that have expired."""

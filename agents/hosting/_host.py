@@ -60,3 +60,4 @@ async def host(
         runtime.service(HostedMail).deliver_to(member)
     if triggers:
         await runtime.service(Triggers).arm(member, triggers)
+    await runtime.service(Triggers).warn_of_mistakes(member.name)

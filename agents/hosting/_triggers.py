@@ -1,6 +1,9 @@
 """Triggers, which start a hosted member's runs when a message is published or on a schedule."""
 
+import asyncio
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
@@ -11,6 +14,7 @@ from covey.agents.core._budget import Budget
 from covey.agents.core._messages import Task
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._versions import highest
+from covey.agents.hosting._trigger_groups import group_name, warn_of_abandoned_groups
 from covey.agents.messaging._starter import RunStarter
 from covey.agents.runs._chains import inherit_from
 from covey.agents.runs._definition import Definition
@@ -25,6 +29,7 @@ from covey.runtime._patterns import check_topic
 from covey.runtime._publisher import check_subscription
 from covey.runtime._queue_store import QueuedRun
 from covey.runtime._runtime import Runtime
+from covey.runtime._store_link import STALL
 from covey.runtime.actors._actor import Actor, handler
 from covey.runtime.actors._behaviour import Behaviour
 from covey.runtime.actors._origin import Origin
@@ -69,8 +74,17 @@ class OnTopic:
     """The conversation of the runs, or a function of the message. Its runs start in order, one at a time."""
     durable: bool = field(default=False, kw_only=True)
     """Whether messages are stored, so that none is lost and each becomes exactly one queued run."""
+    name: str = field(default="", kw_only=True)
+    """Tells apart a member's durable triggers that have the same pattern and the same fixed scope, or none.
+
+    Messages are stored for the trigger's member, fixed scope, pattern and name, so changing one starts a new group.
+    """
 
     def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise DefinitionError(f"A trigger's name is text, not {self.name!r:.60}.")
+        if not (isinstance(self.scope, str) or callable(self.scope)):
+            raise DefinitionError(f"A trigger's scope is text or a function of the message, not {self.scope!r:.60}.")
         if not (isinstance(self.budget, Budget) and (self.budget.name or self.budget.within)):
             raise DefinitionError(
                 f'The runs that "{self.pattern}" starts need one budget for them all, such as '
@@ -127,9 +141,10 @@ class Triggers:
             runtime.service(Deliveries).remove(starter)
         for starter in armed.starters:
             runtime.service(Deliveries).add(starter)
+        seen = Counter[str]()
         for trigger, ref in topics:
-            number = sum(each.pattern == trigger.pattern for each in armed.subscriptions)
-            group = _group(member, trigger, number) if version else None
+            seen[name := _group(member, trigger)] += 1  # Plain triggers may be alike, and each hears every message.
+            group = f"{name}#{seen[name]}" if version else None
             armed.subscriptions.append(runtime.system.bus.topics.subscribe(trigger.pattern, ref, group=group))
         if runtime.system.cluster:
             await runtime.system.cluster.confirm()
@@ -140,12 +155,17 @@ class Triggers:
             alarmed = runtime.ref(ScheduleActor, each.name, kind=kind)
             await Schedules(runtime).set(name, alarmed, cron=each.cron, at=each.at, timezone=each.timezone)
 
+    async def warn_of_mistakes(self, name: str) -> None:
+        """Compare a hosted member's triggers with what is stored. Hosting does not depend on the store's answer."""
+        armed = self.armed.get(name)
+        taken = {starter.queue for starter in armed.starters} if armed else set()
+        with suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(STALL):
+                await warn_of_abandoned_groups(self._runtime.store.messages, name, taken)
+
     async def _subscribe_durably(self, member: Definition[Any], triggers: Sequence[OnTopic]) -> list[RunStarter]:
-        runtime, groups = self._runtime, dict[str, OnTopic]()
-        for trigger in triggers:
-            number = sum(each.pattern == trigger.pattern for each in groups.values())
-            groups[_group(member, trigger, number)] = trigger
-        await runtime._publisher.subscribe(*(StoredSubscription(name, it.pattern, name) for name, it in groups.items()))
+        runtime, groups = self._runtime, {_group(member, each): each for each in triggers}
+        await runtime._publisher.subscribe(*(_subscription(member, each) for each in triggers))
         return [
             RunStarter(runtime, name, partial(_queued_run, member, it, runtime, _watcher(member, it).__behaviour__))
             for name, it in groups.items()
@@ -158,10 +178,17 @@ def check_triggers(member: Definition[Any], triggers: Sequence[OnTopic | OnSched
         if not isinstance(schedule.name, str):
             raise DefinitionError(f"A schedule's name is text, not {schedule.name!r:.60}.")
         check_schedule(name, schedule.at, None, schedule.cron, schedule.timezone)
+    groups = set[str]()
     for trigger in (each for each in triggers if isinstance(each, OnTopic)):
         check_topic(trigger.pattern, wildcards=True)
         if trigger.durable:
-            check_subscription(StoredSubscription(group := _group(member, trigger, 0), trigger.pattern, group))
+            check_subscription(subscription := _subscription(member, trigger))
+            if subscription.group in groups:
+                raise DefinitionError(
+                    f'"{member.name}" has two durable triggers on "{trigger.pattern}" whose stored messages could not '
+                    'be told apart. Give the one that you added a name of its own, as in OnTopic(..., name="audit").'
+                )
+            groups.add(subscription.group)
         _watcher(member, trigger).__behaviour__.check()
 
 
@@ -176,9 +203,17 @@ def _schedules(member: Definition[Any], triggers: Sequence[OnTopic | OnSchedule]
     return schedules
 
 
-def _group(member: Definition[Any], trigger: OnTopic, number: int) -> str:
-    """The group on the bus in which all versions of a member share a trigger's messages."""
-    return f"trigger:{member.name}/{number}/{trigger.pattern:.800}"
+def _fixed_scope(trigger: OnTopic) -> str:
+    return "" if callable(trigger.scope) else trigger.scope
+
+
+def _group(member: Definition[Any], trigger: OnTopic) -> str:
+    """It does not depend on the member's other triggers, so they can change while this one's messages are stored."""
+    return group_name(member.name, _fixed_scope(trigger), trigger.pattern, *filter(None, [trigger.name]))
+
+
+def _subscription(member: Definition[Any], trigger: OnTopic) -> StoredSubscription:
+    return StoredSubscription(group := _group(member, trigger), trigger.pattern, group, scope=_fixed_scope(trigger))
 
 
 class ScheduleActor(Actor):
@@ -203,7 +238,7 @@ async def _run_for(
     member: Definition[Any], trigger: OnTopic, message: Any, origin: Origin
 ) -> tuple[Task, QueueOptions] | None:
     """The task and the options of the run that a message starts, if it starts one."""
-    fixed_scope = "" if callable(trigger.scope) else trigger.scope
+    fixed_scope = _fixed_scope(trigger)
     if not may_hear(fixed_scope, "", origin.scope, ""):
         return None
     if (task := await resolved(trigger.task(message)) if trigger.task else message) is None:

@@ -75,6 +75,9 @@ class MemoryMessages:
     async def subscriptions(self, group: str | None = None) -> list[StoredSubscription]:
         return [each.subscription for each in self._subscribed(lambda each: group in (None, each.group))]
 
+    async def groups(self, prefix: str) -> list[str]:
+        return list({each.subscription.group for each in self._subscribed(lambda it: it.group.startswith(prefix))})
+
     async def patterns(self, after: int) -> list[tuple[int, str]]:
         return [(each.number, each.subscription.pattern) for each in self._subscribed(bool) if each.number > after]
 
@@ -154,7 +157,7 @@ class MemoryMessages:
         return sum(self.consume(each.delivery.id) for each in self._find(group, ids, dead_only))
 
     async def erase(self, scope: str, tag: str | None) -> int:
-        self._unsubscribe(lambda each: each.scope == scope and tag in (None, *each.tags))
+        self._unsubscribe(lambda each: each.member != "" and each.scope == scope and tag in (None, *each.tags))
         found = [each for each in self._stored.values() if each.delivery.message.scope == scope]
         return sum(self.consume(each.delivery.id) for each in found if tag is None or tag in each.tags)
 

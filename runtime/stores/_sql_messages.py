@@ -64,6 +64,10 @@ class SQLMessages:
         )
         return [read_subscription(row) for row in rows]
 
+    async def groups(self, prefix: str) -> list[str]:
+        query, start = "SELECT DISTINCT name FROM covey_subscriptions WHERE name >= ? AND name < ?", encode(prefix)
+        return [decode(name) for (name,) in await self._database.rows(query, start, start + b"\xff")]
+
     async def patterns(self, after: int) -> list[tuple[int, str]]:
         rows = await self._database.rows("SELECT number, pattern FROM covey_subscriptions WHERE number > ?", after)
         return [(number, decode(pattern)) for number, pattern in rows]
@@ -150,7 +154,7 @@ class SQLMessages:
     async def erase(self, scope: str, tag: str | None) -> int:
         def transaction(session: Session) -> int:
             where, given = "WHERE scope = ? AND tags LIKE ?", (encode(scope), f"%{tag or ''}%")
-            session.execute(f"DELETE FROM covey_subscriptions {where}", *given)
+            session.execute(f"DELETE FROM covey_subscriptions {where} AND member <> ''", *given)
             return session.execute(f"DELETE FROM covey_deliveries {where}", *given)
 
         return await self._database.write(transaction)

@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 from pydantic import BaseModel
 
-from covey import Agent, Backlogs, Budget, Context, OnTopic, Runs, Runtime, StoreError, workflow
+from covey import Agent, Backlogs, Budget, Context, DefinitionError, OnTopic, Runs, Runtime, StoreError, erase, workflow
 from covey.agents.hosting import _triggers
+from covey.runtime._message_store import StoredMessage, StoredSubscription
 from covey.runtime.durable import _deliveries
 from support.jobs import drained
 from support.mail import heard, recorder, runs_end
@@ -170,3 +171,75 @@ async def test_a_message_of_another_class_is_a_dead_letter_that_names_both(monke
         await runtime.publish("orders.paid", {"id": 1})
         await drained(runtime)
         assert (await Backlogs(runtime).dead_letters())[0].error.endswith('on "orders.paid" takes Order, not dict.')
+
+
+def for_tenants(*tenants):
+    return [trigger for tenant in tenants for trigger in on_orders(scope=tenant)]
+
+
+def abandoned(caplog):
+    return [(each.fields["group"], each.fields["waiting"]) for each in caplog.records if "no trigger" in each.message]
+
+
+async def test_stored_messages_stay_with_their_trigger_when_others_are_added_removed_or_moved(shared_store_url, caplog):
+    async with Runtime(store=shared_store_url) as runtime:
+        await runtime.host(recorder(), triggers=for_tenants("gone", "beta", "coco"))
+        await runtime.drain()
+        for tenant in ("gone", "beta", "coco"):
+            await runtime.publish("orders.paid", Order(id=1), scope=tenant)
+        assert [each.queued for each in await Backlogs(runtime).groups()] == [1, 1, 1]
+    async with Runtime(store=shared_store_url) as runtime:
+        await runtime.host(recorder(), triggers=for_tenants("coco", "acme", "beta"))
+        assert sorted(run.scope for run in await runs_end(runtime, 2)) == ["beta", "coco"]
+    assert abandoned(caplog) == [("trigger:desk/gone/orders.paid", 1)]
+    assert "covey backlog remove" in caplog.text
+
+
+async def test_a_host_with_no_trigger_warns_only_of_its_own_members_groups_in_which_messages_wait(store_url, caplog):
+    async with Runtime(store=store_url) as runtime:
+        for group in ("trigger:desk//busy", "trigger:desk//idle", "trigger:desk2//busy"):
+            await runtime.store.messages.subscribe(StoredSubscription(group, group[-4:], group))
+        await runtime.store.messages.publish(StoredMessage("busy", "builtins:int", b"1"))
+        await runtime.host(recorder())
+    assert abandoned(caplog) == [("trigger:desk//busy", 1)]
+
+
+async def test_durable_triggers_that_are_alike_need_a_name():
+    async with Runtime() as runtime:
+        with pytest.raises(DefinitionError, match="two durable triggers.*name="):
+            await runtime.host(recorder(), triggers=on_orders() + on_orders(scope=lambda order: order.tenant))
+        await runtime.host(recorder(), triggers=on_orders() + on_orders(name="audit"))
+        await runtime.publish("orders.paid", Order(id=1))
+        assert len(await runs_end(runtime, 2)) == 2
+        groups = [each.group for each in await Backlogs(runtime).groups()]
+        assert groups == ["trigger:desk//orders.paid", "trigger:desk//orders.paid/audit"]
+
+
+async def test_triggers_whose_parts_are_long_or_hold_slashes_have_groups_of_their_own(store_url):
+    parts = [("a/b", "c"), ("a", "b/c"), ("a%2Fb", "c"), ("語" * 450, "語" * 450 + "1"), ("語" * 450, "語" * 450 + "2")]
+    triggers = [OnTopic(pattern, Order, budget=DAILY, durable=True, scope=scope) for scope, pattern in parts]
+    async with Runtime(store=store_url) as runtime:
+        await runtime.host(recorder(), triggers=triggers)
+        assert len(await Backlogs(runtime).groups()) == len(parts)
+
+
+async def test_erasing_a_scope_leaves_the_trigger_that_the_code_still_has(store_url):
+    scope = "acme"
+    async with Runtime(store=store_url) as runtime:
+        await runtime.host(recorder(), triggers=on_orders(scope=scope))
+        await erase(runtime, scope=scope)
+        await runtime.publish("orders.paid", Order(id=1), scope=scope)
+        assert [run.scope for run in await runs_end(runtime, 1)] == [scope]
+
+
+async def test_versions_that_list_their_plain_triggers_in_another_order_lose_no_message(sqlite_url):
+    def plain(*tenants):
+        return [replace(each, durable=False) for each in for_tenants(*tenants)]
+
+    async with Runtime("inproc://order", sqlite_url) as one, Runtime("inproc://order", sqlite_url) as two:
+        await one.host(recorder(version="1"), triggers=plain("acme", "beta"))
+        await two.host(recorder(version="2"), triggers=plain("coco", "beta", "acme"))
+        await until(lambda: any("agent:desk@1" in node.hosts for node in two.nodes()))
+        for n in range(6):
+            await two.publish("orders.paid", Order(id=n), scope="acme")
+        assert [run.scope for run in await runs_end(one, 6)] == ["acme"] * 6
