@@ -98,11 +98,11 @@ class MessageStore(Protocol):
     async def patterns(self, after: int) -> list[tuple[int, str]]:
         """Those of the subscriptions whose number is above `after`. Numbers rise in the order of commits."""
 
-    async def publish(self, message: StoredMessage | None, id: str = "") -> bool:
+    async def publish(self, message: StoredMessage | None, id: str = "", *, heard_elsewhere: bool = False) -> bool:
         """Store a delivery for each group that wants the message. False if `id` was used within `ID_RETENTION`.
 
-        If one of the groups is at its backlog, this raises `BacklogFull` and stores nothing. With no message,
-        only the id is kept.
+        If one of the groups is at its backlog, this raises `BacklogFull` and stores nothing. The id is kept only
+        if a group gets the message, or if it is `heard_elsewhere`, by subscribers that the store does not know.
         """
 
     async def next_due(self, queues: Collection[str]) -> dict[str, float]:

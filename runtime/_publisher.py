@@ -69,11 +69,14 @@ class Publisher:
         if id is not None and not (isinstance(id, str) and 0 < len(id) <= LONGEST_ID):
             raise DefinitionError(f"A message's id is text of 1 to {LONGEST_ID} characters, not {id!r:.80}.")
         unique = "" if id is None else tag(origin.scope, topic, id)
-        if await self._may_be_wanted(topic):
-            is_new = await self._store.messages.publish(stored_form(topic, message, origin), unique)
-        else:
-            is_new = not unique or await self._store.messages.publish(None, unique)
-        if is_new:
+        stored = stored_form(topic, message, origin) if await self._may_be_wanted(topic) else None
+        # An id is kept only if somebody gets the message. So one that has no audience now stays off the bus, where a
+        # subscriber that arrives during the write would hear both it and its repetition.
+        on_bus = not unique or self._bus.has_audience(topic, origin.encode())
+        is_new = True
+        if stored or (unique and on_bus):
+            is_new = await self._store.messages.publish(stored, unique, heard_elsewhere=on_bus)
+        if is_new and on_bus:
             await self._bus.publish(topic, message, origin.encode())
 
     async def subscribe(self, *subscriptions: StoredSubscription) -> None:

@@ -274,7 +274,7 @@ class Runtime:
         """Send a message to every actor that subscribes to the topic, and to one member of each group.
 
         It is stored first if a durable subscription wants it. One with the `id` of an earlier one on this topic is
-        dropped. `scope` and `labels` say whose it is, so that it can be erased.
+        dropped, unless that one reached no subscriber. `scope` and `labels` say whose it is, so that it can be erased.
         """
         bus = self._open().bus
         if id is None and scope == "" and labels is None and self._publisher.is_plain(topic):

@@ -92,9 +92,12 @@ class Bus:
         else:
             self.dead_letter(refused.message, refused.ref, ActorStopped(f"{refused.ref} has stopped."))
 
-    def has_audience(self, topic: str) -> bool:
-        cluster = self._system.cluster
-        return any(self.topics.audience(topic)) or (cluster is not None and bool(cluster.audience(topic)))
+    def has_audience(self, topic: str, origin: bytes = b"") -> bool:
+        """Whether `publish` would send to anybody, on any node."""
+        (subscribers, groups), cluster = self.topics.audience(topic), self._system.cluster
+        if subscribers or (groups and any(_hearing(group, origin) if origin else group for group in groups.values())):
+            return True
+        return cluster is not None and bool(cluster.audience(topic))
 
     def _choose(self, members: Sequence[GroupMember], key: str = "") -> GroupMember:
         """One of the least busy members, by `key` or else in rotation. A full or draining one is the last resort."""

@@ -81,14 +81,14 @@ class MemoryMessages:
     async def patterns(self, after: int) -> list[tuple[int, str]]:
         return [(each.number, each.subscription.pattern) for each in self._subscribed(bool) if each.number > after]
 
-    async def publish(self, message: StoredMessage | None, id: str = "") -> bool:
+    async def publish(self, message: StoredMessage | None, id: str = "", *, heard_elsewhere: bool = False) -> bool:
         self._forget_expired_ids()
         if self._ids.get(id, 0.0) > time():
             return False
         chosen = recipients(self._matching(message.topic), message) if message else []
         if full := next((each for each in chosen if self._depths[each.group] >= each.backlog), None):
             raise backlog_full(full)
-        if id:
+        if id and (chosen or heard_elsewhere):
             self._ids[id] = time() + ID_RETENTION
         if message:
             self._deliver(message, chosen)

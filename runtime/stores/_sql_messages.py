@@ -11,7 +11,13 @@ from covey.runtime._run_record import tag
 from covey.runtime._store_link import MAIL
 from covey.runtime.stores._database import BATCH, Database, Row, Session, columns
 from covey.runtime.stores._depths import Depths
-from covey.runtime.stores._sql_publishing import SUBSCRIPTION, forget_expired_ids, publish, read_subscription
+from covey.runtime.stores._sql_publishing import (
+    SUBSCRIPTION,
+    Publication,
+    forget_expired_ids,
+    publish,
+    read_subscription,
+)
 
 _SELECT = "SELECT id, name, topic, type, body, headers, scope, target, published, attempts, error FROM covey_deliveries"
 _IS_FREE = "(owner IS NULL OR expires <= ?)"
@@ -20,7 +26,7 @@ _IS_FREE = "(owner IS NULL OR expires <= ?)"
 class SQLMessages:
     def __init__(self, database: Database) -> None:
         self._database, depths = database, Depths()
-        self._publications = Combiner[tuple[StoredMessage | None, str], bool](
+        self._publications = Combiner[Publication, bool](
             lambda all: database.write(partial(publish, depths, all)), BATCH
         )
         self._finished = Combiner[int, None](lambda ids: database.write(partial(_finish, ids)), BATCH)
@@ -72,8 +78,8 @@ class SQLMessages:
         rows = await self._database.rows("SELECT number, pattern FROM covey_subscriptions WHERE number > ?", after)
         return [(number, decode(pattern)) for number, pattern in rows]
 
-    async def publish(self, message: StoredMessage | None, id: str = "") -> bool:
-        return await self._publications.submit((message, id))
+    async def publish(self, message: StoredMessage | None, id: str = "", *, heard_elsewhere: bool = False) -> bool:
+        return await self._publications.submit(Publication(message, id, heard_elsewhere))
 
     async def next_due(self, queues: Collection[str]) -> dict[str, float]:
         def query(session: Session) -> dict[str, float]:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from covey.runtime._message_store import (
     ID_RETENTION,
@@ -24,6 +25,14 @@ SUBSCRIPTION = "name, pattern, queue, backlog, member, target, scope, tags"
 _DELIVERIES = "covey_deliveries (name, queue, target, topic, type, body, headers, scope, tags, published, due)"
 
 
+class Publication(NamedTuple):
+    """The arguments of one call of `MessageStore.publish`."""
+
+    message: StoredMessage | None
+    id: str
+    heard_elsewhere: bool
+
+
 def read_subscription(row: Row) -> StoredSubscription:
     group, pattern, queue, backlog, member, target, scope, tags = row
     return StoredSubscription(
@@ -38,8 +47,8 @@ def read_subscription(row: Row) -> StoredSubscription:
     )
 
 
-def publish(depths: Depths, batch: list[tuple[StoredMessage | None, str]], session: Session) -> list[bool | Exception]:
-    used, messages = _lock_ids(session, {id for _, id in batch if id}), [message for message, _ in batch]
+def publish(depths: Depths, batch: list[Publication], session: Session) -> list[bool | Exception]:
+    used, messages = _lock_ids(session, {each.id for each in batch if each.id}), [each.message for each in batch]
     candidates, now = _find(session, {(each.topic, each.scope) for each in messages if each}), session.now()
     chosen = [recipients(candidates[each.topic, each.scope], each) if each else [] for each in messages]
     limits = {each.group: each.backlog for subscriptions in chosen for each in subscriptions}
@@ -47,14 +56,14 @@ def publish(depths: Depths, batch: list[tuple[StoredMessage | None, str]], sessi
     room = {name: depths.room(name, limits[name], n, partial(_depth, session, name)) for name, n in wanted.items()}
     results: list[bool | Exception] = []
     rows, ids = list[Row](), list[Row]()
-    for (message, id), subscriptions in zip(batch, chosen, strict=True):
+    for (message, id, heard_elsewhere), subscriptions in zip(batch, chosen, strict=True):
         if id in used:
             results.append(False)
         elif full := next((each for each in subscriptions if not room[each.group]), None):
             results.append(backlog_full(full))
         else:
             results.append(True)
-            if id:
+            if id and (subscriptions or heard_elsewhere):
                 used.add(id)
                 ids.append((id, now + ID_RETENTION))
             room.update({each.group: room[each.group] - 1 for each in subscriptions})

@@ -237,6 +237,30 @@ async def test_the_same_id_on_the_same_topic_is_dropped_for_every_kind_of_subscr
     assert (stored, plain) == ([0, 2], [0, 2, 3])
 
 
+async def test_a_message_that_nobody_heard_does_not_use_up_its_id(store_url):
+    stored, plain = [], []
+    async with Runtime(store=store_url) as runtime:
+        for topic in ("jobs.new", "other"):
+            await runtime.publish(topic, Job(0), id="order-17")
+        await join(runtime, stored)
+        await runtime.subscribe("other", await runtime.spawn(partial(Worker, plain)), group="plain")
+        for n, topic in enumerate(["jobs.new", "jobs.new", "other", "other", "other"], 1):
+            await runtime.publish(topic, Job(n), id="order-17")
+        await drained(runtime)
+    assert (stored, plain) == ([1], [3])
+
+
+async def test_an_id_is_used_up_by_a_subscriber_on_another_node(sqlite_url):
+    seen = []
+    async with Runtime("inproc://ids", sqlite_url) as one, Runtime("inproc://ids", sqlite_url) as two:
+        await until(lambda: len(two.nodes()) == 2)
+        await two.subscribe("other", await two.spawn(partial(Worker, seen)))
+        for n, id in enumerate("aab"):
+            await one.publish("other", Job(n), id=id)
+        await until(lambda: 2 in seen)
+    assert seen == [0, 2]
+
+
 async def test_publishers_are_refused_at_the_backlog_until_the_group_is_removed(store_url):
     async with Runtime(store=store_url) as runtime:
         (await join(runtime, [], backlog=3)).cancel()

@@ -96,6 +96,13 @@ async def test_an_id_is_accepted_once_even_from_publishers_that_race_and_again_w
     assert bodies(await take(store)) == "abb"
 
 
+async def test_an_id_is_kept_only_for_a_message_that_somebody_gets(store):
+    await store.messages.subscribe(StoredSubscription("m", "chat", "q", scope="acme"))
+    unheard = message("a", "chat", scope="other")
+    results = [await store.messages.publish(unheard, "x", heard_elsewhere=each) for each in (False, True, False)]
+    assert results == [True, True, False]
+
+
 async def test_one_full_group_refuses_a_message_for_all_and_does_not_use_up_its_id(store):
     await store.messages.subscribe(StoredSubscription("small", "jobs.new", "small", backlog=2))
     await publish(store, *"ab")
