@@ -1,7 +1,8 @@
 """Hosting a member: offering it to the cluster, taking up its stored runs and arming its triggers."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from covey.agents.engine._versions import described
 from covey.agents.hosting._sweeper import Sweeper
 from covey.agents.hosting._triggers import OnSchedule, OnTopic, Triggers, check_triggers
 from covey.agents.messaging._starter import HostedMail
+from covey.agents.messaging._startup import Startup
 from covey.agents.models._pool import ModelPool, ModelSpec
 from covey.agents.remote._worker import Worker
 from covey.agents.runs._blueprint import ELSEWHERE
@@ -20,7 +22,7 @@ from covey.agents.runs._options import RunConfig
 from covey.agents.runs._slots import DEFAULT_ROOM, Slots
 from covey.runtime._errors import DefinitionError
 from covey.runtime._runtime import Runtime
-from covey.runtime._store_link import DUE
+from covey.runtime._store_link import DUE, MAIL
 from covey.runtime.durable._subscriptions import checked_count
 
 
@@ -60,4 +62,18 @@ async def host(
         runtime.service(HostedMail).deliver_to(member)
     if triggers:
         await runtime.service(Triggers).arm(member, triggers)
-    await runtime.service(Triggers).warn_of_mistakes(member.name)
+    if runtime.service(Startup).done.is_set():
+        await runtime.service(Triggers).warn_of_mistakes(member.name)
+
+
+@asynccontextmanager
+async def hosting_together(runtime: Runtime) -> AsyncIterator[None]:
+    """What is hosted inside takes no stored work until all is there, so the order of hosting does not matter."""
+    runtime.service(Sweeper)
+    (started := runtime.service(Startup).done).clear()
+    yield
+    started.set()
+    for topic in (DUE, MAIL):
+        runtime.store.link.notify(topic)
+    for name in sorted({config.member.name for config in runtime.service(RunManager).hosted.configs()}):
+        await runtime.service(Triggers).warn_of_mistakes(name)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from covey.agents.hosting._queue_taker import QueueTaker
+from covey.agents.messaging._startup import Startup
 from covey.agents.runs._manager import RunManager
 from covey.agents.runs._takeover import set_aside
 from covey.runtime._errors import CoveyError, DamagedJournal, NewerJournal, StoreError, UnknownRun
@@ -49,8 +50,7 @@ class Sweeper:
 
     def __init__(self, runtime: Runtime) -> None:
         self._manager, self._link = runtime.service(RunManager), runtime.store.link
-        self.paused = False
-        """True while the node has more members to host before it resumes runs."""
+        self._started = runtime.service(Startup).done
         self._cursors: dict[str, _Cursor] = {}
         self._counted, self._swept, self._is_closing = 0.0, -POLL, False
         self._has_more = False
@@ -71,7 +71,7 @@ class Sweeper:
         while not self._is_closing:
             pause = POLL
             try:
-                if not self.paused:
+                if self._started.is_set():
                     pause = await self._sweep_all()
                     pause = pause if self._has_more else min(pause, await self._taker.take())
                 self._count_now_and_then()

@@ -16,6 +16,7 @@ from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._versions import highest
 from covey.agents.hosting._trigger_groups import group_name, warn_of_abandoned_groups
 from covey.agents.messaging._starter import RunStarter
+from covey.agents.messaging._startup import Startup
 from covey.agents.runs._chains import inherit_from
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._enqueue import QueueOptions, queued_run, store_run
@@ -114,6 +115,8 @@ class OnSchedule:
 class _Armed:
     member: Definition[Any]
     schedules: dict[str, OnSchedule]
+    plain: dict[str, OnTopic]
+    """The triggers that are not durable, by the name of their group on the bus."""
     subscriptions: list[Subscription] = field(default_factory=list)
     starters: list[RunStarter] = field(default_factory=list)
 
@@ -127,12 +130,12 @@ class Triggers:
 
     async def arm(self, member: Definition[Any], triggers: Sequence[OnTopic | OnSchedule]) -> None:
         runtime, version, old = self._runtime, member._run_version, self.armed.get(member.name)
-        armed = _Armed(member, _schedules(member, triggers))
+        on_topics = [each for each in triggers if isinstance(each, OnTopic)]
+        armed = _Armed(member, _schedules(member, triggers), _plain_groups(member, on_topics))
         if old and highest([old.member._run_version, version]) != version:
             return
-        on_topics = [each for each in triggers if isinstance(each, OnTopic)]
         armed.starters = await self._subscribe_durably(member, [each for each in on_topics if each.durable])
-        topics = [(each, await runtime.spawn(_watcher(member, each))) for each in on_topics if not each.durable]
+        topics = {name: await runtime.spawn(_watcher(member, each, name)) for name, each in armed.plain.items()}
         # Nothing is awaited between the old subscriptions and the new, so no message is missed or heard by both.
         self.armed[member.name] = armed
         for subscription in old.subscriptions if old else ():
@@ -141,11 +144,9 @@ class Triggers:
             runtime.service(Deliveries).remove(starter)
         for starter in armed.starters:
             runtime.service(Deliveries).add(starter)
-        seen = Counter[str]()
-        for trigger, ref in topics:
-            seen[name := _group(member, trigger)] += 1  # Plain triggers may be alike, and each hears every message.
-            group = f"{name}#{seen[name]}" if version else None
-            armed.subscriptions.append(runtime.system.bus.topics.subscribe(trigger.pattern, ref, group=group))
+        for name, ref in topics.items():
+            pattern, group = armed.plain[name].pattern, name if version else None
+            armed.subscriptions.append(runtime.system.bus.topics.subscribe(pattern, ref, group=group))
         if runtime.system.cluster:
             await runtime.system.cluster.confirm()
         kind = f"schedule:{member.name}"
@@ -154,6 +155,15 @@ class Triggers:
         for name, each in armed.schedules.items():
             alarmed = runtime.ref(ScheduleActor, each.name, kind=kind)
             await Schedules(runtime).set(name, alarmed, cron=each.cron, at=each.at, timezone=each.timezone)
+
+    async def in_force(self, name: str) -> _Armed:
+        """A member's triggers, once no higher version is about to replace them.
+
+        A member with no version does not wait, since a worker's function may host it and then never return.
+        """
+        if self.armed[name].member._run_version:
+            await self._runtime.service(Startup).done.wait()
+        return self.armed[name]
 
     async def warn_of_mistakes(self, name: str) -> None:
         """Compare a hosted member's triggers with what is stored. Hosting does not depend on the store's answer."""
@@ -212,6 +222,15 @@ def _group(member: Definition[Any], trigger: OnTopic) -> str:
     return group_name(member.name, _fixed_scope(trigger), trigger.pattern, *filter(None, [trigger.name]))
 
 
+def _plain_groups(member: Definition[Any], triggers: Sequence[OnTopic]) -> dict[str, OnTopic]:
+    """Plain triggers may be alike. Each of those hears every message, so they are numbered."""
+    groups, seen = dict[str, OnTopic](), Counter[str]()
+    for trigger in (each for each in triggers if not each.durable):
+        seen[name := _group(member, trigger)] += 1
+        groups[f"{name}#{seen[name]}"] = trigger
+    return groups
+
+
 def _subscription(member: Definition[Any], trigger: OnTopic) -> StoredSubscription:
     return StoredSubscription(group := _group(member, trigger), trigger.pattern, group, scope=_fixed_scope(trigger))
 
@@ -224,7 +243,7 @@ class ScheduleActor(Actor):
 
     @handler
     async def start(self, alarm: Alarm) -> None:
-        armed = self.runtime.service(Triggers).armed[self._name]
+        armed = await self.runtime.service(Triggers).in_force(self._name)
         if (trigger := armed.schedules.get(alarm.name)) is None:
             log.warning("a stored schedule has no trigger here", schedule=alarm.name)
             return
@@ -272,20 +291,28 @@ async def _queued_run(
     return None if wanted is None else await queued_run(member, wanted[0], runtime, wanted[1], origin)
 
 
-def _watcher(member: Definition[Any], trigger: OnTopic) -> type[Actor]:
+async def _run_now(member: Definition[Any], trigger: OnTopic, runtime: Runtime, message: Any, origin: Origin) -> None:
+    if (wanted := await _run_for(member, trigger, message, origin)) is None:
+        return
+    task, options = wanted
+    if options["conversation"] is None:
+        own = inherit_from(origin, member.name, options).options
+        result = await (await start(member, task, cast("RunOptions", own | {"runtime": runtime}))).wait()
+    else:  # It must not overtake what is in that agent's mailbox.
+        key = await store_run(member, task, runtime, options, origin)
+        result = await runtime.service(RunManager).wait(key, None)
+    if result.error:
+        log.warning("a triggered run did not complete", run_id=result.id, error=str(result.error))
+
+
+def _watcher(member: Definition[Any], trigger: OnTopic, group: str = "") -> type[Actor]:
     async def watch(self: Actor, message: Any) -> None:
-        runtime, origin = self.runtime, Origin.of_current_message()
-        if (wanted := await _run_for(member, trigger, message, origin)) is None:
-            return
-        task, options = wanted
-        if options["conversation"] is None:
-            own = inherit_from(origin, member.name, options).options
-            result = await (await start(member, task, cast("RunOptions", own | {"runtime": runtime}))).wait()
-        else:  # It must not overtake what is in that agent's mailbox.
-            key = await store_run(member, task, runtime, options, origin)
-            result = await runtime.service(RunManager).wait(key, None)
-        if result.error:
-            log.warning("a triggered run did not complete", run_id=result.id, error=str(result.error))
+        """If a higher version has replaced this trigger with one like it, that one gets what was heard before."""
+        origin, armed = Origin.of_current_message(), await self.runtime.service(Triggers).in_force(member.name)
+        if (latest := armed.plain.get(group)) and latest.message == trigger.message:
+            await _run_now(armed.member, latest, self.runtime, message, origin)
+        else:
+            await _run_now(member, trigger, self.runtime, message, origin)
 
     watch.__annotations__ = {"message": trigger.message, "return": None}  # a handler is chosen by its annotation
     return type("Watcher", (Actor,), {"watch": handler(concurrent=True)(watch)}, concurrency=trigger.concurrency)

@@ -10,6 +10,7 @@ from covey.agents.calls._tool_call import UNTRUSTED
 from covey.agents.core._addresses import Target, mail_of
 from covey.agents.core._budget import read_budget
 from covey.agents.core._messages import Media, Message, any_as_task, task_message
+from covey.agents.messaging._startup import Startup
 from covey.agents.runs._definition import Definition
 from covey.agents.runs._enqueue import QueueOptions, queued_run
 from covey.runtime._errors import BacklogFull, BudgetExceeded, StoreError
@@ -37,10 +38,11 @@ class RunStarter(Consumer):
     ) -> None:
         super().__init__(queue)
         self._queue, self._deliveries, self._prepare = runtime.store.queue, runtime.service(Deliveries), prepare
+        self._started = runtime.service(Startup).done
 
     @property
     def room(self) -> int:
-        return 0 if self.held else _BATCH
+        return 0 if self.held or not self._started.is_set() else _BATCH
 
     async def handle(self, batch: Sequence[Delivery]) -> None:
         deliveries, runs, others = self._deliveries, dict[int, QueuedRun](), []

@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any
 
 from covey.agents.engine._concurrency import gather, raise_first
-from covey.agents.hosting._sweeper import Sweeper
+from covey.agents.hosting._host import hosting_together
 from covey.agents.members._human import printable
 from covey.agents.members._member import Member
 from covey.agents.runs._manager import RunManager
@@ -145,15 +145,12 @@ def _hostable(target: str, trust: bool) -> list[Any]:
 
 
 async def _host_all(runtime: Runtime, hosted: list[Any], deps: Any) -> None:
-    """No stored run is taken up until all are there, since it may need any of them."""
-    sweeper = runtime.service(Sweeper)
-    sweeper.paused = True
-    for each in hosted:
-        if isinstance(each, Member):
-            await runtime.host(each, deps=deps)
-        else:
-            await (runtime.host(each) if isinstance(each, type) else each(runtime))
-    sweeper.paused = False
+    async with hosting_together(runtime):
+        for each in hosted:
+            if isinstance(each, Member):
+                await runtime.host(each, deps=deps)
+            else:
+                await (runtime.host(each) if isinstance(each, type) else each(runtime))
 
 
 def _names(runtime: Runtime) -> str:

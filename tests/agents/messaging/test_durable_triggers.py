@@ -206,7 +206,7 @@ async def test_a_host_with_no_trigger_warns_only_of_its_own_members_groups_in_wh
 
 async def test_durable_triggers_that_are_alike_need_a_name():
     async with Runtime() as runtime:
-        with pytest.raises(DefinitionError, match="two durable triggers.*name="):
+        with pytest.raises(DefinitionError, match=r"two durable triggers.*name="):
             await runtime.host(recorder(), triggers=on_orders() + on_orders(scope=lambda order: order.tenant))
         await runtime.host(recorder(), triggers=on_orders() + on_orders(name="audit"))
         await runtime.publish("orders.paid", Order(id=1))

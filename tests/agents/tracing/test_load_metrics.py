@@ -9,7 +9,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 
 from covey import Agent, Approve, Budget, Runs, Runtime
-from covey.agents.hosting._sweeper import Sweeper
+from covey.agents.messaging._startup import Startup
 from covey.otel import instrument
 from support.actors import until
 from support.databases import connected
@@ -70,7 +70,7 @@ async def test_due_runs_that_a_host_has_not_taken_up_are_counted(collector, shar
             await (await Runs(runtime).get(waiting.id)).answer(waiting.pending[0].id, Approve())
         await support.run("refund", runtime=runtime)
         collector.watch(runtime)
-        runtime.service(Sweeper).paused = True  # as a host is that has no room
+        runtime.service(Startup).done.clear()  # as a host is that has no room
         await runtime.host(support)
         await until(lambda: collector.depth("due_runs"))
         assert collector.depth("due_runs") == 3
