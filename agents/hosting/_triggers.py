@@ -10,10 +10,11 @@ from functools import partial
 from typing import Any, cast
 
 from covey.agents.core._addresses import Address
-from covey.agents.core._budget import Budget
+from covey.agents.core._budget import Budget, Budgets
 from covey.agents.core._messages import Task
 from covey.agents.engine._concurrency import resolved
 from covey.agents.engine._versions import highest
+from covey.agents.hosting._trigger_budgets import budget_for, is_named, warn_of_missing_budgets
 from covey.agents.hosting._trigger_groups import group_name, warn_of_abandoned_groups
 from covey.agents.messaging._starter import RunStarter
 from covey.agents.messaging._startup import Startup
@@ -54,8 +55,8 @@ class OnTopic:
     pattern: str
     message: type
     """The class of the messages."""
-    budget: Budget = field(kw_only=True)
-    """A named budget, which all the trigger's runs draw on."""
+    budget: Budget | Callable[[Any], Budget] = field(kw_only=True)
+    """A named budget, which all the trigger's runs draw on, or a function of the message that returns one."""
     task: Callable[[Any], Any] | None = field(default=None, kw_only=True)
     """Makes the task from a message, or returns None to let it go by. By default the message is the task."""
     key: Callable[[Any], Any] | None = field(default=None, kw_only=True)
@@ -86,10 +87,10 @@ class OnTopic:
             raise DefinitionError(f"A trigger's name is text, not {self.name!r:.60}.")
         if not (isinstance(self.scope, str) or callable(self.scope)):
             raise DefinitionError(f"A trigger's scope is text or a function of the message, not {self.scope!r:.60}.")
-        if not (isinstance(self.budget, Budget) and (self.budget.name or self.budget.within)):
+        if not (is_named(self.budget) or callable(self.budget)):
             raise DefinitionError(
                 f'The runs that "{self.pattern}" starts need one budget for them all, such as '
-                'Budget(name="watcher", usd=5, per="day").'
+                'Budget(name="watcher", usd=5, per="day"), or a function of the message that returns one.'
             )
 
 
@@ -114,6 +115,7 @@ class OnSchedule:
 @dataclass(slots=True)
 class _Armed:
     member: Definition[Any]
+    triggers: Sequence[OnTopic | OnSchedule]
     schedules: dict[str, OnSchedule]
     plain: dict[str, OnTopic]
     """The triggers that are not durable, by the name of their group on the bus."""
@@ -131,7 +133,7 @@ class Triggers:
     async def arm(self, member: Definition[Any], triggers: Sequence[OnTopic | OnSchedule]) -> None:
         runtime, version, old = self._runtime, member._run_version, self.armed.get(member.name)
         on_topics = [each for each in triggers if isinstance(each, OnTopic)]
-        armed = _Armed(member, _schedules(member, triggers), _plain_groups(member, on_topics))
+        armed = _Armed(member, triggers, _schedules(member, triggers), _plain_groups(member, on_topics))
         if old and highest([old.member._run_version, version]) != version:
             return
         armed.starters = await self._subscribe_durably(member, [each for each in on_topics if each.durable])
@@ -169,9 +171,11 @@ class Triggers:
         """Compare a hosted member's triggers with what is stored. Hosting does not depend on the store's answer."""
         armed = self.armed.get(name)
         taken = {starter.queue for starter in armed.starters} if armed else set()
+        budgets = [each.budget for each in armed.triggers] if armed else []
         with suppress(StoreError, TimeoutError):
             async with asyncio.timeout(STALL):
                 await warn_of_abandoned_groups(self._runtime.store.messages, name, taken)
+                await warn_of_missing_budgets(Budgets(self._runtime), name, budgets)
 
     async def _subscribe_durably(self, member: Definition[Any], triggers: Sequence[OnTopic]) -> list[RunStarter]:
         runtime, groups = self._runtime, {_group(member, each): each for each in triggers}
@@ -271,7 +275,8 @@ async def _run_for(
     ):
         return None
     run_id = f"{member.name}/{trigger.key(message)}" if trigger.key else None
-    options: QueueOptions = {"budget": trigger.budget, "run_id": run_id, "scope": scope, "conversation": conversation}
+    budget = await budget_for(message, trigger.budget, trigger.pattern)
+    options: QueueOptions = {"budget": budget, "run_id": run_id, "scope": scope, "conversation": conversation}
     return task, {**options, "while_waiting": "continue"}
 
 
