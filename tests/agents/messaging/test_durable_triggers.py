@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from covey import Agent, Backlogs, Budget, Context, DefinitionError, OnTopic, Runs, Runtime, StoreError, erase, workflow
 from covey.agents.hosting import _triggers
@@ -243,3 +243,22 @@ async def test_versions_that_list_their_plain_triggers_in_another_order_lose_no_
         for n in range(6):
             await two.publish("orders.paid", Order(id=n), scope="acme")
         assert [run.scope for run in await runs_end(one, 6)] == ["acme"] * 6
+
+
+async def test_a_subclass_with_the_old_name_reads_the_messages_of_a_renamed_class(sqlite_url):
+    purchase = create_model("Purchase", id=int)
+    old_name = create_model("Order", __base__=purchase)
+    async with Runtime(store=sqlite_url) as runtime:
+        await runtime.host(recorder(), triggers=on_orders())
+        await runtime.drain()
+        await runtime.publish("orders.paid", Order(id=7))
+
+    @workflow(name="desk")
+    async def desk(ctx: Context, given: purchase) -> int:
+        return given.id
+
+    async with Runtime(store=sqlite_url) as runtime:
+        trigger = OnTopic("orders.paid", purchase, budget=DAILY, durable=True, key=lambda it: type(it) is old_name)
+        await runtime.host(desk, triggers=[trigger])
+        await runs_end(runtime, 1)
+        assert (await (await Runs(runtime).get("desk/True")).wait()).output == 7
