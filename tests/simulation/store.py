@@ -175,9 +175,9 @@ class _Runs(_Table):
 
 
 class _Messages(_Table):
-    async def publish(self, message: StoredMessage | None, id: str) -> bool:
+    async def publish(self, message: StoredMessage | None, id: str, *, heard_elsewhere: bool) -> bool:
         def perform() -> bool:
-            if (is_new := at_once(self._part.publish(message, id))) and message:
+            if (is_new := at_once(self._part.publish(message, id, heard_elsewhere=heard_elsewhere))) and message:
                 self._database.published[message.topic] += 1
             return is_new
 

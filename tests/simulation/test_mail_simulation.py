@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from covey.agents.runs import _queueing
+from covey.agents.runs import _conversation_queue
 from covey.agents.runs._slots import Slots
 from covey.runtime.durable._deliveries import Deliveries
 from covey.runtime.stores._memory import MemoryQueue
@@ -37,7 +37,7 @@ def no_lanes(patch):
 
 def ids_forgotten(patch):
     publish = MemoryMessages.publish
-    patch.setattr(MemoryMessages, "publish", lambda messages, message, id: publish(messages, message))
+    patch.setattr(MemoryMessages, "publish", lambda messages, message, id, **_: publish(messages, message))
 
 
 def failed_message_dropped(patch):
@@ -51,7 +51,7 @@ def no_notices(patch):
 
 
 def context_not_taken_on_return(patch):
-    patch.setattr(_queueing, "changes", lambda before, after: ({}, (), ()))
+    patch.setattr(_conversation_queue, "changes", lambda before, after: ({}, (), ()))
 
 
 def slots_not_counted(patch):
