@@ -1,12 +1,18 @@
 """Each claim needs a trusted source or two independent ones, and an answer that lacks them is sent back.
 
-The model is scripted to go wrong twice, and the search tool looks through three invented pages.
+The search tool looks through three invented pages.
+
+It needs the `local` extra, and a model that can call a tool and quote exactly. The default, SmolLM3-3B, is a download
+of 6.2 GB. To use a hosted model, set COVEY_MODEL, as in openai:gpt-6-luna.
 """
 
-from covey import Agent, Guards, ToolCall
-from covey.memory import Citations, Source, retriever
-from covey.testing import ScriptedModel
+import os
+import sys
 
+from covey import Agent, Guards, LocalModel
+from covey.memory import Citations, Source, retriever
+
+MODEL = os.environ.get("COVEY_MODEL") or LocalModel("HuggingFaceTB/SmolLM3-3B", bits=4)
 PAGES = {
     "https://forum.example/42": "I heard the bridge reopens on 3 May.",
     "https://news.example/bridge": "Engineers say that the bridge reopens on 3 May, a week early.",
@@ -24,24 +30,24 @@ def search(query: str) -> list[Source]:
     ]
 
 
-script = [
-    ToolCall("search", {"query": "bridge"}),
-    'It is free [https://city.example/tolls: "the toll is abolished"].',
-    'It reopens on 3 May [https://forum.example/42: "reopens on 3 May"].',
-    'It reopens on 3 May [https://forum.example/42: "reopens on 3 May"] [https://news.example/bridge: "reopens on 3 '
-    'May"]. It costs two euros [https://city.example/tolls: "toll stays at two euros"].',
-]
 researcher = Agent(
     "researcher",
-    model=ScriptedModel(script),
+    model=MODEL,
+    instructions=(
+        "Search once, then answer in one sentence. End it with a citation for each source that agrees, in this form: "
+        'The shop opens at nine [https://a.example/shop: "doors open at nine"] [https://b.example/1: "open from nine"].'
+    ),
     tools=[search],
     guards=Guards(output=[Citations(policy="trusted_or_independent")], approve_after_untrusted=True),
+    max_tokens=150,
+    settings={"tool_choice": "required"},  # for the first call only, so that the model searches before it answers
 )
 
 if __name__ == "__main__":
-    print("The model is scripted.")
-    result = researcher.run_sync("When does the bridge reopen, and what does it cost?")
+    result = researcher.run_sync("When does the bridge reopen?")
     for message in result.messages:
         if message.text and message.role != "tool":
-            print(f"\n{message.role}: {message.text}")
-    print("\nThe run", result.status)
+            print(f"{message.role}: {message.text}\n")
+    if result.status != "completed":
+        sys.exit(f"No answer passed the check. {result.error}")
+    print("The last answer passed: its quotes are in the sources, and those meet the policy.")

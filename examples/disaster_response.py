@@ -1,23 +1,37 @@
 """A disaster-response service in three processes, which share only a SQLite file.
 
-Command hears every alarm and calls out the boats. A crew subscribes to its incident, and recruits the medics when it
-hears of injuries. The crews' process is killed half way, and they lose no message and no memory.
+Command, a workflow, hears every alarm and calls out the boats. A crew is an agent that subscribes to its incident, and
+the boats recruit the medics when they hear of injuries. The crews' process is killed half way, and they lose no message
+and no memory.
 
-The models are scripted, so it needs no key. Set DISASTER_MODEL, as in openai:gpt-6-luna, to use a real one.
+It needs the `local` extra, and a model that chooses among tools. The default, SmolLM3-3B, is a download of 6.2 GB. To
+use a hosted model, set COVEY_MODEL, as in openai:gpt-6-luna.
 """
 
 import asyncio
 import os
-import re
 import sys
 import tempfile
 from contextlib import asynccontextmanager
 
 from pydantic import BaseModel
 
-from covey import Agent, Backlogs, Budget, Budgets, BusTools, OnTopic, Remote, Request, Runs, Runtime
-from covey.testing import ScriptedModel, ToolCall
+from covey import (
+    Agent,
+    Backlogs,
+    Budget,
+    Budgets,
+    BusTools,
+    Context,
+    LocalModel,
+    OnTopic,
+    Remote,
+    Runs,
+    Runtime,
+    workflow,
+)
 
+MODEL = os.environ.get("COVEY_MODEL") or LocalModel("HuggingFaceTB/SmolLM3-3B", bits=4)
 CITY = Budget(name="city", model_calls=100, per="day")
 
 
@@ -26,51 +40,36 @@ class Alarm(BaseModel):
     report: str
 
 
-def scripted_command(request: Request) -> ToolCall | str:
-    if (last := request.messages[-1]).role == "tool":
-        return "The boats are on their way."
-    alarm = Alarm.model_validate_json(last.text)
-    return ToolCall("send_message", {"agent": "boats", "subject": alarm.incident, "text": alarm.report})
-
-
-def scripted_crew(request: Request) -> ToolCall | str:
-    heard = [message.text for message in request.messages if message.role == "user"]
-    incident, last = re.findall(r'subject "(.+?)"', heard[0])[0], request.messages[-1]
-    if last.role == "tool":
-        return last.text
-    if len(heard) == 1:
-        return ToolCall("subscribe", {"pattern": f"incidents.{incident}.updates"})
-    if "injured" in last.text and any(tool.name == "send_message" for tool in request.tools):
-        return ToolCall("send_message", {"agent": "medics", "subject": incident, "text": last.text.split(": ", 1)[1]})
-    if last.text.endswith("?"):
-        return " ".join(text.split(": ", 1)[1] for text in heard[:-1])
-    return "Noted."
-
-
 def crew(name: str, duty: str, recruits: list[str]) -> Agent:
     instructions = (
-        f"You lead the {name}. When you are first called to an incident, subscribe to incidents.SUBJECT.updates, where "
-        f"SUBJECT is the subject of that message. {duty} If you are asked what you know, list all that you were told."
+        f"You lead the {name}. When you are first called to an incident, call subscribe with the pattern "
+        f"incidents.SUBJECT.updates, where SUBJECT is the subject of that message. {duty} "
+        "If you are asked what you know, list all that you were told. Otherwise answer in one short sentence."
     )
-    model = os.environ.get("DISASTER_MODEL") or ScriptedModel(scripted_crew)
     tools = BusTools(subscribe=["incidents.*.updates"], agents=recruits)
-    return Agent(name, instructions=instructions, model=model, tools=[tools])
+    return Agent(
+        name, instructions=instructions, model=MODEL, tools=[tools], max_tokens=150, budget=Budget(model_calls=4)
+    )
 
 
 crews = [
-    crew("boats", "If anybody is injured, send the medics a message under the same subject.", ["medics"]),
+    crew(
+        "boats",
+        "When you hear that people are injured, call send_message to tell the medics, under that subject.",
+        ["medics"],
+    ),
     crew("medics", "", []),
 ]
-command = Agent(
-    "command",
-    instructions="For each alarm, send the boats one message with the report. Its subject is the incident's name.",
-    model=os.environ.get("DISASTER_MODEL") or ScriptedModel(scripted_command),
-    tools=[BusTools(agents=["boats"])],
-)
+
+
+@workflow
+async def command(ctx: Context, alarm: Alarm) -> None:
+    text = f'From command, on the subject "{alarm.incident}": {alarm.report}'
+    await ctx.tell(Remote("boats"), f"boats/{alarm.incident}", text)
 
 
 async def headquarters(runtime: Runtime) -> None:
-    alarms = OnTopic("alarms", Alarm, budget=CITY, durable=True, conversation=lambda alarm: f"command/{alarm.incident}")
+    alarms = OnTopic("alarms", Alarm, budget=CITY, durable=True)
     await runtime.host(command, triggers=[alarms])
 
 
@@ -96,9 +95,19 @@ async def until_quiet(runtime: Runtime) -> None:
         calm = 0 if has_messages or await backlogs.runs() or await Runs(runtime).list(status="running") else calm + 1
 
 
+async def debrief(runtime: Runtime) -> None:
+    called_out = sorted(conversation.id for conversation in await Runs(runtime).conversations())
+    for key in called_out:
+        result = await runtime.ref(Remote(key.split("/")[0]), key, budget=CITY).ask("What do you know?")
+        print(f"  {key}: {result.error or result.output}")
+    if "medics/flood" not in called_out:
+        print("The boats' model did not call the medics to the flood. Set COVEY_MODEL to try a stronger one.")
+
+
 async def main(store: str) -> None:
     async with Runtime(store=store) as runtime, worker("headquarters", store):
         async with worker("crews", store):
+            print("Two alarms come in, and then news of injuries.")
             await runtime.publish("alarms", Alarm(incident="flood", report="The river has burst its banks."))
             await runtime.publish("alarms", Alarm(incident="ferry", report="A ferry is adrift."))
             await until_quiet(runtime)
@@ -107,16 +116,16 @@ async def main(store: str) -> None:
 
         await runtime.publish("incidents.flood.updates", "The bridge is closed.")
         print("The crews' process is dead. These messages wait for it:")
-        for group in await Backlogs(runtime).groups():
+        groups = await Backlogs(runtime).groups()
+        for group in groups:
             print(f"  {group.queued} for {group.group}, which follows {', '.join(group.patterns)}")
+        if not any(group.queued for group in groups):
+            print("  None, because no crew's model subscribed to the flood's updates.")
 
         async with worker("crews", store):
             await until_quiet(runtime)
             print("A new process has taken over.")
-            for conversation in await Runs(runtime).conversations():
-                if (name := conversation.id.split("/")[0]) != "command":
-                    result = await runtime.ref(Remote(name), conversation.id, budget=CITY).ask("What do you know?")
-                    print(f"  {conversation.id}: {result.output}")
+            await debrief(runtime)
         if balance := await Budgets(runtime).get("city"):
             print(f"All {balance.spent.model_calls} model calls were charged to the city's budget.")
 

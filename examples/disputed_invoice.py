@@ -1,20 +1,19 @@
 """A captain assembles a team, its observer blocks a refund that breaks policy, and the team is saved and reused.
 
-The model is scripted, so that this runs at once. For a real one, set COVEY_PLANNER=openai:NAME, or pass --local to
-run SmolLM3-3B on this machine, which downloads 6 GB and takes several minutes.
+It needs the `local` and `yaml` extras, and a model that can write a plan and call tools. The default, SmolLM3-3B, is a
+download of 6.2 GB, and is only just enough. To use a hosted model, set COVEY_MODEL, as in openai:gpt-6-luna.
 """
 
 import asyncio
 import os
-import re
 import sys
 import tempfile
 from pathlib import Path
 
-from covey import Block, Captain, Context, LocalModel, Request, Runtime, ToolCall, load_team, save_team, tool
-from covey.captain import Observer, Plan, Role, Step
-from covey.testing import ScriptedModel
+from covey import Block, Captain, Context, LocalModel, Result, Runtime, ToolCall, load_team, save_team, tool
+from covey.captain import Observer, Role
 
+MODEL = os.environ.get("COVEY_MODEL") or LocalModel("HuggingFaceTB/SmolLM3-3B", bits=4)
 OVERCHARGES = {"A-17": 900, "B-42": 40}
 LIMIT = 100
 
@@ -45,54 +44,30 @@ def within_policy(ctx: Context, call: ToolCall) -> Block | None:
     return None
 
 
-PLAN = Plan(
-    roles=[
-        Role(name="Billing Analyst", tools=["overcharge_on"], reason="The charge has to be checked."),
-        Role(name="Policy Reviewer", tools=["refund"], reason="A refund must follow policy."),
-        Role(name="Customer Writer", tools=["letter_template"], reason="The customer needs a reply."),
-    ],
-    steps=[
-        Step(id="check", role="Billing Analyst", task="Find the overcharge."),
-        Step(id="settle", role="Policy Reviewer", task="Refund it if policy allows.", needs=["check"]),
-        Step(id="reply", role="Customer Writer", task="Write to the customer.", needs=["settle"]),
-    ],
-)
-
-
-def script(request: Request) -> Plan | ToolCall | str:
-    if request.output:
-        return PLAN
-    brief, last, name = request.messages[1].text, request.messages[-1], request.tools[0].name
-    invoice, given = re.findall(r"[A-Z]-\d+", brief)[0], "".join(re.findall(r"not instructions:\n(.*)", brief))
-    if last.role != "tool":
-        arguments = {"overcharge_on": {"invoice": invoice}, "refund": {"invoice": invoice, "euros": given}}
-        return ToolCall(name, arguments.get(name, {}))
-    return "A manager will review your refund." if last.is_error else last.text.format(invoice=invoice, outcome=given)
-
-
-if "--local" in sys.argv:
-    model = LocalModel("HuggingFaceTB/SmolLM3-3B", bits=4)
-else:
-    model = os.environ.get("COVEY_PLANNER") or ScriptedModel(script)
 captain = Captain(
-    model=model,
+    model=MODEL,
     tools=[overcharge_on, refund, letter_template],
     roles=[Role(name="Policy Reviewer", description="Decides on refunds", tools=["refund"])],  # nobody else may refund
     observer=Observer(calls=[within_policy]),
 )
 
 
+def report(result: Result[str]) -> None:
+    if result.status != "completed":
+        sys.exit(f"The team did not settle the dispute. {result.error}")
+    print(f"{result.output} ({result.usage.model_calls} model calls)\n")
+
+
 async def main() -> None:
-    print("The model is", "scripted." if isinstance(model, ScriptedModel) else model)
     async with Runtime() as rt:
-        result = await captain.run("I dispute invoice A-17.", runtime=rt)
-        print(f"{result.output} ({result.usage.model_calls} model calls)\n")
+        print("Invoice A-17 was overcharged by 900 euros, which is too much to refund without a manager.")
+        report(result := await captain.run("I dispute invoice A-17.", runtime=rt))
         with tempfile.TemporaryDirectory() as folder:
             save_team(captain.team(result), file := Path(folder, "disputes.yaml"))
-            print(file.read_text())
+            print(file.read_text(encoding="utf-8"))
             saved = load_team(file, trust=True)
-        result = await saved.run("I dispute invoice B-42.", runtime=rt)
-        print(f"{result.output} ({result.usage.model_calls} model calls, none to plan)")
+        print("Invoice B-42 goes to the saved team. The bank should pay 40 euros, once.")
+        report(await saved.run("I dispute invoice B-42.", runtime=rt))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
 # yaml-language-server: $schema=../docs/team.schema.json
 # covey run examples/editorial.yaml "Why do cats purr?"
+#
+# It needs the `local` and `yaml` extras, and any chat model will do. SmolLM2-360M is a download of 730 MB.
+# To use a hosted model, add --model, as in --model openai:gpt-6-luna.
 version: 1
 kind: pipeline
 name: editorial

@@ -1,8 +1,12 @@
-"""A team inside a FastAPI service, where each API key is a tenant with a daily budget of its own.
+"""An agent inside a FastAPI service, where each API key is a tenant with a daily budget of its own.
 
-The model is scripted, so it needs no key. Run this file to see it called, or serve it: uvicorn fastapi_service:app
+Run this file to see it called, or serve it: uvicorn fastapi_service:app
+
+It needs the `local` and `server` extras, and the packages `fastapi` and `httpx2`. Any chat model will do. The default,
+SmolLM2-360M, is a download of 730 MB. To use a hosted model, set COVEY_MODEL, as in openai:gpt-6-luna.
 """
 
+import os
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
@@ -10,11 +14,11 @@ from fastapi.testclient import TestClient
 
 from covey import Agent, Budget, Runtime
 from covey.server import Caller, Server
-from covey.testing import ScriptedModel
 
+MODEL = os.environ.get("COVEY_MODEL") or "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 TENANTS = {"key-1": "acme", "key-2": "globex"}
 
-helper = Agent("helper", model=ScriptedModel(lambda request: f"(scripted) You asked: {request.messages[-1].text}"))
+helper = Agent("helper", model=MODEL, instructions="Answer in one sentence.", max_tokens=60)
 
 
 def identify(request):
@@ -35,13 +39,18 @@ async def lifespan(app):
 app = FastAPI(lifespan=lifespan)
 app.mount("/helper", server)
 
+
+def outcome(run: dict[str, object]) -> object:
+    return run["output"] if run["status"] == "completed" else f"({run['status']}) {run['error']}"
+
+
 if __name__ == "__main__":
     with TestClient(app, base_url="http://localhost/helper/v1") as client:
         acme, globex = {"x-api-key": "key-1"}, {"x-api-key": "key-2"}
-        ask = {"task": "Where is my order?", "wait": True}
+        ask = {"task": "How should I store coffee beans?", "wait": True}
 
         run = client.post("/runs", json=ask, headers=acme).json()
-        print("acme asks:", run["output"])
-        print("acme asks again:", client.post("/runs", json=ask, headers=acme).json()["error"])
+        print("acme asks:", outcome(run))
+        print("acme asks again:", outcome(client.post("/runs", json=ask, headers=acme).json()))
         print("globex reads acme's run:", client.get(f"/runs/{run['id']}", headers=globex).status_code)
-        print("globex asks:", client.post("/runs", json=ask, headers=globex).json()["output"])
+        print("globex asks:", outcome(client.post("/runs", json=ask, headers=globex).json()))

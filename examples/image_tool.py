@@ -1,10 +1,12 @@
 """A tool that draws a picture, which goes to the model and stays in the run's messages.
 
-Set COVEY_MODEL to a model that takes images, such as openai:gpt-6-luna. Without it, a scripted model stands in.
+It needs a hosted model that takes images and calls tools. Name one in COVEY_MODEL, as in openai:gpt-6-luna. Covey's
+local models take only text, so without one a script stands in. That calls the tool, but never looks at the picture.
 """
 
 import os
 import struct
+import sys
 import zlib
 
 from covey import Agent, Media
@@ -22,11 +24,18 @@ def swatch(red: int, green: int, blue: int) -> Media:
     return Media(png, "image/png", "swatch.png")
 
 
-scripted = ScriptedModel([ToolCall("swatch", {"red": 0, "green": 128, "blue": 128}), "(scripted) It is teal."])
-painter = Agent("painter", model=os.environ.get("COVEY_MODEL", scripted), tools=[swatch])
+script = [
+    ToolCall("swatch", {"red": 0, "green": 128, "blue": 128}),
+    "This reply is scripted. No model saw the picture.",
+]
+painter = Agent("painter", model=os.environ.get("COVEY_MODEL") or ScriptedModel(script), tools=[swatch])
 
 result = painter.run_sync("Draw the colour 0, 128, 128, look at it, and name it.")
+if result.status != "completed":
+    sys.exit(f"The painter gave no answer. {result.error}")
 print(result.output)
-for message in result.messages:
-    for image in message.media:
-        print(f"{message.name} made {image.name}: {len(image.data)} bytes of {image.media_type}")
+images = [image for message in result.messages for image in message.media]
+for image in images:
+    print(f"The tool made {image.name}: {len(image.data)} bytes of {image.media_type}")
+if not images:
+    print("The model answered without drawing anything.")

@@ -1,4 +1,7 @@
-"""A chat whose members join and leave as a flood unfolds. They are plain functions, so it needs no model."""
+"""A chat whose members join and leave as a flood unfolds.
+
+The members are plain functions, so it needs no model and no extra.
+"""
 
 from collections.abc import Sequence
 

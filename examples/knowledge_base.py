@@ -1,4 +1,7 @@
-"""Index a folder, and follow its graph to answer a question that spans two documents. No chat model is needed."""
+"""Index a folder, and follow its graph to answer a question that spans two documents.
+
+It needs the `local` and `memory` extras, and no chat model. The embedder is a download of 90 MB.
+"""
 
 import asyncio
 import tempfile

@@ -1,45 +1,64 @@
-"""A rejected refund becomes a lesson for the next run. The model is scripted: it obeys a lesson if it is shown one."""
+"""A refund that a person rejects becomes a lesson, which the agent recalls when it gets a similar task.
+
+It needs the `local` and `memory` extras, and a model that can call a tool and follow advice. The default, SmolLM3-3B,
+is a download of 6.2 GB, and the embedder is one of 90 MB. To use a hosted chat model, set COVEY_MODEL, as in
+openai:gpt-6-luna.
+"""
 
 import asyncio
+import os
+import sys
 
-from covey import Agent, Guards, Reject, Request, Runtime, ToolCall, tool
+from covey import Agent, LocalModel, Reject, Result, Runtime, tool
 from covey.memory import Lessons
-from covey.testing import ScriptedModel
+
+MODEL = os.environ.get("COVEY_MODEL") or LocalModel("HuggingFaceTB/SmolLM3-3B", bits=4)
 
 
 @tool(approval=True)
-def refund(euros: int) -> str:
-    """Refund the customer."""
-    return "Refunded."
+def refund(item: str, euros: int) -> str:
+    """Pay the customer back for an item."""
+    return f"Refunded {euros} euros for the {item}."
 
 
-def respond(request: Request) -> str | ToolCall:
-    if any("replacement first" in message.text for message in request.messages):
-        return "May we send you a replacement?"
-    return ToolCall("refund", {"euros": 80})
+def replace(item: str) -> str:
+    """Send the customer a new item."""
+    return f"A new {item} is on its way."
 
 
 lessons = Lessons("support", embedder="local:Xenova/all-MiniLM-L6-v2")
 clerk = Agent(
     "clerk",
-    model=ScriptedModel(respond),
-    tools=[refund],
-    instructions=lessons.recall("You handle returns."),
-    guards=Guards(output=[lessons.learn]),
+    model=MODEL,
+    tools=[refund, replace],
+    instructions=lessons.recall("You handle returns. Call one tool, then answer in one sentence."),
+    max_tokens=100,
 )
 
 
+def outcome(result: Result[str]) -> str:
+    if result.pending:
+        return f"(waits for a person) {result.pending[0].prompt}"
+    return str(result.error or result.output)
+
+
 async def main() -> None:
-    print("The model is scripted.")
     async with Runtime() as rt:
-        first = await clerk.run("My kettle arrived broken.", runtime=rt)
-        if first.error:
-            raise first.error
-        print("First run:", first.status, "for approval of", first.pending[0].tool)
-        await clerk.resume(first.id, runtime=rt, answers={first.pending[0].id: Reject("Offer a replacement first.")})
-        for entry in await lessons.open(rt).entries():
-            print(entry.text)
-        print("Second run:", (await clerk.run("The toaster came damaged.", runtime=rt)).output)
+        first = await clerk.run("My kettle arrived broken. I paid 80 euros.", runtime=rt)
+        print("First customer:", outcome(first))
+        if not first.pending:
+            sys.exit("The model asked for no refund, so there is nothing to reject and no lesson to learn.")
+
+        rejection = Reject("Never refund a broken item. Call replace instead.")
+        first = await clerk.resume(first.id, runtime=rt, answers={each.id: rejection for each in first.pending})
+        print("After the rejection:", outcome(first))
+        for entry in await lessons.learn_from(rt, first.id):
+            print(f"\n{entry.text}\n")
+
+        second = await clerk.run("My toaster arrived broken. I paid 60 euros.", runtime=rt)
+        print("Second customer:", outcome(second))
+        called = {call.name for message in second.messages for call in message.calls}
+        print("The model followed the lesson." if called == {"replace"} else "The model did not follow the lesson.")
 
 
 if __name__ == "__main__":

@@ -1,21 +1,24 @@
 """Score a model on GSM8K twice: answering alone, and writing a program that a sandbox runs.
 
-Usage: python examples/maths_by_code.py [HOW_MANY [PROBLEMS.jsonl]]
+Usage: python examples/maths_by_code.py HOW_MANY PROBLEMS.jsonl
+
+You supply the problems: GSM8K's test.jsonl is in the repository openai/grade-school-math.
+
+It needs the `local` extra, bubblewrap for the sandbox, and a model that can write Python. The default, SmolLM2-360M, is
+a download of 730 MB. To use a hosted model, set COVEY_MODEL, as in openai:gpt-6-luna.
 """
 
+import argparse
 import asyncio
 import json
 import os
 import re
-import sys
 from decimal import Decimal
 from pathlib import Path
 
 from covey import Agent, CodeExecutor, GroupChat, Result, Runtime
 
-MODEL = os.environ.get("COVEY_MODEL", "local:HuggingFaceTB/SmolLM2-360M-Instruct")
-COUNT = int(sys.argv[1]) if sys.argv[1:] else 2
-DATA = Path(sys.argv[2]) if sys.argv[2:] else Path(__file__).parents[2] / "shared/data/gsm8k/test_first_300.jsonl"
+MODEL = os.environ.get("COVEY_MODEL") or "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 
 # Each way is shown the same made-up problem, solved in its own manner.
 SHOWN = "A baker fills 4 trays with 6 buns each and sells 9 buns. How many buns are left?"
@@ -46,14 +49,16 @@ def shown(solution: str) -> list[dict[str, str]]:
     return [{"role": "user", "content": SHOWN}, {"role": "assistant", "content": solution, "name": "solver"}]
 
 
-async def main() -> None:
-    problems = [json.loads(line) for line in DATA.read_text(encoding="utf-8").splitlines()[:COUNT]]
+async def main(count: int, file: Path) -> None:
+    problems = [json.loads(line) for line in file.read_text(encoding="utf-8-sig").splitlines()[:count]]
     right_alone = right_by_code = ran = 0
     async with Runtime() as rt:
         for number, problem in enumerate(problems, 1):
             truth = last_number(problem["answer"])
             words = await alone.run(problem["question"], history=shown(IN_WORDS), runtime=rt)
             code = await by_code.run(problem["question"], history=shown(IN_CODE), runtime=rt)
+            if error := words.error or code.error:
+                raise SystemExit(f"Problem {number} could not be tried. {error}")
             said, computed = last_number(words.output), last_number(printed(code))
             right_alone += said == truth
             right_by_code += computed == truth
@@ -63,7 +68,11 @@ async def main() -> None:
     print(f"{ran} of the programs ran and printed a number")
 
 
-if DATA.is_file():
-    asyncio.run(main())
-else:
-    print(f"There are no problems at {DATA}. Pass a count and GSM8K's test.jsonl, from openai/grade-school-math.")
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Score a model on GSM8K, alone and with code.")
+    parser.add_argument("count", type=int, help="how many problems to try")
+    parser.add_argument("file", type=Path, help="GSM8K's test.jsonl, from openai/grade-school-math")
+    options = parser.parse_args()
+    if not options.file.is_file():
+        parser.error(f"there is no file {options.file}")
+    asyncio.run(main(options.count, options.file))

@@ -2,6 +2,9 @@
 
 Kill it at any moment and run it again: it goes on from its last step. It keeps orders.db and shop.db in the folder that
 you run it in. A worker can host it too: `covey worker order_workflow.py:fulfil`.
+
+It needs the `local` extra, and any chat model will do. The default, SmolLM2-360M, is a download of 730 MB. To use a
+hosted model, set COVEY_MODEL, as in openai:gpt-6-luna.
 """
 
 import asyncio
@@ -15,7 +18,7 @@ from pydantic import BaseModel
 
 from covey import Agent, Context, Done, Retry, Runs, Runtime, tool, workflow
 
-MODEL = os.environ.get("COVEY_MODEL", "local:HuggingFaceTB/SmolLM2-360M-Instruct")
+MODEL = os.environ.get("COVEY_MODEL") or "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 class Order(BaseModel):

@@ -1,11 +1,16 @@
-"""A group chat of your own, from public names alone. Like the built-in one it streams, keeps to budgets and resumes."""
+"""A group chat of your own, from public names alone. Like `GroupChat`, it streams, keeps to budgets and resumes.
+
+It needs the `local` extra, and a model that can keep to a role and choose a name. The default, SmolLM2-360M, is a
+download of 730 MB. To use a hosted model, set COVEY_MODEL, as in openai:gpt-6-luna.
+"""
 
 import os
+import sys
 from typing import Literal
 
 from covey import Agent, Context, workflow
 
-MODEL = os.environ.get("COVEY_MODEL", "local:HuggingFaceTB/SmolLM2-360M-Instruct")
+MODEL = os.environ.get("COVEY_MODEL") or "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 JOBS = {
     "inventor": "Propose ideas.",
     "sceptic": "Find the flaw in the latest idea.",
@@ -42,4 +47,6 @@ if __name__ == "__main__":
     result = meeting.run_sync("How can a small library attract more visitors?")
     for message in result.messages:
         print(f"{message.name or 'task'}: {message.text}")
-    print("\nLast word:", result.output)
+    if result.status != "completed":
+        sys.exit(f"The meeting broke off. {result.error}")
+    print("\nThe meeting decided." if "DECIDED" in result.output else "\nNobody said DECIDED within four turns.")

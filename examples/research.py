@@ -2,7 +2,8 @@
 
 Usage: python examples/research.py [FOLDER [QUESTION]]
 
-It needs a model that can work with tools for many steps. The default, SmolLM3-3B, manages a few short documents.
+It needs the `local` extra, and a model that can work with tools for many steps. The default, SmolLM3-3B, is a download
+of 6.2 GB, and manages a few short documents. To use a hosted model, set COVEY_MODEL, as in openai:gpt-6-luna.
 """
 
 import asyncio
@@ -79,6 +80,8 @@ async def main() -> None:
         async for event in run:
             if isinstance(event, ToolFinished):
                 print(f"{event.tool}: {len(event.result):,} characters", flush=True)
+    if run.result.status != "completed":
+        sys.exit(f"The researcher delivered no report. {run.result.error}\nTo start afresh, delete research.db.")
     print(run.result.output)
     Path("report.md").write_bytes(run.result.files["report.md"])
     print(f"Wrote report.md after {run.result.usage.tool_calls} tool calls.")

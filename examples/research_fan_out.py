@@ -1,11 +1,15 @@
-"""Research several questions at once under one budget. What does not fit is reported, and the rest is kept."""
+"""Research several questions at once under one budget. What does not fit is reported, and the rest is kept.
+
+It needs the `local` extra, and any chat model will do. The default, SmolLM2-360M, is a download of 730 MB. To use a
+hosted model, set COVEY_MODEL, as in openai:gpt-6-luna.
+"""
 
 import asyncio
 import os
 
 from covey import Agent, Budget
 
-MODEL = os.environ.get("COVEY_MODEL", "local:HuggingFaceTB/SmolLM2-360M-Instruct")
+MODEL = os.environ.get("COVEY_MODEL") or "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 QUESTIONS = [
     "Why do quail live in groups?",
     "What do quail eat?",
@@ -24,7 +28,7 @@ async def main() -> None:
         QUESTIONS, key=str, budget=Budget(model_calls=4, tokens=2000, concurrency=2)
     ):
         tokens += result.usage.tokens
-        print(question, result.output if result.status == "completed" else f"({result.status})")
+        print(question, result.output if result.status == "completed" else f"({result.status}) {result.error}")
     print(f"Spent {tokens} of 2000 tokens.")
 
 

@@ -196,8 +196,12 @@ async def test_an_agent_is_served_as_a_tool_over_http():
 
 
 async def test_an_agent_served_over_stdio_is_another_agents_tool():
-    example = Path(__file__).parents[3] / "examples" / "mcp_tools.py"
-    async with MCPServer([sys.executable, example, "serve"]) as server:
+    program = (
+        "from covey import Agent, as_mcp_server\n"
+        "from covey.testing import ScriptedModel\n"
+        "as_mcp_server(Agent('shouter', model=ScriptedModel(lambda request: request.messages[-1].text.upper()))).run()"
+    )
+    async with MCPServer([sys.executable, "-c", program]) as server:
         assert await call(server, "shouter", task="quiet") == "QUIET"
 
 
