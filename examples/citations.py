@@ -9,7 +9,7 @@ of 6.2 GB. To use a hosted model, set COVEY_MODEL, as in openai:gpt-6-luna.
 import os
 import sys
 
-from covey import Agent, Guards, LocalModel
+from covey import Agent, Budget, Guards, LocalModel
 from covey.memory import Citations, Source, retriever
 
 MODEL = os.environ.get("COVEY_MODEL") or LocalModel("HuggingFaceTB/SmolLM3-3B", bits=4)
@@ -40,6 +40,7 @@ researcher = Agent(
     tools=[search],
     guards=Guards(output=[Citations(policy="trusted_or_independent")], approve_after_untrusted=True),
     max_tokens=150,
+    budget=Budget(model_calls=6),
     settings={"tool_choice": "required"},  # for the first call only, so that the model searches before it answers
 )
 

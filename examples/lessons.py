@@ -9,7 +9,7 @@ import asyncio
 import os
 import sys
 
-from covey import Agent, LocalModel, Reject, Result, Runtime, tool
+from covey import Agent, Budget, LocalModel, Reject, Result, Runtime, tool
 from covey.memory import Lessons
 
 MODEL = os.environ.get("COVEY_MODEL") or LocalModel("HuggingFaceTB/SmolLM3-3B", bits=4)
@@ -31,8 +31,9 @@ clerk = Agent(
     "clerk",
     model=MODEL,
     tools=[refund, replace],
-    instructions=lessons.recall("You handle returns. Call one tool, then answer in one sentence."),
+    instructions=lessons.recall("You handle returns. Call one tool, once. Then tell the customer its result."),
     max_tokens=100,
+    budget=Budget(model_calls=3),  # a small model can repeat a call for ever
 )
 
 
@@ -49,7 +50,7 @@ async def main() -> None:
         if not first.pending:
             sys.exit("The model asked for no refund, so there is nothing to reject and no lesson to learn.")
 
-        rejection = Reject("Never refund a broken item. Call replace instead.")
+        rejection = Reject("We replace broken items, and do not refund them.")
         first = await clerk.resume(first.id, runtime=rt, answers={each.id: rejection for each in first.pending})
         print("After the rejection:", outcome(first))
         for entry in await lessons.learn_from(rt, first.id):
@@ -57,8 +58,9 @@ async def main() -> None:
 
         second = await clerk.run("My toaster arrived broken. I paid 60 euros.", runtime=rt)
         print("Second customer:", outcome(second))
-        called = {call.name for message in second.messages for call in message.calls}
-        print("The model followed the lesson." if called == {"replace"} else "The model did not follow the lesson.")
+        called = [call.name for message in second.messages for call in message.calls]
+        verdict = "followed" if set(called) == {"replace"} else "did not follow"
+        print(f"The model {verdict} the lesson. Its calls: {', '.join(called) or 'none'}")
 
 
 if __name__ == "__main__":

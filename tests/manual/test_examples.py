@@ -129,11 +129,12 @@ def test_a_rejection_is_recalled_for_the_next_customer(example, embedder_at_hand
     def clerk(request):
         if request.after_tool:
             return request.text
-        if "Call replace instead" in str(request.messages):
+        if "We replace broken items" in str(request.messages):
             return ToolCall("replace", {"item": "toaster"})
         return ToolCall("refund", {"item": "kettle", "euros": 80})
 
-    assert example("lessons", clerk).endswith("A new toaster is on its way.\nThe model followed the lesson.\n")
+    printed = example("lessons", clerk)
+    assert printed.endswith("A new toaster is on its way.\nThe model followed the lesson. Its calls: replace\n")
 
 
 def test_a_model_is_scored_alone_and_by_what_its_program_prints(example, tmp_path):

@@ -3,7 +3,6 @@ import os
 import signal
 import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import httpx2
 import psutil
