@@ -64,7 +64,8 @@ crews = [
 
 @workflow
 async def command(ctx: Context, alarm: Alarm) -> None:
-    text = f'From command, on the subject "{alarm.incident}": {alarm.report}'
+    order = f"Subscribe to incidents.{alarm.incident}.updates now."
+    text = f'From command, on the subject "{alarm.incident}": {alarm.report} {order}'
     await ctx.tell(Remote("boats"), f"boats/{alarm.incident}", text)
 
 

@@ -8,6 +8,8 @@ import os
 import sys
 from typing import Literal
 
+from pydantic import BaseModel
+
 from covey import Agent, Context, workflow
 
 MODEL = os.environ.get("COVEY_MODEL") or "local:HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -17,6 +19,11 @@ JOBS = {
     "chair": "Pick the best idea, and end with DECIDED.",
 }
 
+
+class Choice(BaseModel):
+    speaker: Literal["inventor", "chair"]
+
+
 members = {
     name: Agent(name, model=MODEL, instructions=f"You are in a meeting. {job} Answer in one sentence.", max_tokens=60)
     for name, job in JOBS.items()
@@ -25,7 +32,7 @@ selector = Agent(
     "selector",
     model=MODEL,
     instructions=f"Read the meeting so far, and choose who speaks next. Their jobs: {JOBS}",
-    output=Literal["inventor", "chair"],
+    output=Choice,
 )
 
 
@@ -37,7 +44,8 @@ async def meeting(ctx: Context) -> str:
         if "DECIDED" in said:
             break
         if speaker == "sceptic":  # `run` is for work on the side, which stays out of the transcript.
-            speaker = await ctx.run(selector, "\n".join(f"{each.name}: {each.text}" for each in ctx.messages))
+            choice = await ctx.run(selector, "\n".join(f"{each.name}: {each.text}" for each in ctx.messages))
+            speaker = choice.speaker
         else:
             speaker = "sceptic" if speaker == "inventor" else "inventor"
     return said

@@ -75,7 +75,7 @@ def crew(request):
 
 def test_the_crews_of_the_disaster_example_recruit_each_other_and_remember_across_a_kill(example):
     printed = example("disaster_response", crew)
-    assert "  1 for agent:boats//boats/flood" in printed and "  boats/ferry: A ferry is adrift.\n" in printed
+    assert "  1 for agent:boats//boats/flood" in printed and "  boats/ferry: A ferry is adrift. " in printed
     assert "  medics/flood: Two people on a roof are injured. The bridge is closed.\n" in printed
     assert "did not call the medics" not in printed
 
