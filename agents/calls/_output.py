@@ -39,8 +39,16 @@ class OutputFormat:
         if truncated:
             raise ValueError("it was cut off at the token limit, so it must be shorter")
         data = read_json(text)
-        if self._wrapped and not (isinstance(data, dict) and data.keys() == {_WRAPPER}):
-            data = {_WRAPPER: data}
+        if not self._wrapped or (isinstance(data, dict) and data.keys() == {_WRAPPER}):
+            return self._read(data)
+        try:
+            return self._read({_WRAPPER: data})
+        except ValueError:
+            if not (isinstance(data, dict) and _WRAPPER in data):
+                raise
+        return self._read({_WRAPPER: data[_WRAPPER]})  # The model has added fields, as the schema allows.
+
+    def _read(self, data: Any) -> Any:
         try:
             return self._validated(data)
         except ValueError:

@@ -240,6 +240,12 @@ async def test_an_output_need_not_be_an_object():
     assert (await says("a", '{"value": [1, 2]}', output=list[int]).run("go")).output == [1, 2]
 
 
+async def test_fields_that_a_model_adds_beside_such_an_output_are_ignored():
+    assert (await says("a", '{"value": [1, 2], "type": "array"}', output=list[int]).run("go")).output == [1, 2]
+    whole = await says("a", '{"value": 1, "other": 2}', output=dict[str, int] | int).run("go")
+    assert whole.output == {"value": 1, "other": 2}
+
+
 async def test_a_typed_task_reaches_code_as_its_type():
     async def reply(messages, ctx) -> int:
         return ctx.task_as(Invoice).due.year
