@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import site
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -36,6 +37,8 @@ class Bubblewrap(Sandbox):
         command = [*_isolation(_program())]
         for scratch in ("/tmp", "/dev/shm"):
             command += ["--size", str(self.memory // 4), "--tmpfs", scratch]
+        for path in _editable_paths():  # They stay empty. Python 3.15 would warn of each that is missing.
+            command += ["--dir", path]
         for path in _python_paths():
             command += ["--ro-bind-try", path, path]
         for path in map(os.path.abspath, self.readable):
@@ -86,6 +89,14 @@ def _python_paths() -> list[str]:
     prefixes = {Path(sys.prefix), Path(sys.base_prefix), *(link.parent.parent for link in _links(Path(sys.executable)))}
     paths = (prefix / part for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg"))
     return sorted(str(path) for path in paths if not any(path.is_relative_to(system) for system in _SYSTEM))
+
+
+@cache
+def _editable_paths() -> list[str]:
+    """The folders that .pth files add to this Python's path, as for a project that is installed as editable."""
+    files = [file for folder in site.getsitepackages() for file in Path(folder).glob("*.pth")]
+    lines = {line.strip() for file in files for line in os.fsdecode(file.read_bytes()).splitlines()}
+    return sorted(path for path in lines.intersection(sys.path) if Path(path).is_absolute() and Path(path).is_dir())
 
 
 def _links(path: Path) -> Iterator[Path]:

@@ -143,7 +143,10 @@ def declared(cls):
     """The attributes in a class's own source, those that its methods set on `self` included."""
     if not cls.__module__.startswith("covey"):
         return set()
-    tree = ast.parse(textwrap.dedent(inspect.getsource(cls)))
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(cls)))
+    except OSError:  # It was made by a call of `type`.
+        return set(vars(cls))
     stores = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
     assigned = {node.attr for node in stores if ast.unparse(node.value) == "self"}
     return {*vars(cls), *inspect.get_annotations(cls), *assigned}

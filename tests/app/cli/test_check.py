@@ -51,10 +51,14 @@ def verdicts(printed):
     return {each["id"]: each["verdict"] for each in printed.json}
 
 
+def charge(amount: int) -> int:
+    return amount
+
+
 def order(amount, **options):
     @workflow(name="order", **options)
     async def member(ctx: Context, task: str) -> str:
-        await ctx.step(abs, amount if task == "big" else 0)
+        await ctx.step(charge, amount if task == "big" else 0)
         return await ctx.ask("Go on?")
 
     return member
@@ -70,7 +74,7 @@ async def test_it_lists_the_runs_of_every_scope_that_would_not_fit_and_says_why(
     assert (same.code, same.out.splitlines()[-1]) == (0, "Checked 2 runs and 0 conversations: none would be refused.")
     assert "1 run of order@0" in same.out and "1 run of other: It was not checked" in same.out
     assert (changed.code, changed.out.splitlines()[0]) == (1, 'The run "big" in scope "acme" does not fit:')
-    assert 'ctx.step(abs, {"x":2})' in changed.out
+    assert 'ctx.step(charge, {"amount":2})' in changed.out
     expected = {"big": "does_not_fit", "small": "fits", "pinned": "other_version", "orphan": "other_team"}
     assert verdicts(await check(order(2), "--json")) == expected
     assert verdicts(await check([order(2), order(1, version="0")], "--json")) == expected | {"pinned": "fits"}
