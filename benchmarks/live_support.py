@@ -1,4 +1,4 @@
-"""The tutorial's swarm on a real model: does the right specialist make the right call, once?"""
+"""The lessons' support team on a real model: does the right specialist make the right call, once?"""
 
 import csv
 import sys
@@ -20,8 +20,8 @@ CALLS = Budget(model_calls=5)
 
 
 @cache
-def tutorial_team() -> Swarm:
-    """The team of `support.py`, made from the tutorial's own text."""
+def support_team() -> Swarm:
+    """The team of `support.py`, made from the lessons' own text."""
     with tempfile.TemporaryDirectory() as folder:
         for page, name in (("agent.md", "orders.py"), ("team.md", "support.py")):
             blocks = MarkdownIt().parse((HERE.parent / "docs" / "learn" / page).read_text(encoding="utf-8"))
@@ -48,13 +48,13 @@ async def right_call_once(
     made = [(call.name, call.arguments) for message in result.messages for call in message.calls]
     wanted = {"order": int(row["order"])} | ({"amount": float(row["amount"])} if row["amount"] else {})
     is_right = [call for call in made if not call[0].startswith("transfer_to_")] == [(row["tool"], wanted)]
-    must_wait = wanted.get("amount", 0) > 100  # for the approval that the tutorial's refund asks for
+    must_wait = wanted.get("amount", 0) > 100  # for the approval that the lessons' refund asks for
     return Verdict(is_right and result.status == ("waiting" if must_wait else "completed"), result)
 
 
 def swarm(name: str = "live_support.csv") -> Iterator[Case]:
     for row in rows(name):
-        yield Case(row["message"], partial(right_call_once, tutorial_team(), row))
+        yield Case(row["message"], partial(right_call_once, support_team(), row))
 
 
 PRESENTATIONS: dict[str, Callable[[str], list[Message]]] = {
@@ -75,4 +75,4 @@ def handoff(presentation: str) -> Iterator[Case]:
     for row in rows("live_support_tuning.csv"):
         to = "billing" if row["tool"] == "refund" else "orders"
         history = [Message("user", row["message"]), *PRESENTATIONS[presentation](to)]
-        yield Case(row["message"], partial(right_call_once, tutorial_team().by_name[to], row, history=history))
+        yield Case(row["message"], partial(right_call_once, support_team().by_name[to], row, history=history))

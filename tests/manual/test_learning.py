@@ -107,6 +107,6 @@ def test_the_path_for_learning_runs_from_its_first_page_to_its_last(tmp_path):
 
 
 def test_the_live_benchmark_finds_its_team_in_the_pages():
-    program = "import live_support; print(*live_support.tutorial_team().by_name)"
+    program = "import live_support; print(*live_support.support_team().by_name)"
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT / "benchmarks", capture_output=True, text=True)
     assert done.stdout == "triage billing orders\n", done.stderr

@@ -10,14 +10,14 @@ BYTES_EACH = 3 << 30  # for a small model, beside a browser or a database
 
 
 def worker_count() -> int:
-    """One for each core that this process may use, as far as memory allows."""
+    """One more than the cores that this process may use, since many tests wait for leases, as far as memory allows."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     memory = psutil.virtual_memory().available
     if quota := _container_limit("cpu.max"):
         cores = min(cores, round(quota[0] / quota[1]))
     if limit := _container_limit("memory.max"):
         memory = min(memory, limit[0])
-    return max(1, min(cores, memory // BYTES_EACH, MOST))
+    return max(1, min(cores + 1, memory // BYTES_EACH, MOST))
 
 
 def _container_limit(name: str) -> list[int]:
