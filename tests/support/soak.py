@@ -9,6 +9,7 @@ from support.effects import note, noting
 
 MINUTES = float(os.environ.get("COVEY_SOAK_MINUTES", "0"))
 LEASE = 10.0 if MINUTES else 2.0
+POISONED = 139  # The exit code of a process that a poison run has ended.
 
 
 def slow(name, respond, step):
@@ -26,7 +27,7 @@ def slow(name, respond, step):
 async def parse() -> str:
     """Ends its process, as a crash in a library would."""
     note("poison parse")
-    os._exit(139)
+    os._exit(POISONED)
 
 
 billing = Agent("billing", model=slow("billing", bill, 100), tools=[count, pay])

@@ -19,7 +19,7 @@ from covey.runtime._run_record import RunKey
 from support.crashing import Books
 from support.effects import assert_nothing_was_repeated
 from support.fleet import Worker
-from support.soak import LEASE, MINUTES, poison, team
+from support.soak import LEASE, MINUTES, POISONED, poison, team
 
 IN_FLIGHT = 1000 if MINUTES else 100
 SECONDS = 60 * MINUTES or 14 * LEASE
@@ -101,10 +101,28 @@ class Client:
         await self._runs.delete(task)
 
 
+class ExposedWorker(Worker):
+    """A worker that hosts the poison team, and so can end at any moment: as it starts, or just before a freeze."""
+
+    async def start(self):
+        try:
+            await super().start()
+        except AssertionError:
+            assert await self.process.wait() == POISONED
+
+    async def freeze(self, seconds):
+        try:
+            await super().freeze(seconds)
+        except ProcessLookupError:
+            assert self.process.returncode == POISONED
+            await self.restart()
+            await self.freeze(seconds)
+
+
 async def revive(workers):
     """Be the supervisor of workers that a poison run has ended."""
     for worker in workers:
-        if worker.process.returncode == 139:
+        if worker.process.returncode == POISONED:
             await worker.restart()
 
 
@@ -131,7 +149,7 @@ async def break_things(client, workers, postgres):
 async def test_no_healthy_run_is_lost_or_stuck_and_no_budget_is_passed(postgres, postgres_url, effects_file):
     options = ["--transport", "inproc://", "--store", postgres_url]
     steady = Worker(*options, target="support.soak:team", lease=LEASE)  # Nothing is done to this one.
-    workers = [Worker(*options, target="support.soak:both", lease=LEASE) for _ in range(2)]
+    workers = [ExposedWorker(*options, target="support.soak:both", lease=LEASE) for _ in range(2)]
     async with AsyncExitStack() as stack:
         for worker in (steady, *workers):
             stack.push_async_callback(worker.stop)
