@@ -20,7 +20,7 @@ from covey.agents.core._messages import Message
 from covey.agents.core._values import adapter_for, to_data
 from covey.agents.engine._call import Call
 from covey.agents.engine._context import Context
-from covey.agents.engine._execution import Invocation
+from covey.agents.engine._invocation import Invocation
 from covey.agents.engine._turn import Turn
 from covey.agents.models._model import Schema
 from covey.agents.tools._signature import context_parameter, return_type
@@ -127,11 +127,11 @@ class _StepRun(ToolRun):
     async def invoke(self, ctx: Context[Any]) -> ToolFinished:
         return self._step.outcome(self.turn, await metered(ctx, self._step.invoke(ctx, self.arguments)))
 
-    def failed(self, error: BaseException, execution: Invocation, attempt: Attempt) -> ToolFinished:
+    def failed(self, error: BaseException, invocation: Invocation, attempt: Attempt) -> ToolFinished:
         """The error is recorded with the attempt, so the step runs again only if its failed run is resumed."""
-        if execution.cancelled and isinstance(error, RunCancelled):
+        if invocation.cancelled and isinstance(error, RunCancelled):
             raise error  # It was not left to finish, because its own calls were refused.
-        if execution.timed_out:
+        if invocation.timed_out:
             error = TimeoutError(f'Step "{self.tool.name}" took over {self.tool.timeout:g} seconds.')
         elif isinstance(error, asyncio.CancelledError):
             error = ToolError(f'Step "{self.tool.name}" was cancelled from inside.')

@@ -14,8 +14,8 @@ from covey.agents.core._events import ToolFinished
 from covey.agents.core._messages import Message, ToolCall
 from covey.agents.core._values import to_data
 from covey.agents.engine._context import Context
-from covey.agents.engine._execution import Invocation
 from covey.agents.engine._handoff import Handoff, transferred
+from covey.agents.engine._invocation import Invocation
 from covey.agents.engine._turn import Turn
 from covey.agents.tools._results import cut, render
 from covey.agents.tools._tool import Tool
@@ -115,14 +115,14 @@ class _ModelsCall(ToolRun):
                 raise DefinitionError(f"{type(layer).__name__}.after_tool must return text, not {text!r:.80}.")
         return text
 
-    def failed(self, error: BaseException, execution: Invocation, attempt: Attempt) -> ToolFinished:
+    def failed(self, error: BaseException, invocation: Invocation, attempt: Attempt) -> ToolFinished:
         turn, tool, call = self.turn, self.tool, self._call
         if isinstance(error, ToolError):
             return _error(turn, tool.name, call, str(error), tool.untrusted)
         if isinstance(error, Exception):
             log.warning("tool_failed", tool=tool.name, run_id=turn.run.run_id, exc_info=error)
             return _error(turn, tool.name, call, f"{type(error).__name__}: {error}", tool.untrusted)
-        if execution.timed_out:
+        if invocation.timed_out:
             effect = "" if tool.idempotent else " It may still have had its effect."
             return _error(turn, tool.name, call, f"The tool took over {tool.timeout:g} seconds.{effect}")
         return _error(turn, tool.name, call, "The tool was cancelled. It may still have had its effect.")

@@ -11,7 +11,7 @@ from covey.agents.core._events import ToolFinished, ToolStarted
 from covey.agents.core._questions import Suspended
 from covey.agents.engine._bill import Bill
 from covey.agents.engine._context import Context
-from covey.agents.engine._execution import Invocation
+from covey.agents.engine._invocation import Invocation
 from covey.agents.engine._threads import thread_permit
 from covey.agents.engine._turn import Turn
 from covey.agents.models._breaker import backoff
@@ -44,7 +44,7 @@ class ToolRun(ABC):
         """Call the tool's function, and make the outcome from its result."""
 
     @abstractmethod
-    def failed(self, error: BaseException, execution: Invocation, attempt: Attempt) -> ToolFinished:
+    def failed(self, error: BaseException, invocation: Invocation, attempt: Attempt) -> ToolFinished:
         """The outcome of a call whose last attempt ended with `error`, or else raise. A timeout is a cancellation."""
 
     async def run(self, *, retrying: bool = False) -> ToolFinished:
@@ -75,28 +75,28 @@ class ToolRun(ABC):
         attempt.interrupted = not tool.idempotent
         ctx: Context[Any] = Context(turn, self.key, tool._code, False, self._retrying or self._attempt > 0)
         ctx._bill = bill = None if tool._most is None else Bill(tool.name, tool._most)
-        execution = Invocation(ctx)
-        await execution.run(self.invoke, timeout=tool.timeout, must_finish=not tool.idempotent)
-        self._cancelled, error = execution.cancelled, execution.error
+        invocation = Invocation(ctx)
+        await invocation.run(self.invoke, timeout=tool.timeout, must_finish=not tool.idempotent)
+        self._cancelled, error = invocation.cancelled, invocation.error
         paid = {"usd": bill.total} if bill else {}
         if ctx._can_wait_safely and (isinstance(error, Suspended) or self._cancelled):
             attempt.interrupted, attempt.cost = False, paid
             raise error if isinstance(error, Suspended) and not self._cancelled else asyncio.CancelledError
         attempt.cost = paid if isinstance(error, Suspended) and tool.idempotent else ONE_CALL | paid
-        finished: ToolFinished = execution.value if error is None else self._after_error(error, execution, attempt)
+        finished: ToolFinished = invocation.value if error is None else self._after_error(error, invocation, attempt)
         if paid:
             finished.spent = attempt.cost
         return finished
 
-    def _after_error(self, error: BaseException, execution: Invocation, attempt: Attempt) -> ToolFinished:
+    def _after_error(self, error: BaseException, invocation: Invocation, attempt: Attempt) -> ToolFinished:
         turn, tool = self.turn, self.tool
-        if self._cancelled and execution.was_stopped and tool.idempotent:
+        if self._cancelled and invocation.was_stopped and tool.idempotent:
             raise asyncio.CancelledError  # An error that it raised as it unwound is not its result.
-        is_its_own = isinstance(error, asyncio.CancelledError) and (execution.timed_out or not self._cancelled)
+        is_its_own = isinstance(error, asyncio.CancelledError) and (invocation.timed_out or not self._cancelled)
         if not is_its_own and (turn.is_fatal(error) or isinstance(error, DefinitionError)):
             raise asyncio.CancelledError if self._cancelled else error
         is_safe = tool.idempotent if is_its_own else not isinstance(error, ToolError)
         if is_safe and self._attempt < tool.retries:  # If it was cancelled, a resumed run makes the next attempt.
             attempt.interrupted = False
-            raise _TryAgain("It timed out." if execution.timed_out else f"{type(error).__name__}: {error}")
-        return self.failed(error, execution, attempt)
+            raise _TryAgain("It timed out." if invocation.timed_out else f"{type(error).__name__}: {error}")
+        return self.failed(error, invocation, attempt)

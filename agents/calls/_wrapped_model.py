@@ -13,7 +13,7 @@ from covey.agents.core._tool_arguments import read_calls
 from covey.agents.core._values import adapter_for
 from covey.agents.engine._call import Call
 from covey.agents.engine._context import Context
-from covey.agents.engine._execution import Invocation
+from covey.agents.engine._invocation import Invocation
 from covey.agents.engine._turn import Turn
 from covey.runtime._errors import DefinitionError
 from covey.runtime._events import Decided
@@ -55,11 +55,11 @@ async def wrapped_reply(
             raise DefinitionError(f"{type(layers[depth]).__name__}.wrap_model must return a Message: {message!r:.80}.")
         return message
 
-    execution = Invocation(turn.context(key))
+    invocation = Invocation(turn.context(key))
     with turn.unstreamed():
-        await execution.run(lambda ctx: through(0, ctx, call), timeout=None, must_finish=False)
-    execution.raise_if_failed(f'The middleware of "{turn.member.name}"')
-    turn.settle(key, _as_data(turn, key, execution.value, replies))
+        await invocation.run(lambda ctx: through(0, ctx, call), timeout=None, must_finish=False)
+    invocation.raise_if_failed(f'The middleware of "{turn.member.name}"')
+    turn.settle(key, _as_data(turn, key, invocation.value, replies))
     reply = recorded_reply(turn, key)
     assert reply is not None
     turn.stream(key, reply.message)

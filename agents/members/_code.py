@@ -13,8 +13,8 @@ from covey.agents.core._tagged import is_wrapped, untagged
 from covey.agents.core._values import to_text
 from covey.agents.engine._context import Context
 from covey.agents.engine._dry import not_recorded
-from covey.agents.engine._execution import Invocation
 from covey.agents.engine._handoff import Handoff
+from covey.agents.engine._invocation import Invocation
 from covey.agents.engine._turn import Turn
 from covey.agents.members._member import Member
 from covey.agents.runs._result import Output
@@ -54,12 +54,12 @@ class CodeMember(Member[Output]):
 
     async def _execute(self, turn: Turn) -> Replied:
         ctx, start = Context(turn, "reply", self._code, self.is_workflow), len(turn.history)
-        await (execution := Invocation(ctx)).run(self.answer, timeout=None, must_finish=False)
-        if execution.error is None and not execution.was_stopped:
-            replied = self._as_event(execution.value)
+        await (invocation := Invocation(ctx)).run(self.answer, timeout=None, must_finish=False)
+        if invocation.error is None and not invocation.was_stopped:
+            replied = self._as_event(invocation.value)
             replied.said, replied.is_workflow = tuple(turn.history[start:]), self.is_workflow
             turn.finish("reply", replied)
-        execution.raise_if_failed(f'"{self.name}"')
+        invocation.raise_if_failed(f'"{self.name}"')
         return replied
 
     def _as_event(self, value: Any) -> Replied:

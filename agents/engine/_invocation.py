@@ -14,7 +14,7 @@ from covey.runtime.actors._envelope import detached, outlast
 
 
 class Invocation:
-    """One execution, in a task of its own. That way it can be unwound for a wait, or finish while its run stops.
+    """One call of the function, in its own task. That way it can be unwound for a wait, or finish while its run stops.
 
     Afterwards it has an `error`, or else a `value`. If `cancelled`, the caller must raise that once it has recorded
     what it needs to.
