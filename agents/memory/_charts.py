@@ -5,7 +5,7 @@ from html import escape, unescape
 
 from covey.agents.core._decoding import Unreadable
 from covey.agents.memory._document import Document
-from covey.agents.memory._number_formats import formatted, written_time
+from covey.agents.memory._number_formats import formatted, with_english_general, written_time
 
 _MAX_GAPS = 100_000
 _SERIES_OR_POINT = re.compile(rb'<c:(ptCount|lvl)\b|<c:pt\s[^<>]*?\bidx="(\d{1,10})"')
@@ -39,10 +39,11 @@ def _with_formats(chart: str) -> str:
 
     def point(found: re.Match[str], series_format: str) -> str:
         number = float(found[2])
-        format = unescape(own[1] if (own := _POINT_FORMAT.search(found[1])) else series_format)
+        format = with_english_general(unescape(own[1] if (own := _POINT_FORMAT.search(found[1])) else series_format))
         if is_date_format(format) and 0 <= number < 2_000_000:
             return found[1] + written_time(from_excel(number, epoch, is_timedelta_format(format)))
-        return found[1] + escape(formatted(number, format) or found[2])
+        text = formatted(number, format)
+        return found[1] + (escape(text) if re.search(r"\d", text) else found[2])
 
     def series(found: re.Match[str]) -> str:
         format = code[1] if (code := _FORMAT.search(found[0])) else "General"

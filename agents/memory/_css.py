@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from covey.agents.core._decoding import normalised
 from covey.agents.memory._document import Document
 
 if TYPE_CHECKING:
@@ -55,9 +56,11 @@ def _embed_sheets(page: turbohtml.Document, sheets: Mapping[str, str]) -> bool:
     """Leave the page with plain <style> elements for a wide screen. True if it links to a sheet that is not given."""
     from turbohtml import Element, Text
 
+    # The page was normalised before it was parsed, so addresses and the names of classes match only in that form.
+    sheets = {normalised(address): normalised(css) for address, css in sheets.items()}
     unread, embedded = False, set[str]()
     for element in reversed(page.select(f"style, {_SHEET}")):  # of two links to one sheet, the last counts
-        address = element.attr("href") or ""
+        address = normalised(element.attr("href") or "")
         if not _is_for_wide_screen(element.attr("media") or "") or address in embedded:
             element.extract()
         elif element.tag == "style":

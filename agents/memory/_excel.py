@@ -5,12 +5,13 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Iterator
+from html import escape, unescape
 from typing import TYPE_CHECKING, Any
 
 from covey.agents.core._decoding import Unreadable
 from covey.agents.memory._archive import count_pictures, packed, unpacked
 from covey.agents.memory._document import Document, Section, check_table_size, superscript, table_of
-from covey.agents.memory._number_formats import formatted, written_time
+from covey.agents.memory._number_formats import formatted, with_english_general, written_time
 from covey.runtime._errors import MissingExtra
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 MAX_CELLS = 1_000_000
 
 _CELL = re.compile(rb"<(?:\w+:)?c[\s>]")
+_FORMAT = re.compile(r'(?<=formatCode=")[^"]{1,255}(?=")')
 _RANGE = re.compile(rb"""<(?:\w+:)?(?:mergeCell|hyperlink)\s[^<>]*?\bref\s*=\s*["']([^"'<>]*)""")
 
 
@@ -29,6 +31,7 @@ def read_workbook(data: bytes) -> Document:
         raise MissingExtra("Reading Excel", "documents") from error
     parts, document = unpacked(data), Document()
     _check_size(parts)
+    _translate_formats(parts)
     charts = sum(name.startswith("xl/charts/chart") for name in parts)
     data = packed(parts | {name: b"<wsDr/>" for name in parts if re.fullmatch(r"xl/drawings/[^/]*\.xml", name)})
     # A workbook is loaded with either the formulas or their last results. The first shows where the cells are.
@@ -54,6 +57,13 @@ def read_workbook(data: bytes) -> Document:
     document.warn_count("Text boxes were not read", sum(part.count(b"<xdr:txBody") for part in parts.values()))
     document.warn_count("Comments were left out", sum(part.count(b"<comment ") for part in parts.values()))
     return document
+
+
+def _translate_formats(parts: dict[str, bytes]) -> None:
+    """openpyxl decides from the formats which cells are dates while it loads the workbook."""
+    if styles := parts.get("xl/styles.xml", b"").decode(errors="surrogateescape"):
+        styles = _FORMAT.sub(lambda found: escape(with_english_general(unescape(found[0]))), styles)
+        parts["xl/styles.xml"] = styles.encode(errors="surrogateescape")
 
 
 def _check_size(parts: dict[str, bytes]) -> None:

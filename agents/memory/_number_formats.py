@@ -11,8 +11,16 @@ _PART = re.compile(
     "(?P<quoted>[^"]*)" | \\(?P<escaped>.) | \[\$(?P<currency>[^-\]]*)[^\]]*\]
     | \[(?P<condition>(?:[<>]=?|<>|=)\s*-?\d*\.?\d+)\]
     | [_*]. | \[[^\]]*\]  # these only pad or colour
-    | (?P<digits>General|\.?[#0?][#0?,./ ]*(?:E[-+]0+)?)
+    | (?P<digits>General|@|\.?[#0?][#0?,./ ]*(?:E[-+]0+)?)
     | (?P<percent>%) | (?P<end>;) | (?P<other>.)
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_LOCAL_GENERAL = re.compile(
+    r"""
+    (?P<literal>"[^"]*" | \\. | \[[^\]]*\])
+    | G/(?:표준|標準|通用格式) | Standardowy | Standaa?rd | Estándar | Generale | Geral | Genel | Allmänt | Yleinen
+    | Általános | Všeobecný | Основной
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -36,23 +44,28 @@ class _Part(NamedTuple):
 _Section: TypeAlias = list[_Part]
 
 
+def with_english_general(format: str) -> str:
+    """Excel in other languages may store its own word for "General", whose letters can be taken for a date's."""
+    return _LOCAL_GENERAL.sub(lambda found: found["literal"] or "General", format)
+
+
 def formatted(number: float, format: str) -> str:
     """With the format's currency, unit, words, percent sign and zeros. Empty if the format hides the number.
 
     It is never rounded. A negative number has a minus, unless the format has words for that, such as "CR".
     """
     value = Decimal(f"{number:.15g}" if isinstance(number, float) else number)
-    section, first = _section_for(value, format)
+    section, first, is_chosen = _section_for(value, format)
     has_own_words = bool(set(_words(section)) - set(_words(first)))
     text = "".join(part.text for part in section).strip()
     if not text and (value or not first):
         return ""
     if value == 0 and not text.strip(_NOTHING):
         section = first
-    elif text != "@" and not any(part.kind == "digits" for part in section):  # "@" is the format for text
+    elif not any(part.kind == "digits" for part in section):
         return text
     sign = "-" if value < 0 and not has_own_words else ""
-    if sign and section is not first:  # the minus takes the place of the section's own minus or brackets
+    if sign and is_chosen:  # the minus takes the place of the section's own minus or brackets
         section = [_Part(kind, re.sub("[-\u2212()]", "", text) if kind != "digits" else text) for kind, text in section]
     filled = _filled(abs(value), section)
     return sign + filled if filled else f"{value:f}"
@@ -71,8 +84,8 @@ def written_time(value: object) -> str:
     return str(value)
 
 
-def _section_for(value: Decimal, format: str) -> tuple[_Section, _Section]:
-    """The section that applies, and the one for positive numbers, which is the first.
+def _section_for(value: Decimal, format: str) -> tuple[_Section, _Section, bool]:
+    """The section that applies, the one for positive numbers, which is the first, and whether a condition chose it.
 
     The second is for negative numbers and the third for zero. In a format with conditions, each stands alone.
     """
@@ -85,15 +98,17 @@ def _section_for(value: Decimal, format: str) -> tuple[_Section, _Section]:
             conditions[len(sections) - 1] = found["condition"]
         elif found.lastgroup:
             sections[-1].append(_Part(found.lastgroup, found[found.lastgroup]))
+    if len(sections) > 1 and _Part("digits", "@") in sections[-1]:  # a number uses the one for text only if it is alone
+        sections.pop()
     sections = sections[:3]  # the fourth is for text
     usual = {1: {}, 2: {0: ">=0"}, 3: {0: ">0", 1: "<0"}}[len(sections)]
     for index, section in enumerate(sections):
         condition = conditions.get(index) or usual.get(index)
         limit = (condition or "").lstrip("<>=")
         if not condition or _COMPARISONS[condition.removesuffix(limit)](value, Decimal(limit)):
-            return section, section if conditions else sections[0]
+            return section, section if conditions else sections[0], bool(conditions or usual)
     general = [_Part("digits", "General")]
-    return general, general
+    return general, general, False
 
 
 def _filled(value: Decimal, section: _Section) -> str | None:

@@ -26,7 +26,7 @@ from covey.runtime._errors import MissingExtra
 
 Progress: TypeAlias = Callable[[int, int, str], None]
 
-_READER_VERSION = 3
+_READER_VERSION = 4
 """Increase this when parsing or chunking changes, so that the next sync reads every file again."""
 _SAVE_AS = {
     **dict.fromkeys([".doc", ".odt", ".rtf", ".pages"], ".docx"),

@@ -53,6 +53,13 @@ async def test_a_sheet_that_is_not_in_the_folder_is_named_if_a_class_suggests_hi
     assert text == "20" and report.endswith("may hide or strike out was read, in the classes: old-price.")
 
 
+@pytest.mark.parametrize("accent", ["\u0301", "&#x301;"])
+async def test_a_style_sheet_applies_though_its_address_and_classes_have_decomposed_accents(read, tmp_path, accent):
+    (tmp_path / "cafe\u0301.css").write_text(".cache\u0301{display:none}", "utf-8")
+    html = page(f"cafe{accent}.css", "<p>Fee <b class=cache\u0301>20</b> 30")
+    assert (await read("a.html", html))[0] == "Fee 30"
+
+
 async def test_a_page_is_read_again_when_its_style_sheet_changes(tmp_path):
     (tmp_path / "a.html").write_text(page("a.css"))
     kb = KnowledgeBase("docs", embedder=WordEmbedder())
@@ -170,6 +177,16 @@ async def test_a_number_is_read_with_the_section_of_its_format_that_applies(read
         '0" a;b"': {4: "4 a;b"},
         "0;-0;;@": {0: "0"},
         "@": {-7: "-7"},
+        '"ID-"@': {123: "ID-123"},
+        '@" kg"': {123: "123 kg", -1.5: "-1.5 kg"},
+        '0.0;"see "@': {-5: "-5.0"},
+        "[<0]-0.0;0.0": {-5: "-5.0", 5: "5.0"},
+        "[<0](0);0": {-5: "-5"},
+        "[>=0]0;(0)": {-5: "-5"},
+        "[<0]-0": {-5: "-5"},
+        "G/표준": {1.5: "1.5"},
+        'Standard" kg"': {12: "12 kg"},
+        '0" Standard"': {12: "12 Standard"},
         '"$"0;"-$"0': {-5: "-$5"},
         accounts: {-2: "-$2.00", 0: "$0.00"},
     }
@@ -182,7 +199,10 @@ async def test_a_number_is_read_with_the_section_of_its_format_that_applies(read
     assert report.endswith(f"were left out: Sheet!A{row}.")
 
 
-@pytest.mark.parametrize(("format", "values"), [("0%", "10%, 12.5%"), ("General", "0.1, 0.125")])
+@pytest.mark.parametrize(
+    ("format", "values"),
+    [("0%", "10%, 12.5%"), *((each, "0.1, 0.125") for each in ["General", "G/通用格式", "Standard", "Obecn"])],
+)
 async def test_a_chart_is_read_with_its_percentages_and_dates(read, format, values):
     file, data = pptx.Presentation(), CategoryChartData(number_format=format)
     data.categories = [date(2024, 2, 1), date(2024, 3, 1)]
@@ -191,4 +211,4 @@ async def test_a_chart_is_read_with_its_percentages_and_dates(read, format, valu
     shape.chart.value_axis.tick_labels.number_format = "0%"
     text, report = await read("a.pptx", file)
     assert text == f"Categories: 2024-02-01, 2024-03-01\nShare: {values}"
-    assert ("10% may be 0.1" in report) == (format == "General")
+    assert ("10% may be 0.1" in report) == (format != "0%")
