@@ -14,7 +14,7 @@ from covey.classic._records import Record, to_call
 from covey.classic._replies import PASS, Outcome
 from covey.classic._session import in_session, in_thread, preferring_async
 from covey.classic._streams import announce, announce_text
-from covey.classic._tool import Tool, as_tool, decorated
+from covey.classic._tool import Tool, as_tool, decorated, displaced_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -40,7 +40,7 @@ class FunctionAgent(ModelAgent):
     @property
     def tools(self) -> list[Tool]:
         """The tools that are registered for this agent's model, unless a subclass uses the name for its own ends."""
-        tools: list[Tool] = vars(self).get("tools", list(self._offered_tools.values()))
+        tools: list[Tool] = vars(self)["tools"] if "tools" in vars(self) else list(self._offered_tools.values())
         return tools
 
     @tools.setter
@@ -76,6 +76,8 @@ class FunctionAgent(ModelAgent):
         def register(function: F) -> F:
             tool = as_tool(function, name, description)
             self._register(tool.name, tool, serialize=serialize)
+            if not name and (own_name := displaced_name(tool)) and own_name not in self.function_map:
+                self._register(own_name, tool, serialize=serialize)
             return cast("F", decorated(function, tool, name=name, description=description))
 
         return register

@@ -26,7 +26,8 @@ class ModelAgent(Agent):
     @property
     def client(self) -> OpenAIWrapper | None:
         """What asks the model. A subclass may keep something else under this name, and the model is still asked."""
-        client: OpenAIWrapper | None = vars(self).get("client", self._client)
+        # A subclass may read its own before the constructor has set `_client`.
+        client: OpenAIWrapper | None = vars(self)["client"] if "client" in vars(self) else self._client  # noqa: SIM401
         return client
 
     @client.setter

@@ -253,6 +253,12 @@ def labels_of(function: Callable[..., Any]) -> dict[str, str]:
     return dict(getattr(function, "__dict__", {}).get(_LABELS, {}))
 
 
+def displaced_name(tool: Tool) -> str | None:
+    """The function's own name, if the tool has instead the one that an earlier decorator gave the function."""
+    label = labels_of(tool.func).get("name")
+    return safe_name(name_of(tool.func)) if label and safe_name(label) == tool.name else None
+
+
 def _described(function: Callable[..., Any]) -> tuple[str, str, Record | None]:
     """The name, the description and any ready schema of parameters that a function or a tool comes with."""
     if isinstance(function, Tool):

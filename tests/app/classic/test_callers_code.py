@@ -41,6 +41,15 @@ def test_a_subclass_may_keep_its_own_things_under_names_that_ag2_uses():
     assert (researcher.tools, researcher._tools, researcher.client) == (["search"], ["fetch"], "a database's client")
 
 
+def test_a_subclass_may_use_its_own_tools_and_client_before_it_calls_the_constructor():
+    class Researcher(autogen.AssistantAgent):
+        def __init__(self):
+            self.tools, self.client = ["search"], "a database"
+            super().__init__("researcher", f"Use {self.tools} on {self.client}.")
+
+    assert Researcher().system_message == "Use ['search'] on a database."
+
+
 def test_an_override_of_run_code_is_warned_of_where_code_is_run():
     own = type("Own", (autogen.UserProxyAgent,), {"run_code": print})
     with pytest.warns(UserWarning, match='"run_code" has no effect.*execute_code_blocks'):

@@ -119,6 +119,20 @@ def test_a_decorators_name_and_description_stay_for_the_next_registration():
     assert result_of(executor, "convert", amount=2) == "20"
 
 
+def test_an_executor_that_is_given_no_name_also_answers_to_the_functions_own():
+    def add(x: int) -> int:
+        return x + 1
+
+    first, second, third = user(), user(), user(function_map={"add": lambda x: "another"})
+    first.register_for_execution("alias")(add)
+    assert list(first.function_map) == ["alias"]
+    for each in first, third:
+        each.register_for_execution()(add)
+    autogen.register_function(add, caller=assistant("Hi"), executor=second, description="Adds one.")
+    assert first.function_map == second.function_map == {"alias": add, "add": add}
+    assert (result_of(first, "add", x="1"), result_of(third, "add", x=1)) == ("2", "another")
+
+
 def test_register_function_leaves_no_name_on_the_function():
     def add(x: int) -> int:
         return x + 1

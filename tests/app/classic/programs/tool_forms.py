@@ -74,4 +74,4 @@ for each in (shout, Tool(name="given", description="By hand.", func_or_tool=plus
     each.register_for_execution(user)
 result = user.initiate_chat(assistant, message="Work.")
 offered = assistant.llm_config["tools"]
-runnable = sorted(user.function_map)
+runnable = sorted(set(user.function_map) - {"in_kroner"})  # Covey also answers to a renamed function's own name.
