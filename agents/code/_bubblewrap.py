@@ -6,7 +6,7 @@ import site
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -95,7 +95,10 @@ def _python_paths() -> list[str]:
 def _editable_paths() -> list[str]:
     """The folders that .pth files add to this Python's path, as for a project that is installed as editable."""
     files = [file for folder in site.getsitepackages() for file in Path(folder).glob("*.pth")]
-    lines = {line.strip() for file in files for line in os.fsdecode(file.read_bytes()).splitlines()}
+    lines = set[str]()
+    for file in files:
+        with suppress(OSError):  # Python also skips a file that it cannot read.
+            lines.update(line.strip() for line in os.fsdecode(file.read_bytes()).splitlines())
     return sorted(path for path in lines.intersection(sys.path) if Path(path).is_absolute() and Path(path).is_dir())
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import site
 import socket
 import sys
 import uuid
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 from covey import DefinitionError
+from covey.agents.code._bubblewrap import _editable_paths
 from covey.code import AnySandbox, Bubblewrap, Container, SandboxUnavailable, Subprocess, read_file, write_file
 from support.sandboxes import require
 
@@ -233,3 +235,12 @@ async def test_a_container_is_asked_for_with_its_limits_and_removed_after_a_time
     assert {"--network=none", "--read-only", "--memory=1000", f"--name={remove[-1]}"} <= set(run)
     assert f'--mount=type=bind,"source={tmp_path}/a,b",target=/workspace' in run
     assert remove[:2] == ["rm", "--force"]
+
+
+def test_bubblewrap_skips_a_pth_file_that_cannot_be_read(tmp_path, monkeypatch):
+    (tmp_path / "dangling.pth").symlink_to("gone")
+    (tmp_path / "folder.pth").mkdir()
+    (tmp_path / "project.pth").write_text(f"{tmp_path}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(site, "getsitepackages", lambda: [str(tmp_path)])
+    assert _editable_paths.__wrapped__() == [str(tmp_path)]
