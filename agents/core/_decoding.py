@@ -1,5 +1,6 @@
 """Turning the bytes of a file into text, and back."""
 
+import codecs
 import re
 import unicodedata
 from collections.abc import Callable
@@ -15,7 +16,7 @@ class Unreadable(ValueError):
 class Decoded(NamedTuple):
     text: str
     doubt: str
-    """A sentence for the user if the encoding had to be guessed, and otherwise empty."""
+    """A sentence for the user if the text may be wrong, as when the encoding is a guess, and otherwise empty."""
 
     @property
     def notice(self) -> str:
@@ -37,6 +38,9 @@ def with_text_changed(data: bytes, change: Callable[[str], str]) -> bytes:
     new = change(old).encode(errors="replace").decode()
     if doubt and (unsure := [each for each in set(new) - set(old) if not each.isascii()]):
         raise Unreadable(f'It is not Unicode and its encoding is a guess, so "{min(unsure)}" cannot be added to it.')
+    if name in ("utf-16", "utf-32"):  # Under these names, Python would write the byte order of this machine.
+        is_big_endian = data.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
+        new, name = f"\ufeff{new}", f"{name}-be" if is_big_endian else f"{name}-le"
     try:
         return new.encode(name)
     except UnicodeEncodeError as error:
@@ -73,10 +77,10 @@ def normalised(text: str) -> str:
     return unicodedata.normalize("NFC", "\n".join(_CONTROLS.sub("", text).replace("\r\r\n", "\n").splitlines()))
 
 
-def decoded_or_none(data: bytes, encoding: str | None = None) -> Decoded | None:
+def decoded_or_none(data: bytes) -> Decoded | None:
     """None if `data` is binary."""
     try:
-        return decode(data, encoding)
+        return decode(data)
     except Unreadable:
         return None
 
@@ -84,10 +88,17 @@ def decoded_or_none(data: bytes, encoding: str | None = None) -> Decoded | None:
 def text_for_model(data: bytes, charset: str | None = None) -> str:
     """The text of `data`, below a notice if its encoding is a guess. For binary data, only a notice.
 
-    `charset` is the encoding that its sender named. One in which the data cannot be read counts as none.
+    `charset` is the encoding that its sender named. If the data cannot be read in it, a notice gives the cause, and no
+    other encoding is guessed: the bytes that are not UTF-8 are marked in the text.
     """
-    decoded = (decoded_or_none(data, charset) if charset else None) or decoded_or_none(data)
-    return binary_notice(data) if decoded is None else decoded.notice + decoded.text
+    try:
+        decoded = decode(data, charset)
+    except Unreadable as error:
+        if not charset or b"\0" in data:
+            return binary_notice(data)
+        cause = f"Its media type says charset={charset}, in which it cannot be read ({error.__cause__})."
+        decoded = Decoded(data.decode(errors="replace"), f"{cause} Bytes that are not UTF-8 are shown as \ufffd.")
+    return decoded.notice + decoded.text
 
 
 def binary_notice(data: bytes) -> str:

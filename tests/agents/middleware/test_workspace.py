@@ -437,6 +437,12 @@ async def test_a_file_keeps_its_encoding_when_it_is_edited_and_added_to(encoding
     assert data == "Die größte Höhe der Straße ist schön.\r\nMaß".encode(encoding)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-32-be"])
+async def test_a_file_with_a_byte_order_mark_keeps_its_byte_order(encoding):
+    _, data = await after_changes("\ufeffGröße".encode(encoding), call("edit_file", path="f", old="Größe", new="Maß"))
+    assert data == "\ufeffMaß".encode(encoding)
+
+
 @pytest.mark.parametrize(("text", "encoding"), [("plain ", "utf-8"), ('<meta charset="windows-1252">', "cp1252")])
 async def test_what_is_added_to_ascii_is_utf_8_unless_the_file_declares_another_encoding(text, encoding):
     _, data = await after_changes(text.encode(), call("write_file", path="f", text="é", append=True))

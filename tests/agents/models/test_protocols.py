@@ -238,9 +238,15 @@ async def test_media_in_a_result_reaches_the_model(server: Provider, protocol: s
 async def test_a_text_attachment_is_read_in_the_charset_that_it_names(server: Provider, protocol: str) -> None:
     named = Media("5 €".encode("iso-8859-15"), 'text/plain; Charset="ISO-8859-15"', "a")
     misnamed = Media("Die Größe der Straße".encode("cp1252"), "text/plain; charset=utf-8", "b")
-    await ask(server.model(protocol), Message("user", media=(named, misnamed)))
+    misspelt = Media(misnamed.data, "text/plain; charset=windos-1252", "c")
+    unicode = Media("Maß".encode(), misspelt.media_type, "d")
+    binary = Media(bytes(range(256)), misnamed.media_type, "e")
+    await ask(server.model(protocol), Message("user", media=(named, misnamed, misspelt, unicode, binary)))
     sent = json.dumps(server.requests[0].body, ensure_ascii=False)
-    assert "File a:\\n5 €" in sent and "which is a guess. Save it as UTF-8.]\\nDie Größe der Straße" in sent
+    assert "File a:\\n5 €" in sent and "File d:\\nMaß" in sent and "File e:\\n[256 bytes of binary data]" in sent
+    assert "charset=utf-8, in which it cannot be read ('utf-8' codec can't decode byte 0xf6" in sent
+    assert "charset=windos-1252, in which it cannot be read (unknown encoding" in sent
+    assert sent.count("]\\nDie Gr\ufffd\ufffde der Stra\ufffde") == 2
 
 
 @pytest.mark.parametrize(
