@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Collection, Sequence
-from datetime import timedelta
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,7 +12,7 @@ from covey.agents.calls._middleware import Middleware
 from covey.agents.code._choice import resolve_sandbox
 from covey.agents.code._sandbox import DEFAULT_TIMEOUT, Sandbox, check_timeout
 from covey.agents.code._workspace_folder import run_on_a_copy
-from covey.agents.core._durations import Duration
+from covey.agents.core._durations import Duration, seconds_of
 from covey.agents.core._errors import ToolError
 from covey.agents.core._transcript import text_size
 from covey.agents.engine._context import Context
@@ -55,7 +54,7 @@ class Skills(Middleware):
     ) -> None:
         if not folders or not all(isinstance(each, str | os.PathLike) for each in folders):
             raise DefinitionError(f'Skills takes folders, as in Skills("ours", "theirs"), and got {folders!r:.80}.')
-        check_timeout(timeout := timeout.total_seconds() if isinstance(timeout, timedelta) else timeout)
+        check_timeout(timeout := seconds_of(timeout, "timeout"))
         self._sandbox, self._timeout = resolve_sandbox(sandbox), timeout
         self._skills = load_skills([Path(each).expanduser().absolute() for each in folders])
         listing = (f"- {name}: {skill.description}" for name, skill in self._skills.items())

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeAlias, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
-from covey.agents.core._durations import Duration
+from covey.agents.core._durations import Duration, seconds_of
 from covey.agents.core._errors import ToolError
 from covey.agents.core._questions import Approval
 from covey.agents.core._tool_arguments import read_arguments
@@ -269,7 +269,7 @@ def _checked_options(options: ToolOptions) -> dict[str, Any]:
             f"A tool has approval={approval!r}. Give True, a function of the arguments, or an Approval."
         )
     timeout = options.get("timeout")
-    return {**options, "timeout": timeout.total_seconds()} if isinstance(timeout, timedelta) else {**options}
+    return {**options, "timeout": seconds_of(timeout, "timeout")} if isinstance(timeout, timedelta) else {**options}
 
 
 def _check_definition(name: object, function: object) -> None:
