@@ -217,7 +217,8 @@ class Context(Generic[State, Deps]):
     ) -> Coroutine[Any, Any, None]:
         """Publish `message` to `topic`, once however often the run resumes.
 
-        A message whose `id` was published before is dropped. Runs that it starts share this one's named budgets.
+        A message with the `id` of an earlier one on this topic is dropped, unless that one reached no subscriber. Runs
+        that it starts share this one's named budgets.
         """
         return on_the_loop(_messaging.publish(self._inner()._calls, topic, message, id, key))
 

@@ -70,7 +70,7 @@ class OnTopic:
     """How many of its runs are at work on each node.
 
     Beyond that, messages wait in a mailbox, and publishers wait once that is full. For a `durable` trigger, the host's
-    own `concurrency` takes its place.
+    own `concurrency` takes its place. Without one, the host takes queued runs up to the sum of its durable triggers'.
     """
     conversation: str | Callable[[Any], str | None] | None = field(default=None, kw_only=True)
     """The conversation of the runs, or a function of the message. Its runs start in order, one at a time."""
