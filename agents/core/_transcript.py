@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2b
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from typing import overload
 
 from covey.agents.core._messages import Media, Message
@@ -64,14 +64,11 @@ class Transcript(Sequence[Message]):
 
     @property
     def size(self) -> int:
-        sizes = self._sizes
-        if (known := len(sizes)) == self._length:  # the usual case: one message has been added
+        sizes, length = self._sizes, self._length
+        while (known := len(sizes)) <= length:
+            # Not `append`, because another thread may have come first.
             sizes[known : known + 1] = [sizes[known - 1] + message_size(self._items[known - 1])]
-        elif known < self._length:
-            totals = accumulate(map(message_size, self._items[known - 1 : self._length]), initial=sizes[known - 1])
-            # Not `extend`, because another thread may have come first.
-            sizes[known - 1 : self._length + 1] = list(totals)
-        return sizes[self._length] + self._system[1] if self._system else sizes[self._length]
+        return sizes[length] + self._system[1] if self._system else sizes[length]
 
     def plus(self, messages: Iterable[Message]) -> "Transcript":
         items, length, sizes, media = self._items, self._length, self._sizes, self.media

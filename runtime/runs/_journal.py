@@ -100,7 +100,8 @@ class Journal(StepIndex):
         self.lease, self.events = lease, list(events)
         self.committed, self._run_id = len(events), lease.run.id
         self._group_commit, self._store = group_commit, group_commit.store
-        self._listeners, self._is_followed = listeners, bool(listeners)
+        self._listeners, self.is_followed = listeners, self._store.shared or bool(listeners)
+        """False while the store is in memory and nobody awaits the events, so that writing them can be put off."""
         self._on_failure: Callable[[StoreError], None] | None = on_failure
         self._writing: Sequence[Event] | None = None
         self._watchers: list[asyncio.Future[None]] = []
@@ -110,14 +111,16 @@ class Journal(StepIndex):
 
     def append(self, event: Event, *, urgent: bool = True) -> None:
         """Raises `DefinitionError`, and adds nothing, if the store could not give `event` back."""
-        if self._store.shared:
+        if is_shared := self._store.shared:
             check_readable(event)
         self.events.append(event)
         event.run_id, event.seq, event.time = self._run_id, len(self.events), time()
         self._index(event)
         if self._writing is None:
-            is_awaited = urgent if self._store.shared else self._is_followed
-            (self._group_commit.soon if is_awaited else self._group_commit.later).add(self)
+            if urgent if is_shared else self.is_followed:
+                self._group_commit.soon.add(self)
+            elif event.seq == self.committed + 1:  # After an uncommitted event, a timer is already set.
+                self._group_commit.later.add(self)
         elif self._writing is _PROVISIONAL:
             self._written(None)
 
@@ -154,8 +157,8 @@ class Journal(StepIndex):
 
     def changed(self) -> asyncio.Future[None]:
         """A future that resolves when the next write ends or `wake` is called."""
-        if not (self._is_followed or self._store.shared):
-            self._is_followed = True
+        if not self.is_followed:
+            self.is_followed = True
             self._group_commit.soon.add(self)
         self._watchers.append(watcher := asyncio.get_running_loop().create_future())
         return watcher

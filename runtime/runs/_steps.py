@@ -102,8 +102,7 @@ class LocalStepLog:
         intent.reserved = spendable(ledger.holds[path].amounts)
         try:
             self.journal.append(intent)
-            self.journal.write()
-            if self.journal.committed < intent.seq:
+            if self.journal.is_followed:
                 await self.journal.flush()
         except BaseException:
             self.finish(_failure(intent, {}, "It was not started.", False))
