@@ -163,18 +163,17 @@ def accounts_of(
     budget: Budget, name: str, *, depth: int = 0, defaults: dict[str, Any] | None = None
 ) -> tuple[Account, ...]:
     """An account called `name` for a branch that starts at `depth`, then the shared accounts that it draws on."""
-    given, shared = {} if budget.name else dict(budget.given), []
+    own, shared = (defaults or {}) | _own_limits(budget), []
     link = budget if budget.name else budget.within
     while link is not None and link.name:
         limits = {field: value for field, value in link.given.items() if field not in _PER_RUN}
         shared.append(Account(link.name, _amounts(limits), shared=True, per=link.per))
         if link is budget:
-            given |= {field: None for field, value in link.given.items() if value is None}
+            own |= {field: None for field, value in link.given.items() if value is None}
         for field in _PER_RUN:
-            if (limit := link.given.get(field)) is not None and (given.get(field) is None or limit < given[field]):
-                given[field] = limit
+            if (limit := link.given.get(field)) is not None and (own.get(field) is None or limit < own[field]):
+                own[field] = limit
         link = link.within
-    own = (defaults or {}) | given
     if own.get("depth") is not None:
         own["depth"] += depth
     left_out = tuple(field for field in defaults or () if budget.name or field not in budget.given)
@@ -192,8 +191,21 @@ def run_accounts(budget: Budget, root: Budget | None) -> tuple[Account, ...]:
 
 def renewed(old: Budget, new: Budget) -> Budget:
     """The budget of a resumed run: what `new` leaves out stays as it was."""
-    own = ({} if old.name else old.given) | ({} if new.name else new.given)
-    return Budget(**own, within=new if new.name else new.within or (old if old.name else old.within))
+    kept = _without(old if old.name else old.within, [field for field in _PER_RUN if field in new.given])
+    return Budget(**_own_limits(old) | _own_limits(new), within=new if new.name else new.within or kept)
+
+
+def _without(budget: Budget | None, fields: Sequence[str]) -> Budget | None:
+    """`budget` with these fields left out, also of the budgets that it is within."""
+    if budget is None:
+        return None
+    given = {field: value for field, value in budget.given.items() if field not in fields}
+    return Budget(**given, name=budget.name, per=budget.per, within=_without(budget.within, fields))
+
+
+def _own_limits(budget: Budget) -> dict[str, Any]:
+    """The given limits that are not shared with other runs."""
+    return {field: value for field, value in budget.given.items() if not budget.name or field in _PER_RUN}
 
 
 def charged_to(budget: Budget | None, accounts: Sequence[Account]) -> Budget | None:

@@ -153,6 +153,37 @@ async def test_the_seconds_of_a_named_budget_limit_a_run_that_is_within_it(own):
     assert (result.status, result.error.limit) == ("exhausted", "seconds")
 
 
+def nested(levels):
+    team = says("a", "hi")
+    for level in range(levels):
+        team = Pipeline([team], name=f"level{level}")
+    return team
+
+
+@pytest.mark.parametrize(("field", "little"), [("seconds", 0), ("depth", 1)])
+@pytest.mark.parametrize("more", [600, None])
+@pytest.mark.parametrize("is_within", [False, True])
+async def test_a_resume_replaces_the_depth_or_seconds_of_a_named_budget(field, little, more, is_within):
+    team, tenant = nested(2), Budget(name="t", model_calls=10, **{field: little})
+    async with Runtime() as rt:
+        first = await team.run("go", runtime=rt, budget=Budget(within=tenant) if is_within else tenant)
+        assert first.error.limit == field
+        assert (await team.resume(first.id, runtime=rt, budget=Budget(**{field: more}))).status == "completed"
+        assert (await Budgets(rt).get("t")).spent.model_calls == 1
+
+
+async def test_within_does_not_raise_a_default_and_a_runs_own_named_budget_does():
+    team, tenant = nested(10), Budget(name="t", model_calls=10, depth=20)
+    async with Runtime() as rt:
+        within = await team.run("go", runtime=rt, budget=Budget(tokens=20_000, within=tenant))
+        assert (within.status, within.error and within.error.amount) == ("exhausted", 8)
+        assert (await team.resume(within.id, runtime=rt, budget=tenant)).status == "completed"
+        own = await team.run("go", runtime=rt, budget=Budget(name="none", model_calls=0, depth=20))
+        assert own.error.limit == "model_calls"
+        await Budgets(rt).set(Budget(name="none", model_calls=1))
+        assert (await team.resume(own.id, runtime=rt, budget=Budget(tokens=20_000))).status == "completed"
+
+
 async def test_none_lifts_a_default():
     team = Swarm([transfers("a", "b"), transfers("b", "a")])
     assert (await team.run("go", budget=Budget(handoffs=None, model_calls=70))).error.limit == "model_calls"
