@@ -1,7 +1,7 @@
 """An update of the shared context: which stored fields it changes, and which it carries along without knowing them."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import islice
@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 
 from covey.agents.core._contexts import differing_fields, exact_fields, read_context, write_context
 from covey.agents.core._edits import Edit, edits_between, is_extended, is_large, is_same, with_edit
+from covey.agents.core._objects import fields_of, is_record
 from covey.agents.core._tagged import TAG, is_wrapped
 from covey.agents.core._values import to_data
 from covey.runtime._packing import pack
+
+EarlierForms = dict[bytes | None, bytes | None]
+"""For the packed data of a list's item, what that object held before the update, or None if that is ambiguous."""
 
 
 class ContextEdit:
@@ -22,6 +26,9 @@ class ContextEdit:
         self.state = read_context(kind, stored)
         self._known = self._as_data(self.state)
         """The stored context as this process's classes would write it, without the fields that they lack."""
+        items = () if is_same(self._known, stored) else _list_items(self.state)
+        self._items = [(item, _form(item)) for item in items]
+        """Each item of a list with its data before the edit. Only the object tells an edited item from a new one."""
 
     def finish(self, returned: Any, *, strict: bool) -> dict[str, Any]:
         """The data to store, now that the function has edited `state` or has `returned` another model."""
@@ -43,7 +50,11 @@ class ContextEdit:
 
     def _with_unknown_fields(self, new: dict[str, Any]) -> dict[str, Any]:
         """An old field that a migration reads would undo the update, so then that one is dropped."""
-        merged = _carry_fields(self._stored, self._known, new)
+        earlier: EarlierForms = {}
+        for item, before in self._items:
+            if earlier.setdefault(after := _form(item), before) != before:
+                earlier[after] = None
+        merged = _carry_fields(self._stored, self._known, new, earlier)
         if is_same(merged, new):
             return new
         wanted = read_context(self._kind, new)
@@ -103,30 +114,51 @@ def with_changes(
     return reduce(with_edit, edits, (kept or {}) | changed)
 
 
-def _carry(stored: Any, known: Any, new: Any) -> Any:
+def _carry(stored: Any, known: Any, new: Any, earlier: EarlierForms) -> Any:
     """`new`, with the parts of `stored` that are missing from `known`."""
     if is_wrapped(stored) and is_same(known, new):
         return stored
     if all(isinstance(each, dict) and each.get(TAG) == stored.get(TAG) for each in (stored, known, new)):
-        return new if TAG in new and stored.get("of") != new.get("of") else _carry_fields(stored, known, new)
+        return new if TAG in new and stored.get("of") != new.get("of") else _carry_fields(stored, known, new, earlier)
     if all(isinstance(each, list) for each in (stored, known, new)) and len(stored) == len(known):
-        return [item if at is None else _carry(stored[at], known[at], item) for at, item in _origins(known, new)]
+        pairs = zip(_origins(known, new, earlier), new, strict=True)
+        return [item if at is None else _carry(stored[at], known[at], item, earlier) for at, item in pairs]
     return new
 
 
-def _carry_fields(stored: dict[str, Any], known: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    merged = {name: _carry(stored.get(name), known.get(name), item) for name, item in new.items()}
+def _carry_fields(
+    stored: dict[str, Any], known: dict[str, Any], new: dict[str, Any], earlier: EarlierForms
+) -> dict[str, Any]:
+    merged = {name: _carry(stored.get(name), known.get(name), item, earlier) for name, item in new.items()}
     return merged | {name: item for name, item in stored.items() if name not in known and name not in new}
 
 
-def _origins(known: list[Any], new: list[Any]) -> list[tuple[int | None, Any]]:
-    """Each new item with the place that it had: that of an equal item, or its own if it looks edited there."""
-    places: dict[bytes, deque[int]] = defaultdict(deque)
-    for at, item in enumerate(known):
-        places[pack(item)].append(at)
-    origins = [same.popleft() if (same := places[pack(item)]) else None for item in new]
-    for at in {at for left in places.values() for at in left if at < len(new) and origins[at] is None}:
-        old, item = known[at], new[at]
-        if isinstance(old, dict) and isinstance(item, dict) and any(pair in old.items() for pair in item.items()):
-            origins[at] = at
-    return list(zip(origins, new, strict=True))
+def _origins(known: list[Any], new: list[Any], earlier: EarlierForms) -> Sequence[int | None]:
+    """The place that each new item had, or None if it had none or cannot be told from another item."""
+    if is_same(known, new):
+        return range(len(new))
+    before = [pack(item) for item in known]
+    places, counts = {form: at for at, form in enumerate(before)}, Counter[bytes | None](before)
+    forms = [earlier.get(form, form) for form in map(pack, new)]
+    claims = Counter(forms)
+    return [places[form] if form and counts[form] == claims[form] == 1 else None for form in forms]
+
+
+def _list_items(value: Any) -> Iterator[Any]:
+    """The items of all the lists in a context that can have fields, at any depth."""
+    if is_record(type(value)):
+        value = fields_of(value)
+    if isinstance(value, dict):
+        for part in value.values():
+            yield from _list_items(part)
+    elif isinstance(value, list | tuple | deque):
+        for item in value:
+            if isinstance(item, dict | list) or is_record(type(item)):
+                yield item
+            yield from _list_items(item)
+
+
+def _form(item: Any) -> bytes | None:
+    with suppress(ValueError):
+        return pack(to_data(item, "The context"))
+    return None

@@ -283,6 +283,41 @@ async def test_fields_that_a_type_lacks_are_there_again_after_a_rollback(rt):
     assert (await editor(V2).run("", runtime=rt, conversation="c")).context == REARRANGED
 
 
+def replace_the_first(lines):
+    lines[0] = Line(sku="new")
+
+
+def remove_one_and_edit_the_next(lines):
+    del lines[0]
+    lines[0].quantity = 5
+
+
+def edit_every_field_and_move(lines):
+    lines[0].sku, lines[0].quantity = "c", 5
+    lines.reverse()
+
+
+@pytest.mark.parametrize(
+    ("skus", "change", "expected"),
+    [
+        ("ab", replace_the_first, ["", "second"]),
+        ("ab", remove_one_and_edit_the_next, ["second"]),
+        ("ab", edit_every_field_and_move, ["second", "first"]),
+        ("ab", lambda lines: lines.insert(0, Line(sku="b")), ["", "first", ""]),
+        ("aa", lambda lines: lines.pop(0), [""]),
+        ("aa", lambda lines: None, ["first", "second"]),
+    ],
+)
+async def test_fields_that_a_type_lacks_never_move_to_another_item(skus, change, expected):
+    order = gifts(*skus)
+    order.lines[0].gift, order.lines[1].gift = "first", "second"
+    async with Runtime() as rt:
+        await editor(V2).run("", runtime=rt, conversation="c", context=order)
+        await editor(V1, lambda order: change(order.lines)).run("", runtime=rt, conversation="c")
+        lines = (await editor(V2).run("", runtime=rt, conversation="c")).context.lines
+    assert [line.gift for line in lines] == expected
+
+
 async def test_a_worker_carries_the_fields_that_it_lacks_and_refuses_a_context_that_does_not_fit(nodes):  # noqa: F811
     client, worker = await nodes.add(), await nodes.add()
     await worker.host(editor(V1, rearrange, "old"))
