@@ -403,3 +403,23 @@ assert Agent("a", model=ScriptedModel([ToolCall("broken"), "ok"]), tools=[broken
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
     assert done.stdout + done.stderr == b""
+
+
+async def test_a_task_has_at_most_ten_million_characters_unless_it_is_a_message():
+    counter, longest = CustomAgent("a", lambda messages, ctx: str(len(messages[-1].text))), "x" * 10_000_000
+    assert (await counter.run(longest)).output == "10000000"
+    assert (await counter.run(Message("user", longest + "x"))).output == "10000001"
+    for task in (longest + "x", [longest, "x"]):
+        with pytest.raises(DefinitionError, match="10,000,000"):
+            await counter.run(task)
+
+
+@pytest.mark.parametrize(("what", "most"), [("name", 200), ("run_id", 500), ("conversation", 500), ("scope", 500)])
+async def test_names_and_ids_have_a_longest_length(what, most):
+    async def run(name="a", **options):
+        async with Runtime() as runtime:
+            return await CustomAgent(name, lambda messages, ctx: "hi").run("go", runtime=runtime, **options)
+
+    assert (await run(**{what: "x" * most})).output == "hi"
+    with pytest.raises(DefinitionError, match=str(most)):
+        await run(**{what: "x" * (most + 1)})

@@ -3,6 +3,7 @@ import random
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,7 @@ from covey import (
     Context,
     DefinitionError,
     Embedder,
+    GroupChat,
     Guards,
     ModelError,
     Parallel,
@@ -26,6 +28,7 @@ from covey import (
     WebSearch,
     WrapUp,
     tool,
+    workflow,
 )
 from covey.runtime.runs._budget_document import BudgetDocument
 from covey.testing import Reply, ScriptedModel, ToolCall, Usage
@@ -182,6 +185,37 @@ async def test_within_does_not_raise_a_default_and_a_runs_own_named_budget_does(
         assert own.error.limit == "model_calls"
         await Budgets(rt).set(Budget(name="none", model_calls=1))
         assert (await team.resume(own.id, runtime=rt, budget=Budget(tokens=20_000))).status == "completed"
+
+
+def test_the_defaults_are_those_in_the_manual():
+    page = (Path(__file__).parents[2] / "docs" / "budgets.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(\w+)` \| (none|[\d,]+) \|", page, re.M)
+    documented = {field: None if text == "none" else int(text.replace(",", "")) for field, text in rows}
+    assert len(documented) == 10 and documented == {field: getattr(Budget(), field) for field in documented}
+
+
+async def test_turns_end_a_chat():
+    result = await GroupChat([says("a", "hi"), says("b", "ho")], max_turns=9).run("go", budget=Budget(turns=2))
+    assert (result.status, result.error.limit) == ("exhausted", "turns")
+    assert [message.text for message in result.messages] == ["go", "hi", "ho"]
+
+
+async def test_a_plain_handoff_is_not_a_tool_call():
+    assert (await Swarm([transfers("a", "b"), says("b", "hi")]).run("go", budget=Budget(tool_calls=0))).output == "hi"
+
+
+@pytest.mark.parametrize("way", ["as_tool", "ctx.run", "Parallel"])
+async def test_a_members_budget_applies_afresh_to_each_call_and_branch(way):
+    aide = says("aide", "hi", budget=Budget(model_calls=1))
+
+    @workflow
+    async def twice(ctx):
+        return [await ctx.run(aide, task) for task in "xy"]
+
+    calls = [ToolCall("aide", {"task": task}) for task in "xy"]
+    boss = Agent("boss", model=calls_then_reports(*calls), tools=[aide.as_tool()])
+    result = await {"as_tool": boss, "ctx.run": twice, "Parallel": Parallel([aide, aide])}[way].run("go")
+    assert (result.status, result.usage.by_agent["aide"].model_calls) == ("completed", 2)
 
 
 async def test_none_lifts_a_default():

@@ -9,7 +9,8 @@ import threading
 
 import pytest
 
-from covey import Agent, Budget, Budgets, Runtime
+from covey import Agent, Budget, Budgets, Pipeline, Runtime
+from covey.runtime.runs._budget_document import BudgetDocument
 from covey.runtime.runs._shared import SPACE
 from covey.testing import Reply, ScriptedModel, Usage
 from support.effects import note
@@ -166,3 +167,35 @@ async def test_what_the_first_format_held_for_calls_in_flight_counts_as_spent(st
         result = await says("a", "hi").run("go", runtime=runtime, budget=Budget(name="old"))
         balance = await Budgets(runtime).get("old")
     assert (balance.spent.tokens, balance.reserved.tokens) == (700 + result.usage.tokens, 0)
+
+
+async def test_a_first_limit_on_turns_holds_for_later_runs():
+    team, budget = Pipeline([says("a", "hi"), says("b", "ho")]), Budget(name="t", model_calls=99)
+    async with Runtime() as runtime:
+        assert (await team.run("go", runtime=runtime, budget=budget)).status == "completed"
+        await Budgets(runtime).set(Budget(name="t", turns=1))
+        result = await team.run("go", runtime=runtime, budget=budget)
+    assert (result.status, result.error.budget, result.error.limit) == ("exhausted", "t", "turns")
+
+
+async def test_setting_one_limit_keeps_the_others_and_what_was_spent():
+    budget = Budget(name="t", model_calls=5, tokens=9000, turns=7, per="month")
+    async with Runtime() as runtime:
+        await says("a", "hi").run("go", runtime=runtime, budget=budget)
+        await Budgets(runtime).set(Budget(name="t", model_calls=3, turns=None))
+        balance = await Budgets(runtime).get("t")
+    assert balance.budget == Budget(name="t", model_calls=3, tokens=9000, per="month")
+    assert balance.remaining["model_calls"] == 2
+
+
+@pytest.mark.parametrize(
+    ("per", "away", "is_refunded"),
+    [(None, 86_399, True), (None, 86_401, False), ("hour", 3000, True), ("hour", 3600, False)],
+)
+def test_a_frozen_nodes_refund_ends_after_a_day_or_with_the_period(per, away, is_refunded):
+    data = {"limits": {"tokens": 1000}, "per": per, "resets": None, "spent": {}}
+    BudgetDocument("n", data, 0, "frozen").report({"tokens": 700}, {}, until=0)
+    before = BudgetDocument("n", data, away, "healthy").balance().spent.get("tokens", 0)
+    thawed = BudgetDocument("n", data, away, "frozen")
+    thawed.report({}, {"tokens": 30}, until=away + 10)
+    assert thawed.balance().spent["tokens"] == before + 30 - (700 if is_refunded else 0)

@@ -141,3 +141,10 @@ async def test_a_frozen_node_is_dropped_and_rejoins_when_it_wakes():
         child.process.send_signal(signal.SIGCONT)
         await until(lambda: len(runtime.nodes()) == 2)
         assert await probe.ask(Add(n=1)) == 6
+
+
+async def test_insecure_lets_a_node_with_no_secret_bind_beyond_loopback():
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
+    async with Runtime(f"tcp://0.0.0.0:{port}", advertise=address, insecure=True) as node:
+        assert len(node.nodes()) == 1

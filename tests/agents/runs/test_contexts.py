@@ -383,3 +383,24 @@ async def test_a_field_whose_class_is_gone_stops_a_workflow_and_is_carried_by_ot
     assert (result.context.payments, "payments" in warnings()[0]) == ([Payment(amount=1)], True)
     Voucher.__qualname__ = name
     assert (await flow.run("", runtime=rt, conversation="c")).context.payments == order.payments
+
+
+async def test_a_new_fields_random_default_is_stored_once():
+    class Numbered(V1):
+        id: UUID = Field(default_factory=uuid4)
+
+    seen = set()
+
+    def asker(kind):
+        async def ask(messages, ctx):
+            for question in ("First?", "Second?"):
+                await ctx.ask(question)
+                seen.add(ctx.state.id)
+
+        return CustomAgent("asker", ask, context_type=kind)
+
+    async with Runtime() as rt:
+        result = await asker(V1).run("", runtime=rt, context=V1(customer="ann"))
+        for _ in range(2):
+            result = await asker(Numbered).resume(result.id, runtime=rt, answers={result.pending[0].id: "yes"})
+    assert (result.status, seen) == ("completed", {result.context.id})

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from covey import Agent, Approval, Approve, RunConflict, RunFailed, RunResumed, Runs, Runtime, StoreError, tool
+from covey.agents.runs._losses import backoff
 from covey.runtime._run_record import RunKey
 from covey.testing import ToolCall
 from support.databases import connected, damage
@@ -172,3 +173,9 @@ async def test_postgres_wakes_a_host_and_an_owner_without_their_polling(postgres
         assert (await settled(desk, "r", "completed")).output == "refunded"
         await (await Runs(desk).get("busy")).cancel()
         assert (await run.wait()).status == "cancelled"
+
+
+def test_a_run_waits_up_to_three_leases_after_its_second_loss_and_nine_after_later_ones(monkeypatch):
+    for draw, waits in ((1.0, [30, 90, 90]), (0.5, [15, 45, 45])):
+        monkeypatch.setattr("random.random", lambda draw=draw: draw)
+        assert [backoff(losses, lease=10) for losses in (2, 3, 7)] == waits

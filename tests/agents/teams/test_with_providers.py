@@ -2,7 +2,7 @@
 
 import pytest
 
-from covey import Agent, Captain, Debate, GroupChat, Mentorship, Review, Swarm
+from covey import Agent, Captain, Debate, GroupChat, Mentorship, Review, Runtime, Swarm
 from covey.captain import Observer, Plan, Role, Step
 from covey.testing import ToolCall
 from support.providers import PROTOCOLS, Provider
@@ -64,3 +64,12 @@ async def test_a_plan_is_asked_for_under_a_schema_that_the_provider_enforces(pro
     body = server.requests[0].body
     holder = body.get("text") or body.get("output_config") or {"format": body["response_format"]["json_schema"]}
     assert (holder["format"].get("strict", protocol == "anthropic"), server.rejected) == (True, [])
+
+
+async def test_a_models_key_is_not_stored(protocol, tmp_path, sqlite_url):
+    with Provider([ToolCall("lookup"), "It has shipped."], key="sk-never-to-be-stored") as provider:
+        async with Runtime(store=sqlite_url) as runtime:
+            agent = Agent("a", model=provider.model(protocol), tools=[lookup])
+            assert (await agent.run(TASK, runtime=runtime, conversation="c")).output == "It has shipped."
+    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert TASK.encode() in stored and provider.key.encode() not in stored

@@ -23,6 +23,7 @@ from hypothesis import strategies as st
 from pydantic import AnyUrl, BaseModel, Field, PrivateAttr, RootModel, SecretStr, create_model, field_validator
 
 from covey import DefinitionChanged, DefinitionError, Runtime, workflow
+from covey.agents.core._tagged import from_tagged
 
 T = TypeVar("T")
 
@@ -246,3 +247,11 @@ def test_another_process_finds_a_scripts_classes_and_says_so_if_one_is_gone(tmp_
     assert first.startswith("True True UUID(")
     assert python("-c", "import shop", sqlite_url, "resume").stdout == first
     assert "Local is gone" in python("other.py", sqlite_url, "resume").stderr
+
+
+def test_reading_a_stored_class_imports_no_module(tmp_path, monkeypatch):
+    (tmp_path / "never_imported.py").write_text("import enum\nColour = enum.Enum('Colour', 'RED')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ValueError, match="has not been imported"):
+        from_tagged({"$covey": "enum", "value": 1, "of": "never_imported:Colour", "name": "RED"})
+    assert "never_imported" not in sys.modules

@@ -193,3 +193,15 @@ async def test_a_run_that_called_a_tool_is_freed_without_the_garbage_collector(r
 
 async def look() -> str:
     return "seen"
+
+
+async def test_running_the_id_of_a_waiting_run_goes_on_with_it_once_it_is_due(rt):
+    @workflow
+    async def patient(ctx):
+        return await ctx.wait_for("word", str)
+
+    for _ in range(2):
+        assert (await patient.run("", runtime=rt, run_id="r")).status == "waiting"
+    await (await Runs(rt).get("r")).signal("word", "go")
+    assert [info.status for info in await Runs(rt).list()] == ["waiting"]
+    assert (await patient.run("", runtime=rt, run_id="r")).output == "go"

@@ -120,3 +120,10 @@ async def test_a_thousand_appends_of_700_bytes_add_under_860_kilobytes(sqlite_ur
 
     assert len(encode_events(events)) >= 700
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) - empty < 860_000
+
+
+async def test_the_writer_syncs_a_write_ahead_log_at_every_commit(sqlite_url):
+    async with opened(sqlite_url) as store:
+        await create(store)
+        settings = [store.database._writer.rows(f"PRAGMA {name}")[0][0] for name in ("journal_mode", "synchronous")]
+    assert settings == ["wal", 2]  # 2 is FULL
