@@ -165,6 +165,7 @@ async def begin(
     fields of the given context that replace those which the conversation has.
     """
     manager, budget = runtime.service(RunManager), options.get("budget") or _DEFAULT_BUDGET
+    await manager.ramp.admit()
     if manager.closing:
         raise RunInterrupted("The runtime is closing, so it starts no more runs.")
     config = prepare(member, runtime, options.get("deps"), options.get("models"), options.get("on_question"))

@@ -23,6 +23,7 @@ from covey.agents.runs._lease_keeper import keep_leases
 from covey.agents.runs._open_questions import unanswered
 from covey.agents.runs._options import RunConfig
 from covey.agents.runs._queue_watch import QueueWatch
+from covey.agents.runs._ramp import Ramp
 from covey.agents.runs._result import Result
 from covey.agents.runs._signals import CANCEL, sender
 from covey.agents.runs._snapshot import RunSnapshot, read_snapshot
@@ -86,6 +87,7 @@ class RunManager:
         """How many stored runs of what it hosts are due, and how many queued. They are counted only for an observer."""
         self.recent_conversations: Recent[Past] = Recent()
         self.hosted, self.budgets = Hosted(), runtime.service(SharedBudgets)
+        self.ramp = Ramp()
         self.misfits: set[RunKey] = set()
         """Runs that do not fit this node's definitions, which it does not take up by itself."""
         self.closing, self._queue_watch = False, QueueWatch(runtime)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from covey import Agent, Runtime
+from covey import Agent, Runs, Runtime
 from covey.testing import ScriptedModel
 
 BURST = 500
@@ -44,19 +44,14 @@ async def test_every_run_of_a_burst_can_be_in_a_model_call_at_once():
     assert [result.output for result in results] == ["done"] * BURST
 
 
-async def test_a_run_that_is_cancelled_before_it_begins_calls_no_model_and_holds_up_no_other():
-    tasks = []
-
-    def respond(request):
-        tasks.append(request.messages[-1].text)
-        return "done"
-
-    agent = Agent("worker", model=ScriptedModel(respond))
+async def test_a_caller_that_is_cancelled_before_its_run_starts_leaves_no_run_and_holds_up_no_other():
+    agent = Agent("worker", model=ScriptedModel(lambda _: "done"))
     async with Runtime() as runtime:
-        runs = [await agent.start(str(number), runtime=runtime) for number in range(BURST)]
+        callers = [asyncio.create_task(agent.run("go", runtime=runtime, run_id=str(n))) for n in range(BURST)]
         await asyncio.sleep(0)
-        await runs[-10].cancel()
-        results = [await run.wait() for run in runs]
+        for caller in callers[100:200]:
+            caller.cancel()
+        await asyncio.wait(callers)
+        stored = {info.id: info.status for info in await Runs(runtime).list(limit=BURST)}
 
-    assert [result.status for result in results] == ["completed"] * (BURST - 10) + ["cancelled"] + ["completed"] * 9
-    assert str(BURST - 10) not in tasks
+    assert stored == {str(n): "completed" for n in [*range(100), *range(200, BURST)]}
