@@ -1,15 +1,17 @@
 """How Covey alone behaves at size. Each check returns its figures under the words that the report prints."""
 
+import asyncio
 import gc
 import tempfile
-from time import perf_counter
+from time import perf_counter, process_time
 
 import covey_actors
 import covey_agents
 from common import TEXT, Ping, folder_size, main, memory
-from covey_agents import LONG, handoff_run, script, scripted, talkers
+from covey_agents import LONG, handoff_run, script, scripted, specialist_turn, talkers
 
 from covey import Agent, Approve, Budget, Runtime, tool
+from covey.testing import ScriptedModel, ToolCall
 
 
 async def level(work, n, things):
@@ -43,15 +45,38 @@ async def runs(n=100_000):
     return figures
 
 
-async def concurrent(n, collector_threshold=None):
-    if collector_threshold:
-        gc.set_threshold(collector_threshold)
+async def concurrent(n):
     figures = await covey_agents.concurrent(n)
     return {
         f"s for {n:,} runs at once": figures["wall_s"],
         "s of CPU": figures["cpu_s"],
         "MB added": figures["added_mb"],
     }
+
+
+async def in_step(n, collector_threshold=None):
+    """No model call returns until all `n` runs are in one. In `concurrent`, some runs end before others have begun."""
+    if collector_threshold:
+        gc.set_threshold(collector_threshold)
+    gates = [asyncio.Event() for _ in range(script.calls_per_run)]
+
+    async def respond(request):
+        gate = gates[script.model_calls // n]
+        await script.model_call()
+        if script.model_calls % n == 0:
+            gate.set()
+        await gate.wait()
+        return specialist_turn(request) if request.messages[0].text == "Help." else ToolCall("transfer_to_specialist")
+
+    async with Runtime() as runtime:
+        await handoff_run(runtime)()
+        script.model_calls = script.tool_calls = 0
+        run, before, start = handoff_run(runtime, ScriptedModel(respond)), memory(), process_time()
+        answers = await asyncio.gather(*(run() for _ in range(n)))
+        cpu = process_time() - start
+    assert answers == ["done"] * n
+    script.check(n)
+    return {f"s of CPU for {n:,} runs in step": cpu, "MB added": (memory("VmHWM") - before) / 1e6}
 
 
 async def chat(turns=10_000):
@@ -76,7 +101,7 @@ async def journal(steps):
 
 
 async def waiting(n=10_000):
-    model = scripted(covey_agents.specialist_turn)
+    model = scripted(specialist_turn)
     agent = Agent("specialist", model=model, tools=[tool(approval=True)(covey_agents.lookup)])
 
     async def park(i):

@@ -125,7 +125,8 @@ def chart(results: Results) -> str:
 def scale_table(checks: dict[str, Samples]) -> str:
     lines = [["check", "figures"]]
     for command, samples in checks.items():
-        figures = [f"{number(value)} {words}" for repeat in samples.repeats for words, value in repeat.items()]
+        rows = [Row(words, words, None) for words in (samples.repeats[0] if samples.repeats else ())]
+        figures = [f"{samples.describe(row)} {row.label}" for row in rows]
         lines.append([f"`{command}`", "; ".join(figures) or samples.problem])
     return table(*lines)
 

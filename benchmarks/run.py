@@ -86,10 +86,11 @@ def compare(workloads: list[str], peers: list[str], repeat: int, thorough: bool)
     return results
 
 
-def check_scale(names: list[str]) -> dict[str, Samples]:
+def check_scale(names: list[str], repeat: int) -> dict[str, Samples]:
     checks = {command: Samples() for name in names for command in SCALE[name]}
-    for command, samples in checks.items():
-        sample(f"scale: {command}", [sys.executable, "covey_scale.py", *command.split()], PATIENCE, samples)
+    for _ in range(repeat):
+        for command, samples in checks.items():
+            sample(f"scale: {command}", [sys.executable, "covey_scale.py", *command.split()], PATIENCE, samples)
     return checks
 
 
@@ -116,7 +117,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--workloads", nargs="+", choices=names, default=groups, metavar="NAME", help=", ".join(names))
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS), metavar="NAME", help=", ".join(PEERS))
-    add("--repeat", type=int, default=3, metavar="N", help="samples of each speed or growth workload (default: 3)")
+    add("--repeat", type=int, default=3, metavar="N", help="samples of each workload (default: 3)")
     add("--thorough", action="store_true", help="repeat the slow peers too, and let them finish")
     add("--out", type=Path, default=HERE / "results", metavar="FOLDER", help="default: benchmarks/results")
     arguments = parser.parse_args()
@@ -146,7 +147,7 @@ def main() -> int:
         print(text)
 
     if names := [name for name in SCALE if chosen & {name, "scale"}]:
-        checks = check_scale(names)
+        checks = check_scale(names, arguments.repeat)
         measured += [("covey", samples) for samples in checks.values()]
         text = f"{conditions()}\n\n{report.scale_table(checks)}"
         (out / "scale.md").write_text(text, encoding="utf-8")

@@ -66,6 +66,7 @@ def test_one_command_writes_the_results(tmp_path):
         "covey_agents.py concurrent 5",
         "covey_agents.py durable 5 2",
         "covey_scale.py journal 5",
+        "covey_scale.py in_step 50",
         "covey_growth.py messages_with_updates 8",
     ],
 )
