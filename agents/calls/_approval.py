@@ -19,8 +19,11 @@ from covey.runtime._events import Decided
 from covey.runtime.runs._path import AGAIN
 
 
-async def cleared(turn: Turn, key: str, tool: Tool, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Apply tool guards and ask for any approval. Return the arguments to run with."""
+async def cleared(turn: Turn, key: str, tool: Tool, arguments: dict[str, Any], *, bad_edits: int = 0) -> dict[str, Any]:
+    """Apply tool guards and ask for any approval. Return the arguments to run with.
+
+    A person whose edit of the arguments does not fit is asked again, up to `bad_edits` times. After that it raises.
+    """
     guards = turn.member.guards
     if guards and guards.tool:
         verdict = await judge(turn, f"{key}/guard", guards.tool, ToolCall(tool.name, arguments))
@@ -42,11 +45,11 @@ async def cleared(turn: Turn, key: str, tool: Tool, arguments: dict[str, Any]) -
         return arguments
     if (why := await turn.decide(f"{key}/needs_approval", reason)) is None:
         return arguments
-    return await _approved(turn, key, tool, arguments, approval, why)
+    return await _approved(turn, key, tool, arguments, approval, why, bad_edits)
 
 
 async def _approved(
-    turn: Turn, key: str, tool: Tool, given: dict[str, Any], approval: Approval, why: str
+    turn: Turn, key: str, tool: Tool, given: dict[str, Any], approval: Approval, why: str, bad_edits: int
 ) -> dict[str, Any]:
     """Ask, and ask again if the code has changed what would run since.
 
@@ -76,7 +79,12 @@ async def _approved(
             cause = "The deadline for approving the call passed" if is_late else "A person rejected the call"
             raise ToolError(f"{cause}, so it was not made. {answer.reason}".strip())
         assert isinstance(answer, Approve)
-        edits |= (edit := answer.arguments or {})
+        edit = answer.arguments or {}
+        if edit and bad_edits and (misfit := _misfit(tool, given | edits | edit)):
+            bad_edits, changed = bad_edits - 1, seen["changed"]
+            note = f" It was approved with an edit that does not fit, and has not been made. {misfit:.1000}"
+            continue
+        edits |= edit
         if turn.recorded(f"{following}/covers", Decided):  # Even code that has been rolled back heeds that answer.
             continue
         try:
@@ -92,6 +100,15 @@ async def _approved(
         note += f" It would now get {_listed(values)}." if values else ""
         arguments = spelled_out(tool, arguments, changed)
     return arguments
+
+
+def _misfit(tool: Tool, arguments: dict[str, Any]) -> str:
+    """Why the tool would refuse these arguments. It is empty if it would take them."""
+    try:
+        tool.bind(arguments)
+    except ToolError as error:
+        return str(error)
+    return ""
 
 
 def _approval_key(key: str, number: int) -> str:

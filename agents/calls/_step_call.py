@@ -30,6 +30,8 @@ from covey.runtime.runs._steps import Attempt
 
 _SHOWN = 2000
 """Characters of a result that its event shows as text, beside the value itself."""
+_BAD_EDITS = 10
+"""How often a person may correct an approval. A model would make the call again, but code would see a rejection."""
 _ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
 
@@ -102,7 +104,7 @@ class StepCall:
         tool, arguments = self.tool, self._arguments
         tool.bind(arguments)
         if tool.approval or turn.member.guards:
-            arguments = await cleared(turn, key, tool, arguments)
+            arguments = await cleared(turn, key, tool, arguments, bad_edits=_BAD_EDITS)
         if tool.idempotent or (done := await after_interruption(turn, key, tool, arguments, self._read)) is None:
             return await _StepRun(turn, key, self, arguments).run(retrying=retries > 0)
         await turn.record(key, finished := replace(self.outcome(turn, done.result), spent={}))

@@ -1,6 +1,7 @@
 """`ctx.step`, and a workflow as a member."""
 
 import asyncio
+import time
 from datetime import date
 
 import pytest
@@ -235,6 +236,45 @@ async def test_a_step_may_need_approval(rt, answer, output):
     waiting = await flow.run("", runtime=rt)
     assert waiting.pending[0].arguments == {"order": {"sku": "a", "quantity": 1}, "amount": 250}
     assert (await answer_all(flow, rt, waiting, answer)).output == output
+
+
+@pytest.mark.parametrize("bad", [{"amount": "lots"}, {"amout": 90}])
+async def test_an_approval_whose_edit_does_not_fit_is_asked_for_again_and_is_no_rejection(rt, bad):
+    paid = []
+
+    @tool(approval=True)
+    def pay(amount: int, when: float) -> int:
+        paid.append(amount)
+        return amount
+
+    @workflow
+    async def flow(ctx):
+        try:
+            return await ctx.step(pay, 250, time.monotonic(), key="pay")
+        except ToolError:
+            return -1
+
+    again = await answer_all(flow, rt, await flow.run("", runtime=rt), Approve(arguments=bad))
+    assert (again.status, again.pending[0].arguments["amount"], paid) == ("waiting", 250, [])
+    assert "does not fit" in again.pending[0].prompt and next(iter(bad)) in again.pending[0].prompt
+    assert (await answer_all(flow, rt, again, Approve(arguments={"amount": 90}))).output == 90
+    assert paid == [90]
+
+
+async def test_a_callback_that_keeps_giving_a_bad_edit_fails_the_step(rt):
+    asked = []
+
+    @tool(approval=True)
+    def pay(amount: int) -> int:
+        return amount
+
+    @workflow
+    async def flow(ctx):
+        return await ctx.step(pay, 250)
+
+    result = await flow.run("", runtime=rt, on_question=lambda q: asked.append(q) or Approve({"amount": "lots"}))
+    assert (result.status, len(asked)) == ("failed", 11)
+    assert 'Wrong arguments for "pay"' in str(result.error)
 
 
 async def test_running_out_of_budget_is_invisible_and_a_larger_one_goes_on(rt):
