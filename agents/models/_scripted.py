@@ -23,6 +23,9 @@ class ScriptedModel(Model):
     An answer is text, a `Reply`, a `ToolCall`, a pydantic model (sent as JSON) or an exception to raise. Where it has
     no usage, one is made up at four bytes a token, within what was reserved. If the request has a `search`, a `Reply`
     can have the `sources` that were found, and counts as one search unless its usage says otherwise.
+
+    An answer is never cut to the request's `max_tokens`, which a tight budget lowers. To test that, read it in
+    `respond` and return a `Reply` that is `truncated`.
     """
 
     def __init__(
