@@ -32,6 +32,12 @@ def test_nothing_becomes_public_unnoticed():
     assert added == [], "If these deserve to last, run `uv run python -m support.interface` in tests/."
 
 
+def test_what_a_team_needs_imports_without_the_slow_part_of_pydantic():
+    program = "import sys; from covey import Agent, Runtime, Swarm, tool; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {"pydantic.main", "pydantic.types", "pydantic.type_adapter"}.isdisjoint(imported)
+
+
 def test_the_public_names_import_no_extra():
     program = "import sys; from covey import *; import covey.testing, covey.cli; print(*sys.modules)"
     imported = subprocess.run(

@@ -167,7 +167,7 @@ def _fields(state: Any) -> dict[Any, Any]:
     return fields_of(state) if is_record(type(state)) else dict(state)
 
 
-def _model_field(state: Any, name: Any) -> pydantic.fields.FieldInfo | None:
+def _model_field(state: Any, name: Any) -> "pydantic.fields.FieldInfo | None":
     return type(state).model_fields.get(name) if isinstance(state, pydantic.BaseModel) else None
 
 

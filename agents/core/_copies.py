@@ -6,7 +6,7 @@ from itertools import chain, compress, repeat
 from operator import attrgetter, is_, is_not
 from typing import Any
 
-from pydantic import BaseModel
+import pydantic
 
 from covey.agents.core._objects import difference
 
@@ -59,9 +59,9 @@ def _by_class(ours: list[Any], theirs: list[Any]) -> Iterator[tuple[Any, list[An
 
 def _holders(cls: type) -> tuple[Any, ...]:
     """Functions that between them give all that an object of this class holds, if it is an ordinary record."""
-    own = [base for base in cls.__mro__ if base is not object and base not in BaseModel.__mro__]
+    own = [base for base in cls.__mro__ if base is not object and base not in pydantic.BaseModel.__mro__]
     if any(vars(base).get("__slots__") or base.__module__ == "builtins" for base in own):
         return ()
-    if issubclass(cls, BaseModel):
+    if issubclass(cls, pydantic.BaseModel):
         return vars, attrgetter("__pydantic_extra__"), attrgetter("__pydantic_private__")
     return (vars,) if is_dataclass(cls) and "__slots__" not in vars(cls) else ()

@@ -75,7 +75,7 @@ def _typed(value: Any, kind: Any) -> dict[str, Any]:
     return {}
 
 
-def _models_in(value: Any, path: str = "") -> Iterator[tuple[str, pydantic.BaseModel]]:
+def _models_in(value: Any, path: str = "") -> Iterator[tuple[str, "pydantic.BaseModel"]]:
     if isinstance(value, pydantic.BaseModel):
         yield path, value
     for step, part in parts_of(value):

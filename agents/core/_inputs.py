@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from pydantic import BaseModel
+import pydantic
 from pydantic_core import to_json
 
 from covey.agents.core._classes import is_declared
@@ -12,7 +12,7 @@ from covey.agents.core._messages import Message, task_message
 from covey.agents.core._objects import difference, is_record, parts_of
 from covey.agents.core._revalidation import revalidated
 from covey.agents.core._tagged import TAG, NotKept, from_tagged, is_plain, to_tagged
-from covey.agents.core._values import SECRETS, checked_payload, from_data, to_data
+from covey.agents.core._values import checked_payload, from_data, is_secret, to_data
 from covey.runtime._errors import DefinitionError
 
 
@@ -45,7 +45,7 @@ def signal_data(value: Any) -> Any:
 
 def _as_sent(value: Any, data: Any) -> Any:
     """`data` without the fields that a model was not given, if it is the same without. The reader can then tell too."""
-    if isinstance(value, BaseModel):
+    if isinstance(value, pydantic.BaseModel):
         with suppress(Exception):  # A validator may raise anything.
             given = value.model_dump(mode="json", round_trip=True, by_alias=True, exclude_unset=True)
             if difference(value, from_data(type(value), given)) is None:
@@ -54,7 +54,7 @@ def _as_sent(value: Any, data: Any) -> Any:
 
 
 def _changed_part(value: Any) -> str | None:
-    if isinstance(value, SECRETS):
+    if is_secret(value):
         return ""
     if is_record(type(value)):
         return _as_declared(value, type(value))[1]

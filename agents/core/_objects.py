@@ -11,7 +11,7 @@ from operator import is_
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
-from pydantic import BaseModel
+import pydantic
 from pydantic_core import TzInfo
 
 from covey.agents.core._values import adapter_for
@@ -24,7 +24,7 @@ def is_record(cls: type) -> bool:
     """Whether it is a pydantic model, a dataclass or a named tuple."""
     if issubclass(cls, tuple):
         return hasattr(cls, "_field_defaults")
-    return issubclass(cls, BaseModel) or (is_dataclass(cls) and not issubclass(cls, _BUILT_INS))
+    return issubclass(cls, pydantic.BaseModel) or (is_dataclass(cls) and not issubclass(cls, _BUILT_INS))
 
 
 def built_in_base(cls: type) -> Any:
@@ -33,7 +33,7 @@ def built_in_base(cls: type) -> Any:
 
 
 def fields_of(record: Any) -> dict[str, Any]:
-    if isinstance(record, BaseModel):
+    if isinstance(record, pydantic.BaseModel):
         held = vars(record)
         return {name: held[name] for name in type(record).model_fields if name in held} | (record.model_extra or {})
     if isinstance(record, tuple):
@@ -48,7 +48,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
     if isinstance(value, Exception):  # The built-in errors report an empty slot as None, and print it once it is set.
         held = {name: item for name, item in held.items() if item is not None or name not in _BUILT_IN_SLOTS}
     held |= getattr(value, "__dict__", {})
-    if isinstance(value, BaseModel):
+    if isinstance(value, pydantic.BaseModel):
         held |= value.__pydantic_private__ or {}
     declared = fields_of(value) if is_record(cls) else ()
     return {
@@ -78,7 +78,7 @@ _BUILT_IN_SLOTS = {*_slots(OSError), *_slots(SyntaxError), *_slots(ImportError),
 
 def set_attributes(value: Any, attributes: dict[str, Any]) -> None:
     for name, item in attributes.items():
-        if isinstance(value, BaseModel) and name in value.__private_attributes__:
+        if isinstance(value, pydantic.BaseModel) and name in value.__private_attributes__:
             setattr(value, name, item)
         elif name in _slots(type(value)):  # type: ignore[arg-type]
             object.__setattr__(value, name, item)
@@ -88,7 +88,7 @@ def set_attributes(value: Any, attributes: dict[str, Any]) -> None:
 
 def build_record(cls: Any, given: dict[str, Any]) -> Any:
     """A `cls` with exactly these fields. Those that it has gained get their defaults, or else it is validated."""
-    if issubclass(cls, BaseModel):
+    if issubclass(cls, pydantic.BaseModel):
         own = {name: given[name] for name in cls.model_fields if name in given}
         if not any(field.is_required() and name not in own for name, field in cls.model_fields.items()):
             model = cls.model_construct(**own)

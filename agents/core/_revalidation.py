@@ -4,7 +4,7 @@ from copy import deepcopy
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
-from pydantic import RootModel
+import pydantic
 
 from covey.agents.core._objects import (
     attributes_of,
@@ -51,7 +51,9 @@ def _copy(value: Any, old: Any) -> Any:
 
 def _validated(cls: Any, given: dict[str, Any]) -> Any:
     given = deepcopy({name: item for name, item in given.items() if name not in _not_in_init(cls)})
-    return adapter_for(cls).validate_python(given["root"] if issubclass(cls, RootModel) else given, by_name=True)
+    return adapter_for(cls).validate_python(
+        given["root"] if issubclass(cls, pydantic.RootModel) else given, by_name=True
+    )
 
 
 def _own_parts(value: Any, fresh: Any, old: Any) -> dict[str, Any]:

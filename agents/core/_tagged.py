@@ -36,7 +36,7 @@ from covey.agents.core._objects import (
     set_attributes,
     zone_of,
 )
-from covey.agents.core._values import SECRETS, adapter_for, from_data, to_data
+from covey.agents.core._values import adapter_for, from_data, is_secret, to_data
 
 TAG = "$covey"
 EXACT, FINAL = "exact", "final"
@@ -190,7 +190,7 @@ def _write_parts(value: Any, within: tuple[int, ...]) -> Any:
 
 def _write_object(value: Any, within: tuple[int, ...]) -> Any:
     cls: Any = type(value)
-    if isinstance(value, SECRETS):
+    if is_secret(value):
         raise NotKept("is a secret", "Pass secrets as deps.")
     if isinstance(value, Enum):
         shown = value.value if is_plain(value.value) else value.name

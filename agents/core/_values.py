@@ -11,7 +11,10 @@ from pydantic_core import to_json, to_jsonable_python
 from covey.runtime._errors import DefinitionError
 
 LARGEST_PAYLOAD = 1_000_000
-SECRETS = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
+
+
+def is_secret(value: Any) -> bool:
+    return isinstance(value, (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret))
 
 
 @lru_cache(maxsize=1024)
@@ -50,7 +53,7 @@ def from_data(kind: Any, data: Any) -> Any:
 def check_kept(context: Any, data: dict[str, Any], rebuilt: Any) -> None:
     """Raise if storing a context would lose a field, because pydantic masks it as a secret or excludes it."""
     if isinstance(context, dict):
-        lost = [name for name, value in context.items() if isinstance(value, SECRETS)]
+        lost = [name for name, value in context.items() if is_secret(value)]
     else:
         fields = getattr(context, "__dict__", {}).keys() & getattr(rebuilt, "__dict__", {}).keys()
         changed = [name for name in fields if getattr(context, name) != getattr(rebuilt, name)]

@@ -12,7 +12,6 @@ from covey.agents.engine._actor import send_turn
 from covey.agents.engine._dry import CannotFollow
 from covey.agents.engine._request import TurnRequest
 from covey.agents.models._pool import ModelPool
-from covey.agents.models._scripted import ScriptedModel
 from covey.agents.runs._conversation import Conversation
 from covey.agents.runs._dry_log import DryLog
 from covey.agents.runs._initial_state import check_config, check_context, context_type
@@ -58,6 +57,8 @@ async def dry_replay(scratch: Runtime, store: Store, config: RunConfig, snapshot
     if started.conversation is not None and snapshot.joined:
         earlier = await Conversation(store.records, started.scope, started.conversation).before(snapshot.joined)
     steps, accounts = DryLog(member, snapshot), run_accounts(snapshot.budget, member.budget)
+    from covey.agents.models._scripted import ScriptedModel  # which loads pydantic's schemas, and they are slow
+
     config, kind = replace(config, models={"*": ScriptedModel([], name="dry replay")}), context_type(member, started)
     request = first_request(scratch, steps, snapshot, config, kind, copy_context(), accounts, earlier)
     request.run.dry, request.run.prepare_step = steps.dry, steps.prepare_step

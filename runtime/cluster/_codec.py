@@ -5,7 +5,7 @@ from functools import lru_cache
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr, TypeAdapter
+import pydantic
 from pydantic_core import to_jsonable_python
 
 from covey.runtime._errors import UnhandledMessage, WireError
@@ -17,8 +17,8 @@ _PLAIN = (str, bytes, int, float, bool, list, dict, type(None))
 
 
 @lru_cache(maxsize=4096)
-def _adapter(annotation: Any) -> TypeAdapter[Any]:
-    adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+def _adapter(annotation: Any) -> "pydantic.TypeAdapter[Any]":
+    adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(annotation)
     adapter.rebuild()
     return adapter
 
@@ -51,7 +51,7 @@ def _simplify(value: Any) -> Any:
         return {_simplify(key): _simplify(each) for key, each in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return tuple(map(_simplify, value))
-    if isinstance(value, Secret | SecretStr | SecretBytes):
+    if isinstance(value, pydantic.Secret | pydantic.SecretStr | pydantic.SecretBytes):
         return _simplify(value.get_secret_value())
     return value if isinstance(value, _PLAIN) else to_jsonable_python(value)
 
@@ -70,7 +70,7 @@ def message_class(behaviour: Behaviour, name: str) -> type:
     """The class called `name` among those that an actor handles."""
     classes = [*behaviour.declared, *(_PLAIN if object in behaviour.declared else ())]
     for cls in classes:
-        if is_dataclass(cls) or (issubclass(cls, BaseModel) and cls is not BaseModel):
+        if is_dataclass(cls) or (issubclass(cls, pydantic.BaseModel) and cls is not pydantic.BaseModel):
             classes += [each for each in type.__subclasses__(cls) if each not in classes]
     if (found := _named(classes, name)) is None or found is object:
         raise behaviour.unhandled(name.partition(":")[2][:200])
