@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from inspect import isawaitable
 
-import pydantic
+from pydantic import BaseModel
 
 from covey.agents.core._messages import Media, ToolCall
 from covey.agents.core._usage import Usage
@@ -14,7 +14,7 @@ from covey.agents.models._listener import listener_of
 from covey.agents.models._model import Model, ModelError, Reply, Request
 from covey.agents.models._price import Price
 
-Scripted = str | Reply | ToolCall | pydantic.BaseModel | Exception
+Scripted = str | Reply | ToolCall | BaseModel | Exception
 
 
 class ScriptedModel(Model):
@@ -78,7 +78,7 @@ class ScriptedModel(Model):
                 return answer
             case ToolCall():
                 return Reply(calls=(answer,))
-            case pydantic.BaseModel():
+            case BaseModel():
                 return Reply(answer.model_dump_json(by_alias=True))
             case Exception():
                 raise answer
