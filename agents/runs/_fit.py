@@ -57,7 +57,8 @@ async def dry_replay(scratch: Runtime, store: Store, config: RunConfig, snapshot
     if started.conversation is not None and snapshot.joined:
         earlier = await Conversation(store.records, started.scope, started.conversation).before(snapshot.joined)
     steps, accounts = DryLog(member, snapshot), run_accounts(snapshot.budget, member.budget)
-    from covey.agents.models._scripted import ScriptedModel  # which loads pydantic's schemas, and they are slow
+    # Imported here, because it loads pydantic's models, which would slow the start of every program.
+    from covey.agents.models._scripted import ScriptedModel
 
     config, kind = replace(config, models={"*": ScriptedModel([], name="dry replay")}), context_type(member, started)
     request = first_request(scratch, steps, snapshot, config, kind, copy_context(), accounts, earlier)

@@ -117,7 +117,8 @@ class Journal(StepIndex):
         event.run_id, event.seq, event.time = self._run_id, len(self.events), time()
         self._index(event)
         if self._writing is None:
-            if urgent if is_shared else self.is_followed:
+            is_awaited = urgent if is_shared else self.is_followed
+            if is_awaited:
                 self._group_commit.soon.add(self)
             elif event.seq == self.committed + 1:  # After an uncommitted event, a timer is already set.
                 self._group_commit.later.add(self)
